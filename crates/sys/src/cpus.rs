@@ -1,0 +1,25 @@
+//! The cores that this process may use, and its threads on them.
+
+use rustix::thread::{CpuSet, MembarrierCommand, membarrier, sched_getaffinity, sched_setaffinity};
+use std::io;
+
+/// How many cores can run at once, by the affinity mask and the cgroup's quota.
+pub fn available() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Moves this thread to the `turn`th allowed core, counting round, and leaves it free to move on.
+pub fn start_on(turn: usize) -> io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    let mut one = CpuSet::new();
+    one.set(cores.nth(turn % allowed.count() as usize).expect("the mask has that many cores"));
+    sched_setaffinity(None, &one)?;
+    Ok(sched_setaffinity(None, &allowed)?)
+}
+
+/// Makes every thread of this process pass a full memory fence.
+pub fn fence_all_threads() -> io::Result<()> {
+    membarrier(MembarrierCommand::RegisterPrivateExpedited)?;
+    Ok(membarrier(MembarrierCommand::PrivateExpedited)?)
+}

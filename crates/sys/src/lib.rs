@@ -1,0 +1,7 @@
+//! The operating system and the processor as Tutti needs them. Knows no MPI.
+
+pub mod arch;
+pub mod cpus;
+pub mod futex;
+pub mod remote;
+pub mod segment;

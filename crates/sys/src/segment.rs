@@ -1,0 +1,103 @@
+//! Anonymous shared memory: it has no name, so it goes away with the last process that holds it.
+
+use rustix::fs::{FallocateFlags, MemfdFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+use rustix::process::Resource;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{NonNull, null_mut};
+
+/// Offsets of mappings are multiples of this, the largest page size of the supported machines.
+pub const GRANULE: usize = 64 << 10;
+
+/// A sparse file in memory. Only the pages that somebody touches cost anything.
+pub struct Segment(OwnedFd);
+
+impl Segment {
+    pub fn create(name: &str) -> io::Result<Self> {
+        Ok(Self(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?))
+    }
+
+    /// The longest that a segment may be: `ulimit -f` applies to it.
+    pub fn longest() -> usize {
+        rustix::process::getrlimit(Resource::Fsize)
+            .current
+            .map_or(isize::MAX as usize, |limit| limit as usize)
+    }
+
+    /// Makes the segment at least `len` bytes long. Processes that race must ask for the same length.
+    pub fn grow_to(&self, len: usize) -> io::Result<()> {
+        if rustix::fs::fstat(&self.0)?.st_size as usize >= len {
+            return Ok(());
+        }
+        if len > Self::longest() {
+            // The kernel would answer with a signal.
+            return Err(io::Error::other(format!("{len} bytes are more than `ulimit -f` allows")));
+        }
+        Ok(rustix::fs::ftruncate(&self.0, len as u64)?)
+    }
+
+    pub fn map(&self, offset: usize, len: usize) -> io::Result<Mapping> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start =
+            unsafe { rustix::mm::mmap(null_mut(), len, access, MapFlags::SHARED, &self.0, offset as u64) }?;
+        // SAFETY: advice on the mapping just made. A core dump would allocate every untouched page.
+        unsafe { rustix::mm::madvise(start, len, rustix::mm::Advice::LinuxDontDump) }.ok();
+        Ok(Mapping { start: NonNull::new(start.cast()).expect("mmap gives no null address"), len })
+    }
+
+    /// Gives the pages of a range back to the system. They read as zeros afterwards.
+    pub fn discard(&self, offset: usize, len: usize) -> io::Result<()> {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(rustix::fs::fallocate(&self.0, punch, offset as u64, len as u64)?)
+    }
+}
+
+impl From<OwnedFd> for Segment {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}
+
+impl AsFd for Segment {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A part of a segment in this process's address space.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and gives out raw pointers only.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this mapping's own, and pointers into it may not outlive it.
+        unsafe { rustix::mm::munmap(self.start().cast(), self.len) }.ok();
+    }
+}
+
+/// The bytes of memory and swap that this host has.
+pub fn host_memory() -> usize {
+    let info = rustix::system::sysinfo();
+    (info.totalram + info.totalswap) as usize * info.mem_unit as usize
+}
