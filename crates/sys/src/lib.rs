@@ -2,6 +2,7 @@
 
 pub mod arch;
 pub mod cpus;
+pub mod family;
 pub mod futex;
 pub mod remote;
 pub mod segment;

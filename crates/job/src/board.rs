@@ -1,0 +1,239 @@
+//! The status board: a header and a line for each rank, at the start of the job's shared segment.
+
+use crate::VERSION;
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process, test_kill_process};
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use tutti_sys::cpus;
+use tutti_sys::segment::{GRANULE, Mapping, Segment};
+
+/// Opens the board in every version, so that two versions can name each other.
+type Stamp = [u8; 64];
+
+/// Counts the changes to the board's layout.
+const LAYOUT: u32 = 1;
+
+fn stamp() -> Stamp {
+    let text = format!("Tutti {VERSION} (board {LAYOUT})");
+    let mut stamp = [b' '; _];
+    stamp[..text.len()].copy_from_slice(text.as_bytes());
+    stamp
+}
+
+#[repr(C, align(128))]
+struct Header {
+    stamp: Stamp,
+    size: u32,
+    cores: u32,
+    launcher: i32,
+    supervisor: AtomicI32,
+    /// The process that prints the job's fatal error, or 0.
+    reporter: AtomicI32,
+    /// A rank has ended without ever joining.
+    deserted: AtomicBool,
+}
+
+/// How far a rank has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Starting,
+    Running,
+    Finalized,
+    Aborted,
+}
+
+/// What one rank shows of itself.
+#[repr(C, align(128))]
+pub struct RankLine {
+    /// The number of the MPI call that the rank is in, or 0.
+    pub call: AtomicU32,
+    pid: AtomicI32,
+    state: AtomicU32,
+    abort_code: AtomicI32,
+    app_number: AtomicU32,
+    wrapped: AtomicBool,
+}
+
+impl RankLine {
+    /// The process that joined the job as this rank, or 0 while none has.
+    pub fn pid(&self) -> i32 {
+        // SeqCst: see `Job::note_desertion`.
+        self.pid.load(SeqCst)
+    }
+
+    pub fn state(&self) -> State {
+        // Acquire: pairs with `set_state`.
+        match self.state.load(Acquire) {
+            0 => State::Starting,
+            1 => State::Running,
+            2 => State::Finalized,
+            _ => State::Aborted,
+        }
+    }
+
+    pub fn set_state(&self, state: State) {
+        // Release: pairs with `state`.
+        self.state.store(state as u32, Release);
+    }
+
+    /// Asks the launcher to end the job with `code` once this process has exited.
+    pub fn abort(&self, code: i32) {
+        self.abort_code.store(code, Relaxed);
+        self.set_state(State::Aborted);
+    }
+
+    /// The exit status of an aborted rank. A status has 8 bits, and 256 must not read as success.
+    pub fn abort_status(&self) -> u8 {
+        match self.abort_code.load(Relaxed) {
+            0 => 0,
+            code => (code as u8).max(1),
+        }
+    }
+
+    /// Whether the rank runs below another program, such as a shell, so that the launcher is not its parent.
+    pub fn is_wrapped(&self) -> bool {
+        // Acquire: pairs with `Job::take_line`.
+        self.wrapped.load(Acquire)
+    }
+}
+
+/// The processes that were started together, and the memory that they share.
+pub struct Job {
+    segment: Segment,
+    board: Mapping,
+}
+
+fn board_bytes(size: usize) -> usize {
+    (size_of::<Header>() + size * size_of::<RankLine>()).next_multiple_of(GRANULE)
+}
+
+impl Job {
+    /// Makes a job of `size` ranks, with this process as its launcher.
+    pub fn create(size: usize, app_number: impl Fn(usize) -> usize) -> io::Result<Self> {
+        let header = Header {
+            stamp: stamp(),
+            size: size.try_into().map_err(io::Error::other)?,
+            cores: cpus::available() as u32,
+            launcher: getpid().as_raw_pid(),
+            supervisor: 0.into(),
+            reporter: 0.into(),
+            deserted: false.into(),
+        };
+        let segment = Segment::create("tutti-job")?;
+        segment.grow_to(board_bytes(size))?;
+        let board = segment.map(0, board_bytes(size))?;
+        // SAFETY: the mapping is page-aligned, longer than a header, and not yet shared.
+        unsafe { board.start().cast::<Header>().write(header) };
+        let job = Self { segment, board };
+        for rank in 0..size {
+            job.line(rank).app_number.store(app_number(rank) as u32, Relaxed);
+        }
+        Ok(job)
+    }
+
+    /// Maps the board of a segment that a launcher made.
+    pub(crate) fn open(segment: Segment) -> io::Result<Self> {
+        let mut job = Self { board: segment.map(0, GRANULE)?, segment };
+        if job.header().stamp != stamp() {
+            return Err(io::Error::other(format!(
+                "the launcher is {}, but the library is {}; use the mpirun that was installed with the library",
+                String::from_utf8_lossy(&job.header().stamp).trim_end(),
+                String::from_utf8_lossy(&stamp()).trim_end(),
+            )));
+        }
+        if board_bytes(job.size()) > GRANULE {
+            job.board = job.segment.map(0, board_bytes(job.size()))?;
+        }
+        Ok(job)
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: the board opens with a header, of which only the atomics change once it is shared.
+        unsafe { &*self.board.start().cast() }
+    }
+
+    /// Every rank's line, in rank order.
+    #[inline]
+    pub fn lines(&self) -> &[RankLine] {
+        // SAFETY: the mapping holds `size` lines after the header. They are atomics, valid as zeros.
+        unsafe { std::slice::from_raw_parts(self.board.start().add(size_of::<Header>()).cast(), self.size()) }
+    }
+
+    #[inline]
+    pub fn line(&self, rank: usize) -> &RankLine {
+        &self.lines()[rank]
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.header().size as usize
+    }
+
+    /// How many cores the ranks have between them.
+    pub fn cores(&self) -> usize {
+        self.header().cores as usize
+    }
+
+    /// The process that the user started. Every rank descends from it.
+    pub fn launcher_pid(&self) -> i32 {
+        self.header().launcher
+    }
+
+    /// Which of the command line's `:` groups a rank belongs to.
+    pub fn app_number(&self, rank: usize) -> usize {
+        self.line(rank).app_number.load(Relaxed) as usize
+    }
+
+    pub fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    /// Where the board ends. From here on the segment is the transport's to grow and use.
+    pub fn free_offset(&self) -> usize {
+        self.board.size()
+    }
+
+    /// True for the first caller in the job, so that a fatal error is printed once.
+    /// The launcher lets that caller finish before it ends the job.
+    pub fn claim_report(&self) -> bool {
+        // Relaxed: the word guards no other data.
+        self.header().reporter.compare_exchange(0, getpid().as_raw_pid(), Relaxed, Relaxed).is_ok()
+    }
+
+    /// The rank that claimed the report.
+    pub fn reporter(&self) -> Option<usize> {
+        let reporter = self.header().reporter.load(Relaxed);
+        self.lines().iter().position(|line| reporter != 0 && line.pid() == reporter)
+    }
+
+    /// Names this process as the ranks' parent. It gets a `SIGCHLD` when the board needs a look.
+    pub fn supervise(&self) {
+        // Relaxed: the ranks are started afterwards.
+        self.header().supervisor.store(getpid().as_raw_pid(), Relaxed);
+    }
+
+    /// Records that a rank has ended without joining, so that any rank that joins would wait for ever.
+    pub fn note_desertion(&self) {
+        // SeqCst: with `take_line`, either the supervisor sees the rank's pid or the rank sees this flag.
+        self.header().deserted.store(true, SeqCst);
+    }
+
+    /// Makes this process the given rank, or tells which process already is.
+    pub(crate) fn take_line(&self, rank: usize) -> Result<(), i32> {
+        let line = self.line(rank);
+        // SeqCst, here and on `deserted`: see `note_desertion`.
+        line.pid.compare_exchange(0, getpid().as_raw_pid(), SeqCst, SeqCst)?;
+        if let Some(supervisor) = Pid::from_raw(self.header().supervisor.load(Relaxed)) {
+            // From another PID namespace the supervisor is out of sight, and our pid means nothing to it.
+            let wrapped = getppid() != Some(supervisor) && test_kill_process(supervisor).is_ok();
+            // Release: pairs with `is_wrapped`.
+            line.wrapped.store(wrapped, Release);
+            if wrapped || self.header().deserted.load(SeqCst) {
+                kill_process(supervisor, Signal::CHILD).ok();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,18 @@
+//! What the launcher and its ranks agree on: the status board, how a rank finds it, and the settings.
+
+mod board;
+mod join;
+pub mod settings;
+
+pub use board::{Job, RankLine, State};
+pub use join::{FOREIGN_CHANNELS, TICKET_VARIABLE};
+pub use settings::Settings;
+
+/// Tutti's version. The launcher and the library of one job must have the same.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The one of `names` that `typed` is a slip of the keyboard away from.
+pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let slips = |name: &str| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase());
+    names.into_iter().filter(|name| slips(name) <= (name.len() / 3).min(3)).min_by_key(|name| slips(name))
+}

@@ -1,0 +1,136 @@
+//! The one table of `TUTTI_*` environment variables.
+
+use crate::closest;
+use std::ffi::OsString;
+use std::fmt::Display;
+
+/// A type that a setting can have.
+trait Value: Sized {
+    /// What a valid value looks like.
+    const KIND: &str;
+    fn parse(text: &str) -> Option<Self>;
+    fn show(&self) -> impl Display;
+}
+
+impl Value for bool {
+    const KIND: &str = "on or off";
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.to_lowercase().as_str() {
+            "on" | "1" | "yes" | "true" => Some(true),
+            "off" | "0" | "no" | "false" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn show(&self) -> impl Display {
+        if *self { "on" } else { "off" }
+    }
+}
+
+impl Value for String {
+    const KIND: &str = "text";
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.into())
+    }
+
+    fn show(&self) -> impl Display {
+        self
+    }
+}
+
+/// A row of the table.
+pub struct Setting {
+    pub name: &'static str,
+    pub kind: &'static str,
+    pub default: &'static str,
+    pub help: &'static str,
+    /// The value in force, as a user would write it.
+    pub show: fn(&Settings) -> String,
+    set: fn(&mut Settings, &str) -> Option<()>,
+}
+
+macro_rules! settings {
+    ($(#[doc = $help:literal] $field:ident: $type:ty = $name:literal or $default:literal;)*) => {
+        /// The value of every setting.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $(#[doc = $help] pub $field: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: Value::parse($default).expect("a default is valid"),)* }
+            }
+        }
+
+        pub const TABLE: &[Setting] = &[$(Setting {
+            name: $name,
+            kind: <$type>::KIND,
+            default: $default,
+            help: $help.trim_ascii(),
+            show: |settings| settings.$field.show().to_string(),
+            set: |settings, text| Value::parse(text).map(|value| settings.$field = value),
+        },)*];
+    };
+}
+
+settings! {
+    /// Lets the kernel copy large messages straight between ranks (`process_vm_readv`).
+    kernel_copy: bool = "TUTTI_KERNEL_COPY" or "on";
+    /// The C compiler that `mpicc` runs.
+    cc: String = "TUTTI_CC" or "cc";
+    /// The C++ compiler that `mpicxx` runs.
+    cxx: String = "TUTTI_CXX" or "c++";
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self, String> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    /// An empty value stands for the default. A name that is nearly a setting's is an error;
+    /// other names are the user's own.
+    pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self, String> {
+        let mut settings = Self::default();
+        for (name, text) in variables {
+            let (name, text) = (name.to_string_lossy(), text.to_string_lossy());
+            let Some(stem) = name.strip_prefix(PREFIX).filter(|_| !text.is_empty()) else { continue };
+            if let Some(setting) = TABLE.iter().find(|setting| setting.name == name) {
+                (setting.set)(&mut settings, text.trim())
+                    .ok_or_else(|| format!("{name} is \"{text}\", but must be {}", setting.kind))?;
+            } else if let Some(meant) = closest(stem, TABLE.iter().map(|row| &row.name[PREFIX.len()..])) {
+                return Err(format!("{name} is not a setting; did you mean {PREFIX}{meant}?"));
+            }
+        }
+        Ok(settings)
+    }
+}
+
+const PREFIX: &str = "TUTTI_";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str, value: &str) -> Result<Settings, String> {
+        Settings::from_variables([(name.into(), value.into())])
+    }
+
+    #[test]
+    fn a_value_is_read_or_refused() {
+        assert!(!read("TUTTI_KERNEL_COPY", "Off").unwrap().kernel_copy);
+        assert!(read("TUTTI_KERNEL_COPY", "").unwrap().kernel_copy);
+        let error = read("TUTTI_KERNEL_COPY", "2").unwrap_err();
+        assert_eq!(error, "TUTTI_KERNEL_COPY is \"2\", but must be on or off");
+    }
+
+    #[test]
+    fn only_a_near_miss_is_taken_for_a_misspelling() {
+        assert!(read("TUTTI_KERNAL_COPY", "0").unwrap_err().ends_with("did you mean TUTTI_KERNEL_COPY?"));
+        for name in [crate::TICKET_VARIABLE, "TUTTI_HOME", "TUTTI_CI", "KERNEL_COPY"] {
+            assert_eq!(read(name, "0"), Ok(Settings::default()));
+        }
+    }
+}

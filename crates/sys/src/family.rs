@@ -1,0 +1,24 @@
+//! Who started whom, as `/proc` tells it.
+
+use rustix::process::{Pid, getpid, getppid};
+use std::fs;
+
+fn parent_of(process: Pid) -> Option<Pid> {
+    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
+    // The program's name comes first, in brackets, and may hold any character.
+    let stat = String::from_utf8_lossy(&stat);
+    Pid::from_raw(stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?)
+}
+
+/// Whether `process` started this one, directly or through others.
+pub fn is_ancestor(process: Pid) -> bool {
+    std::iter::successors(getppid(), |&child| parent_of(child)).any(|ancestor| ancestor == process)
+}
+
+/// The children of this process, adopted ones too.
+pub fn children() -> Vec<Pid> {
+    let me = Some(getpid());
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let processes = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    processes.filter(|&process| parent_of(process) == me).collect()
+}
