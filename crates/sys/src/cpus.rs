@@ -23,3 +23,8 @@ pub fn fence_all_threads() -> io::Result<()> {
     membarrier(MembarrierCommand::RegisterPrivateExpedited)?;
     Ok(membarrier(MembarrierCommand::PrivateExpedited)?)
 }
+
+/// Whether the kernel, and the sandbox if there is one, offers [`fence_all_threads`].
+pub fn can_fence_all_threads() -> bool {
+    rustix::thread::membarrier_query().contains_command(MembarrierCommand::PrivateExpedited)
+}

@@ -1,0 +1,225 @@
+//! The user's memory, checked once and then safe to read and write as a stream of packed bytes.
+
+use crate::datatype::Datatype;
+use crate::{Address, Arg, Handle, Object, Result};
+use std::mem::MaybeUninit;
+use std::rc::Rc;
+use tutti_datatype::{Plan, TypeMap};
+
+/// No data can lie below this address, so a buffer that starts there came from a null pointer.
+const NULL_PAGE: usize = 4096;
+
+/// The three arguments that describe a buffer, not yet checked: they may be insignificant on this rank.
+#[derive(Clone, Copy)]
+pub struct Data {
+    pub address: Arg<Address>,
+    pub count: Arg<i64>,
+    pub datatype: Arg<Handle>,
+}
+
+#[inline(always)]
+pub fn data(address: Arg<Address>, count: Arg<i64>, datatype: Arg<Handle>) -> Data {
+    Data { address, count, datatype }
+}
+
+impl Data {
+    #[inline(always)]
+    pub fn is_in_place(&self) -> bool {
+        self.address.value == Address::IN_PLACE
+    }
+
+    #[inline(always)]
+    pub fn check(self) -> Result<Buffer> {
+        let count = check_count(self.count)?;
+        let datatypes = Datatype::registry().borrow();
+        let datatype = datatypes.get(self.datatype)?;
+        datatype.ensure_committed(self.datatype.name)?;
+        Buffer::new(self.address, 0, count, datatype.map())
+    }
+}
+
+#[inline(always)]
+pub fn check_count(count: Arg<i64>) -> Result<usize> {
+    usize::try_from(count.value).map_err(|_| negative_count(count.name, count.value))
+}
+
+#[cold]
+fn negative_count(name: &str, value: i64) -> crate::Error {
+    error!(Count, "{name} is {value}, but must not be negative")
+}
+
+#[derive(Clone)]
+enum Shape {
+    Dense,
+    Scattered(Rc<Plan>),
+    /// Dense, in the library's own memory.
+    Owned(#[expect(dead_code, reason = "it keeps the memory alive")] Rc<Vec<MaybeUninit<u128>>>),
+}
+
+/// Memory that holds `len` packed bytes, perhaps with gaps between them. A clone is the same memory.
+#[derive(Clone)]
+pub struct Buffer {
+    base: *mut u8,
+    len: usize,
+    shape: Shape,
+}
+
+impl Buffer {
+    pub const EMPTY: Self = Self { base: std::ptr::dangling_mut(), len: 0, shape: Shape::Dense };
+
+    /// `count` elements that start `offset` bytes after `address`.
+    #[inline(always)]
+    pub fn new(address: Arg<Address>, offset: isize, count: usize, map: &TypeMap) -> Result<Self> {
+        let len = count.saturating_mul(map.size());
+        if len == 0 {
+            return Ok(Self::EMPTY);
+        }
+        let base = address.value.pointer().wrapping_offset(offset);
+        // The special addresses are the last two and 0, so one compare finds all three.
+        if address.value.pointer().addr().wrapping_add(2) <= 2 || len > isize::MAX as usize {
+            Self::check_unusual(address.name, address.value, offset, count, map)?;
+        }
+        let plan = map.plan();
+        Ok(match plan.dense(count) {
+            Some(first) => Self { base: base.wrapping_offset(first), len, shape: Shape::Dense },
+            None => Self { base, len, shape: Shape::Scattered(plan.clone()) },
+        })
+    }
+
+    #[cold]
+    fn check_unusual(name: &str, address: Address, offset: isize, count: usize, map: &TypeMap) -> Result {
+        let (size, first) = (map.size(), offset.wrapping_add(map.true_lb()) as usize);
+        let fits = count.saturating_mul(size) <= isize::MAX as usize;
+        ensure!(fits, Count, "{name} would hold {count} elements of {size} bytes, more than any memory");
+        ensure!(address != Address::IN_PLACE, Buffer, "{name} is MPI_IN_PLACE, which is not allowed here");
+        ensure!(address != Address::AUTOMATIC, Buffer, "{name} is MPI_BUFFER_AUTOMATIC, which is not allowed here");
+        ensure!(first >= NULL_PAGE, Buffer, "{name} is a null pointer, but should hold {} bytes", count * size);
+        Ok(())
+    }
+
+    /// Memory of the library's own, to be written before it is read.
+    pub fn scratch(len: usize) -> Result<Self> {
+        if len == 0 {
+            return Ok(Self::EMPTY);
+        }
+        let mut memory = Vec::new();
+        let reserved = memory.try_reserve_exact(len.div_ceil(size_of::<u128>()));
+        ensure!(reserved.is_ok(), NoMem, "there is no memory for a temporary buffer of {len} bytes");
+        Ok(Self { base: memory.as_mut_ptr().cast(), len, shape: Shape::Owned(Rc::new(memory)) })
+    }
+
+    /// # Safety
+    /// The bytes stay valid, and no Rust reference to them is used, for as long as the buffer or a clone is in use.
+    #[inline]
+    pub unsafe fn from_raw(base: *mut u8, len: usize) -> Self {
+        Self { base, len, shape: Shape::Dense }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The first byte, if there are no gaps.
+    #[inline]
+    pub fn dense(&self) -> Option<*mut u8> {
+        (!matches!(self.shape, Shape::Scattered(_))).then_some(self.base)
+    }
+
+    /// Whether both are the same memory, by where they start.
+    #[inline]
+    pub fn aliases(&self, other: &Self) -> bool {
+        self.base == other.base && self.len > 0 && other.len > 0
+    }
+
+    /// A part of a dense buffer.
+    #[inline]
+    pub fn slice(&self, at: usize, len: usize) -> Self {
+        assert!(self.dense().is_some() && at + len <= self.len);
+        Self { base: self.base.wrapping_add(at), len, shape: self.shape.clone() }
+    }
+
+    /// A dense copy.
+    pub fn to_scratch(&self) -> Result<Self> {
+        let copy = Self::scratch(self.len)?;
+        copy.copy_from(self, self.len);
+        Ok(copy)
+    }
+
+    /// Packs the bytes from `at` on into `out`.
+    #[inline(always)]
+    pub fn read(&self, at: usize, out: &mut [MaybeUninit<u8>]) {
+        assert!(at + out.len() <= self.len);
+        let (to, len) = (out.as_mut_ptr().cast(), out.len());
+        // SAFETY: the range lies in the buffer, whose memory its constructor vouches for.
+        unsafe {
+            match &self.shape {
+                Shape::Scattered(plan) => plan.pack(self.base, at, to, len),
+                _ => copy(self.base.add(at), to, len),
+            }
+        }
+    }
+
+    /// Unpacks `bytes` to their places, from `at` on.
+    #[inline(always)]
+    pub fn write(&self, at: usize, bytes: &[u8]) {
+        assert!(at + bytes.len() <= self.len);
+        // SAFETY: as in `read`.
+        unsafe {
+            match &self.shape {
+                Shape::Scattered(plan) => plan.unpack(self.base, at, bytes.as_ptr(), bytes.len()),
+                _ => copy(bytes.as_ptr(), self.base.add(at), bytes.len()),
+            }
+        }
+    }
+
+    /// Copies the first `len` packed bytes of `from`.
+    #[inline]
+    pub fn copy_from(&self, from: &Self, len: usize) {
+        assert!(len <= self.len && len <= from.len);
+        // SAFETY: as in `read`, for both buffers.
+        unsafe {
+            match (&self.shape, &from.shape) {
+                (Shape::Scattered(to), Shape::Scattered(plan)) => tutti_datatype::copy(to, self.base, plan, from.base, len),
+                (Shape::Scattered(to), _) => to.unpack(self.base, 0, from.base, len),
+                (_, Shape::Scattered(plan)) => plan.pack(from.base, 0, self.base, len),
+                _ if self.base == from.base => {}
+                _ => copy(from.base, self.base, len),
+            }
+        }
+    }
+}
+
+/// `memmove`, without the call for the commonest messages.
+///
+/// # Safety
+/// Both ranges are valid.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    /// Two moves that overlap cover every length from one `T` to two.
+    #[inline(always)]
+    unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both moves lie in the first `len` bytes.
+        unsafe {
+            let head = from.cast::<MaybeUninit<T>>().read_unaligned();
+            let tail = from.add(last).cast::<MaybeUninit<T>>().read_unaligned();
+            to.cast::<MaybeUninit<T>>().write_unaligned(head);
+            to.add(last).cast::<MaybeUninit<T>>().write_unaligned(tail);
+        }
+    }
+    // SAFETY: the caller's contract.
+    unsafe {
+        match len {
+            8..=16 => ends::<u64>(from, to, len),
+            4..8 => ends::<u32>(from, to, len),
+            0 => {}
+            _ => std::ptr::copy(from, to, len),
+        }
+    }
+}

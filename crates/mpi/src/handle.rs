@@ -1,0 +1,216 @@
+//! Handles: 32 bits that name an object, checked with one compare on every use.
+
+use crate::lock::Global;
+use crate::{Arg, Class, Error, Result};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+const INDEX_BITS: u32 = 22;
+const GENERATION_BITS: u32 = 5;
+const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
+const GENERATION_MASK: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
+const KIND_SHIFT: u32 = INDEX_BITS + GENERATION_BITS;
+/// Sets handles apart from zero, small numbers, addresses of static data and other ABIs' predefined values.
+const MARK: u32 = 1 << 31;
+
+/// From the top: a mark, the kind (4 bits), the generation (5) and the index (22).
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[repr(transparent)]
+pub struct Handle(pub u32);
+
+impl Handle {
+    /// The null handle of every kind. It is not 0, which is what a variable that was never set tends to hold.
+    pub const NULL: Self = Self(MARK);
+
+    /// The handle of the `index`th object that a table is given at the start.
+    pub const fn predefined(kind: Kind, index: u32) -> Self {
+        Self(MARK | (kind as u32) << KIND_SHIFT | index)
+    }
+
+    #[inline]
+    pub const fn index(self) -> usize {
+        (self.0 & INDEX_MASK) as usize
+    }
+
+    pub fn kind(self) -> Option<Kind> {
+        Kind::ALL
+            .iter()
+            .copied()
+            .find(|&kind| self.0 >> KIND_SHIFT == Self::predefined(kind, 0).0 >> KIND_SHIFT)
+    }
+
+    #[inline]
+    fn next_generation(self) -> Self {
+        Self(self.0 & !GENERATION_MASK | self.0.wrapping_add(1 << INDEX_BITS) & GENERATION_MASK)
+    }
+}
+
+macro_rules! kinds {
+    ($($variant:ident $(= $number:literal)?, $class:ident, $noun:literal, $null:literal;)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, Debug)]
+        pub enum Kind { $($variant $(= $number)?),* }
+
+        impl Kind {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The class of error for a bad handle, the kind in words, and the name of its null handle.
+            fn description(self) -> (Class, &'static str, &'static str) {
+                match self { $(Self::$variant => (Class::$class, $noun, $null)),* }
+            }
+        }
+    };
+}
+
+// Kind 0 is the null handle, and kind 1 would collide with MPICH's pair types.
+kinds! {
+    Comm = 2, Comm, "a communicator", "MPI_COMM_NULL";
+    Group, Group, "a group", "MPI_GROUP_NULL";
+    Datatype, Type, "a datatype", "MPI_DATATYPE_NULL";
+    Op, Op, "an operation", "MPI_OP_NULL";
+    Request, Request, "a request", "MPI_REQUEST_NULL";
+    Message, Request, "a message", "MPI_MESSAGE_NULL";
+    Info, Info, "an info object", "MPI_INFO_NULL";
+    Errhandler, Errhandler, "an error handler", "MPI_ERRHANDLER_NULL";
+    Keyval, Keyval, "an attribute key", "MPI_KEYVAL_INVALID";
+}
+
+struct Slot<T> {
+    /// The handle of the value, or the one that the next value will get.
+    handle: Handle,
+    value: Option<T>,
+}
+
+/// The objects of one kind that have a handle.
+pub struct Table<T> {
+    kind: Kind,
+    slots: Vec<Slot<T>>,
+    vacant: Vec<u32>,
+}
+
+impl<T> Table<T> {
+    pub const fn new(kind: Kind) -> Self {
+        Self { kind, slots: Vec::new(), vacant: Vec::new() }
+    }
+
+    #[inline]
+    pub fn insert(&mut self, value: T) -> Result<Handle> {
+        self.insert_with(|_| value)
+    }
+
+    /// Inserts a value that needs to know its own handle.
+    #[inline]
+    pub fn insert_with(&mut self, make: impl FnOnce(Handle) -> T) -> Result<Handle> {
+        let index = match self.vacant.pop() {
+            Some(index) => index as usize,
+            None => self.grow()?,
+        };
+        let slot = &mut self.slots[index];
+        // The slot is vacant: there is nothing to drop, and this saves looking.
+        std::mem::forget(slot.value.replace(make(slot.handle)));
+        Ok(slot.handle)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<usize> {
+        let index = self.slots.len();
+        let noun = self.kind.description().1;
+        ensure!(
+            index <= INDEX_MASK as usize,
+            NoMem,
+            "no handle is left for {noun}: {index} are live, which is the limit"
+        );
+        self.slots.push(Slot { handle: Handle::predefined(self.kind, index as u32), value: None });
+        Ok(index)
+    }
+
+    #[inline]
+    pub fn find(&self, handle: Handle) -> Option<&T> {
+        self.slots.get(handle.index()).filter(|slot| slot.handle == handle)?.value.as_ref()
+    }
+
+    #[inline]
+    pub fn find_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        self.slots.get_mut(handle.index()).filter(|slot| slot.handle == handle)?.value.as_mut()
+    }
+
+    #[inline]
+    pub fn get(&self, arg: Arg<Handle>) -> Result<&T> {
+        self.find(arg.value).ok_or_else(|| self.explain(arg.name, arg.value))
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, arg: Arg<Handle>) -> Result<&mut T> {
+        self.get(arg)?;
+        Ok(self.find_mut(arg.value).expect("just found"))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, handle: Handle) -> Option<T> {
+        let slot = self.slots.get_mut(handle.index()).filter(|slot| slot.handle == handle)?;
+        let value = slot.value.take()?;
+        slot.handle = handle.next_generation();
+        self.vacant.push(handle.index() as u32);
+        Some(value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
+        self.slots.iter().filter_map(|slot| Some((slot.handle, slot.value.as_ref()?)))
+    }
+
+    /// Says why `handle`, passed as the argument `name`, names nothing here.
+    #[cold]
+    pub fn explain(&self, name: &str, handle: Handle) -> Error {
+        let (class, noun, null) = self.kind.description();
+        let cause = match handle.kind() {
+            _ if handle == Handle::NULL => format!("{name} is {null}, but must be {noun}"),
+            Some(kind) if kind != self.kind => {
+                format!("{name} is {}, but must be {noun}", kind.description().1)
+            }
+            Some(_) if handle.index() < self.slots.len() => format!("{name} is {noun} that has been freed"),
+            _ => format!("{name} is {:#x}, which is not {noun}", handle.0),
+        };
+        Error::new(class, format_args!("{cause}"))
+    }
+}
+
+pub type Registry<T> = Global<RefCell<Table<Rc<T>>>>;
+
+pub const fn registry<T>(kind: Kind) -> Registry<T> {
+    Global::new(RefCell::new(Table::new(kind)))
+}
+
+/// An object that is counted apart from its handle, so that a pending operation keeps it alive after it is freed.
+pub trait Object: Sized + 'static {
+    fn registry() -> &'static Registry<Self>;
+
+    #[inline]
+    fn get(arg: Arg<Handle>) -> Result<Rc<Self>> {
+        Self::registry().borrow().get(arg).cloned()
+    }
+
+    #[inline]
+    fn find(handle: Handle) -> Option<Rc<Self>> {
+        Self::registry().borrow().find(handle).cloned()
+    }
+
+    /// Gives the object a new handle.
+    #[inline]
+    fn register(self: Rc<Self>) -> Result<Handle> {
+        Self::registry().borrow_mut().insert(self)
+    }
+
+    /// Ends the handle, and sets the user's variable to null.
+    #[inline]
+    fn unregister(handle: &mut Handle) {
+        let object = Self::registry().borrow_mut().remove(std::mem::replace(handle, Handle::NULL));
+        drop(object);
+    }
+}
+
+impl Arg<&mut Handle> {
+    /// The argument as it came in.
+    #[inline]
+    pub fn peek(&self) -> Arg<Handle> {
+        Arg { name: self.name, value: *self.value }
+    }
+}
