@@ -1,0 +1,112 @@
+//! Compiles and runs programs with the installed tree that `TUTTI_TEST_PREFIX` names.
+//!
+//! A failure of the harness itself, such as a program that does not compile, is a panic.
+
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+use std::{env, fmt, fs};
+
+use tempfile::TempDir;
+use wait_timeout::ChildExt;
+
+/// Ends a hung command. No test comes near it, even on a loaded machine.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// The root of the installed tree.
+pub fn prefix() -> PathBuf {
+    env::var_os("TUTTI_TEST_PREFIX")
+        .expect("TUTTI_TEST_PREFIX names the installed tree; `make test` sets it")
+        .into()
+}
+
+/// The directory of the MPI test programs and `check.h`.
+pub fn programs_dir() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("mpi")
+}
+
+/// A command for one of the installed tools, such as `mpirun` or `mpicc`.
+pub fn tool(name: &str) -> Command {
+    Command::new(prefix().join("bin").join(name))
+}
+
+/// An executable built by the installed wrappers, and deleted on drop.
+pub struct Program {
+    dir: TempDir,
+}
+
+impl Program {
+    /// Compiles a C or C++ file, with warnings as errors.
+    pub fn compile(source: impl AsRef<Path>) -> Self {
+        let source = source.as_ref();
+        let wrapper =
+            if source.extension().is_some_and(|extension| extension == "cpp") { "mpicxx" } else { "mpicc" };
+        let program = Self { dir: TempDir::new().unwrap() };
+        let mut compiler = tool(wrapper);
+        compiler.args(["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread", "-I"]).arg(programs_dir());
+        run(compiler.arg(source).arg("-o").arg(program.path()).arg("-lm")).expect_success();
+        program
+    }
+
+    /// Compiles C text, which may include `check.h`.
+    pub fn from_c(text: &str) -> Self {
+        let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        fs::write(&source, text).unwrap();
+        Self::compile(&source)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path().join("program")
+    }
+
+    /// The command `mpirun -n ranks program`, to which the program's arguments can be added.
+    pub fn on(&self, ranks: usize) -> Command {
+        let mut command = tool("mpirun");
+        command.arg("-n").arg(ranks.to_string()).arg(self.path());
+        command
+    }
+}
+
+/// How a command ended, and what it printed.
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn expect_success(self) -> Self {
+        assert!(self.status.success(), "{self}");
+        self
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}\n--- stdout\n{}--- stderr\n{}", self.status, self.stdout, self.stderr)
+    }
+}
+
+/// Runs a command to its end and collects its output. Standard input is as the caller set it.
+#[track_caller]
+pub fn run(command: &mut Command) -> Outcome {
+    // Files, unlike pipes, never fill up and need no reader while the command runs.
+    let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let hung = child.wait_timeout(TIME_LIMIT).unwrap().is_none();
+    if hung {
+        child.kill().unwrap();
+    }
+    let status = child.wait().unwrap();
+    let [stdout, stderr] = files.map(|mut file| {
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    });
+    let outcome = Outcome { status, stdout, stderr };
+    assert!(!hung, "{command:?} still ran after {TIME_LIMIT:?}: {outcome}");
+    outcome
+}
