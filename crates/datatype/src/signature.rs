@@ -1,0 +1,161 @@
+//! Type signatures: the predefined types in a packed stream, in order.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use crate::{Class, Named, external32, unlink};
+
+/// A period that the signature repeats, so that only a struct of different types needs a new one.
+#[derive(Clone)]
+pub(crate) enum Signature {
+    Uniform(Named),
+    Mixed(Rc<Sequence>),
+}
+
+pub(crate) struct Sequence {
+    /// Each period, and how often it repeats.
+    fields: Vec<(Signature, usize)>,
+    measure: Measure,
+}
+
+impl Drop for Sequence {
+    fn drop(&mut self) {
+        unlink(self, |sequence, orphans| {
+            orphans.extend(sequence.fields.drain(..).filter_map(|(field, _)| match field {
+                Signature::Uniform(_) => None,
+                Signature::Mixed(inner) => Some(inner),
+            }));
+        });
+    }
+}
+
+/// The length of a piece of a signature in each unit. None of them exceeds `bytes`, so none overflows.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Measure {
+    pub bytes: usize,
+    pub elements: usize,
+    pub external_bytes: usize,
+}
+
+impl Measure {
+    fn add(&mut self, count: usize, each: Self) -> Option<()> {
+        self.bytes = self.bytes.checked_add(count.checked_mul(each.bytes)?)?;
+        self.elements += count * each.elements;
+        self.external_bytes += count * each.external_bytes;
+        Some(())
+    }
+}
+
+impl Signature {
+    /// The signature of a struct, from that of each member and the bytes it fills. `None` if it has no data.
+    pub fn join<'a>(members: impl IntoIterator<Item = (&'a Signature, usize)>) -> Option<Self> {
+        let mut fields = Vec::<(Signature, usize)>::new();
+        let mut measure = Measure::default();
+        for (member, bytes) in members.into_iter().filter(|&(_, bytes)| bytes > 0) {
+            let period = member.period();
+            let count = bytes / period.bytes;
+            measure.add(count, period)?;
+            match fields.last_mut() {
+                Some((last, repeats)) if last.is(member) => *repeats += count,
+                _ => fields.push((member.clone(), count)),
+            }
+        }
+        match fields.len() {
+            0 | 1 => fields.pop().map(|(only, _)| only),
+            _ => Some(Self::Mixed(Rc::new(Sequence { fields, measure }))),
+        }
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Uniform(a), Self::Uniform(b)) => a == b,
+            (Self::Mixed(a), Self::Mixed(b)) => Rc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+
+    fn period(&self) -> Measure {
+        match *self {
+            Self::Mixed(ref sequence) => sequence.measure,
+            Self::Uniform(named) => Measure {
+                bytes: named.size(),
+                elements: if matches!(named.class(), Class::Pair(..)) { 2 } else { 1 },
+                external_bytes: external32::size_of(named),
+            },
+        }
+    }
+
+    /// Measures the prefix that is `length` long in `unit`. `None` if it ends inside a basic element.
+    pub fn prefix(&self, length: usize, unit: impl Fn(Measure) -> usize) -> Option<Measure> {
+        let mut done = Measure::default();
+        let mut signature = self;
+        loop {
+            let period = signature.period();
+            done.add((length - unit(done)).checked_div(unit(period)).unwrap_or(0), period)?;
+            if unit(done) == length {
+                return Some(done);
+            }
+            match *signature {
+                Self::Uniform(named) => {
+                    let Class::Pair(value, _) = named.class() else { return None };
+                    done.add(1, Self::Uniform(value).period())?;
+                    return (unit(done) == length).then_some(done);
+                }
+                Self::Mixed(ref sequence) => {
+                    for (field, count) in &sequence.fields {
+                        signature = field;
+                        if count * unit(field.period()) > length - unit(done) {
+                            break;
+                        }
+                        done.add(*count, field.period())?;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The basic types of the endless stream, each with how many of it follow one another.
+    pub fn basics(&self) -> Basics<'_> {
+        Basics { root: self, stack: SmallVec::new(), pair: None }
+    }
+}
+
+pub(crate) struct Basics<'a> {
+    root: &'a Signature,
+    /// For each open sequence: its fields, the next one, and the repetitions left.
+    stack: SmallVec<[(&'a Sequence, usize, usize); 4]>,
+    /// For an open pair type: the next half, the one after, and the halves left.
+    pair: Option<(Named, Named, usize)>,
+}
+
+impl Basics<'_> {
+    pub fn next(&mut self) -> (Named, usize) {
+        loop {
+            if let Some((next, after, left @ 1..)) = self.pair {
+                self.pair = Some((after, next, left - 1));
+                return (next, 1);
+            }
+            let (field, count) = match self.stack.last_mut() {
+                None => (self.root, usize::MAX / 2),
+                Some((sequence, next, left)) => {
+                    let (field, count) = &sequence.fields[*next];
+                    *next = (*next + 1) % sequence.fields.len();
+                    *left -= usize::from(*next == 0);
+                    if *left == 0 {
+                        self.stack.pop();
+                    }
+                    (field, *count)
+                }
+            };
+            match *field {
+                Signature::Mixed(ref sequence) => self.stack.push((sequence, 0, count)),
+                Signature::Uniform(named) => match named.class() {
+                    Class::Pair(value, index) if value == index => return (value, 2 * count),
+                    Class::Pair(value, index) => self.pair = Some((value, index, 2 * count)),
+                    _ => return (named, count),
+                },
+            }
+        }
+    }
+}
