@@ -53,6 +53,10 @@ macro_rules! kinds {
         impl Kind {
             const ALL: &[Self] = &[$(Self::$variant),*];
 
+            pub fn noun(self) -> &'static str {
+                self.description().1
+            }
+
             /// The class of error for a bad handle, the kind in words, and the name of its null handle.
             fn description(self) -> (Class, &'static str, &'static str) {
                 match self { $(Self::$variant => (Class::$class, $noun, $null)),* }

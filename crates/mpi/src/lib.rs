@@ -6,9 +6,14 @@
 pub mod error;
 
 pub mod arg;
+pub mod attr;
+pub mod group;
 pub mod handle;
+pub mod hold;
+pub mod info;
 pub mod lock;
 pub mod status;
+pub mod user_errors;
 
 pub use arg::{Address, Arg, Input, Output};
 pub use error::{Class, Error, Result};

@@ -4,5 +4,6 @@ pub mod arch;
 pub mod cpus;
 pub mod family;
 pub mod futex;
+pub mod host;
 pub mod remote;
 pub mod segment;

@@ -1,0 +1,191 @@
+//! Attributes: values that the user caches on an object, under keys that say how they are copied and deleted.
+//!
+//! A callback may call MPI, even on its own object and key, so nothing is borrowed or remembered across one.
+
+use crate::handle::{Kind, Registry, registry};
+use crate::hold::{Held, Hold, Tenure};
+use crate::{Arg, Error, Handle, Object, Result, lock};
+use std::cell::{OnceCell, RefCell, RefMut};
+use std::rc::Rc;
+
+static KEYVALS: Registry<Keyval> = registry(Kind::Keyval);
+
+/// Given an object, a key and a value, returns the copy's value if it gets one, or an error code.
+pub type CopyFn = Rc<dyn Fn(Handle, Handle, usize) -> std::result::Result<Option<usize>, i32>>;
+/// Given an object, a key and a value, returns 0 or an error code.
+pub type DeleteFn = Rc<dyn Fn(Handle, Handle, usize) -> i32>;
+
+/// The predefined keys, in the order of their handles.
+const PREDEFINED: [&str; 7] = [
+    "MPI_TAG_UB",
+    "MPI_HOST",
+    "MPI_IO",
+    "MPI_WTIME_IS_GLOBAL",
+    "MPI_UNIVERSE_SIZE",
+    "MPI_LASTUSEDCODE",
+    "MPI_APPNUM",
+];
+
+pub struct Keyval {
+    tenure: Tenure,
+    /// The kind of object that the key is for.
+    owner: Kind,
+    copy: Option<CopyFn>,
+    delete: Option<DeleteFn>,
+}
+
+impl Object for Keyval {
+    fn registry() -> &'static Registry<Self> {
+        &KEYVALS
+    }
+}
+
+impl Held for Keyval {
+    fn tenure(&self) -> &Tenure {
+        &self.tenure
+    }
+}
+
+impl Keyval {
+    pub const TAG_UB: Handle = Handle::predefined(Kind::Keyval, 0);
+    pub const HOST: Handle = Handle::predefined(Kind::Keyval, 1);
+    pub const IO: Handle = Handle::predefined(Kind::Keyval, 2);
+    pub const WTIME_IS_GLOBAL: Handle = Handle::predefined(Kind::Keyval, 3);
+    pub const UNIVERSE_SIZE: Handle = Handle::predefined(Kind::Keyval, 4);
+    pub const LAST_USED_CODE: Handle = Handle::predefined(Kind::Keyval, 5);
+    pub const APPNUM: Handle = Handle::predefined(Kind::Keyval, 6);
+
+    pub fn create(owner: Kind, copy: Option<CopyFn>, delete: Option<DeleteFn>) -> Result<Handle> {
+        Self::lend_new(|tenure| Self { tenure, owner, copy, delete })
+    }
+
+    /// A key that attributes still use may be freed again, to no effect: libraries free it in its delete callback.
+    pub fn free(owner: Kind, keyval: Arg<&mut Handle>) -> Result {
+        let key = Self::get(keyval.peek())?;
+        key.ensure_writable(Some(owner))?;
+        key.take_back();
+        *keyval.value = Handle::NULL;
+        Ok(())
+    }
+
+    fn ensure_for(&self, owner: Option<Kind>) -> Result {
+        ensure!(
+            owner == Some(self.owner),
+            Keyval,
+            "the key was created for {}, but is used for {}",
+            self.owner.noun(),
+            owner.map_or("another object", Kind::noun)
+        );
+        Ok(())
+    }
+
+    fn ensure_writable(&self, owner: Option<Kind>) -> Result {
+        match PREDEFINED.get(self.handle().index()) {
+            Some(name) => Err(error!(Keyval, "the key is {name}, which is predefined and can only be read")),
+            None => self.ensure_for(owner),
+        }
+    }
+}
+
+struct Attribute {
+    key: Hold<Keyval>,
+    value: usize,
+    /// Its delete callback is running, and must not start again.
+    dying: bool,
+}
+
+/// The attributes of one object, oldest first. Each method takes that object's handle as `owner`.
+#[derive(Default)]
+pub struct Attributes(OnceCell<Box<RefCell<Vec<Attribute>>>>);
+
+impl Attributes {
+    pub fn get(&self, owner: Handle, key: &Rc<Keyval>) -> Result<Option<usize>> {
+        key.ensure_for(owner.kind())?;
+        Ok(self.find(key).map(|attribute| attribute.value))
+    }
+
+    pub fn set(&self, owner: Handle, key: &Rc<Keyval>, value: usize) -> Result {
+        key.ensure_writable(owner.kind())?;
+        // Held first, since the old attribute may be all that keeps a freed key alive.
+        let key = Hold::new(key.clone());
+        self.remove(owner, &key)?;
+        self.push(key, value);
+        Ok(())
+    }
+
+    /// Deleting an attribute that is not set does nothing.
+    pub fn delete(&self, owner: Handle, key: &Rc<Keyval>) -> Result {
+        key.ensure_writable(owner.kind())?;
+        self.remove(owner, key)
+    }
+
+    /// Runs the copy callbacks, oldest first. After a failure `into` has the earlier copies, and needs clearing.
+    #[inline]
+    pub fn copy_to(&self, owner: Handle, into: &Self) -> Result {
+        let Some(list) = self.0.get() else { return Ok(()) };
+        let keys: Vec<_> = list.borrow().iter().map(|attribute| attribute.key.clone()).collect();
+        for key in keys {
+            let value = self.find(&key).map(|attribute| attribute.value);
+            let (Some(copy), Some(value), keyval) = (key.copy.as_deref(), value, key.handle()) else {
+                continue;
+            };
+            let copied = lock::unlocked(|| copy(owner, keyval, value));
+            if let Some(value) =
+                copied.map_err(|code| Error::from_callback("attribute copy function", code))?
+            {
+                into.push(key, value);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the delete callbacks, newest first. After a failure, that attribute and the older ones remain.
+    #[inline]
+    pub fn clear(&self, owner: Handle) -> Result {
+        let newest = || self.0.get()?.borrow().last().map(|attribute| attribute.key.clone());
+        while let Some(key) = newest() {
+            self.remove(owner, &key)?;
+        }
+        Ok(())
+    }
+
+    fn find(&self, key: &Rc<Keyval>) -> Option<RefMut<'_, Attribute>> {
+        let list = self.0.get()?.borrow_mut();
+        RefMut::filter_map(list, |list| list.iter_mut().rfind(|attribute| Rc::ptr_eq(&attribute.key, key)))
+            .ok()
+    }
+
+    fn push(&self, key: Hold<Keyval>, value: usize) {
+        self.0.get_or_init(Box::default).borrow_mut().push(Attribute { key, value, dying: false });
+    }
+
+    /// The callback still sees the attribute, which stays if the callback fails.
+    fn remove(&self, owner: Handle, key: &Rc<Keyval>) -> Result {
+        let mark = |dying| {
+            self.find(key)
+                .map(|mut attribute| (attribute.value, std::mem::replace(&mut attribute.dying, dying)))
+        };
+        if let (Some((value, false)), Some(delete), keyval) =
+            (mark(true), key.delete.as_deref(), key.handle())
+        {
+            let code = lock::unlocked(|| delete(owner, keyval, value));
+            if code != 0 {
+                mark(false);
+                return Err(Error::from_callback("attribute delete function", code));
+            }
+        }
+        if let Some(list) = self.0.get() {
+            list.borrow_mut().retain(|attribute| !Rc::ptr_eq(&attribute.key, key));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn init() -> Result {
+    if Keyval::find(Keyval::TAG_UB).is_none() {
+        for _ in PREDEFINED {
+            Keyval::create(Kind::Comm, None, None)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Error handlers: which one an error goes to, and what it does.
+
+use crate::comm::Comm;
+use crate::handle::{Kind, Registry, registry};
+use crate::hold::{Held, Hold, Tenure};
+use crate::{Arg, Handle, Object, Result};
+use std::cell::Cell;
+use std::rc::Rc;
+
+static ERRHANDLERS: Registry<Errhandler> = registry(Kind::Errhandler);
+
+/// What the predefined handlers do, in the order of their handles.
+const PREDEFINED: [Action; 3] = [Action::Fatal, Action::Return, Action::Abort];
+
+/// Takes the object and the error code.
+pub type Callback = Rc<dyn Fn(Handle, i32)>;
+
+#[derive(Clone)]
+pub enum Action {
+    Fatal,
+    Abort,
+    Return,
+    Call(Callback),
+}
+
+pub struct Errhandler {
+    tenure: Tenure,
+    action: Action,
+}
+
+impl Object for Errhandler {
+    fn registry() -> &'static Registry<Self> {
+        if ERRHANDLERS.borrow().find(Self::FATAL).is_none() {
+            for action in PREDEFINED {
+                let make = |handle| Rc::new(Self { tenure: Tenure::lent(handle), action });
+                ERRHANDLERS.borrow_mut().insert_with(make).expect("a new table has room");
+            }
+        }
+        &ERRHANDLERS
+    }
+}
+
+impl Held for Errhandler {
+    fn tenure(&self) -> &Tenure {
+        &self.tenure
+    }
+}
+
+impl Errhandler {
+    pub const FATAL: Handle = Handle::predefined(Kind::Errhandler, 0);
+    pub const RETURN: Handle = Handle::predefined(Kind::Errhandler, 1);
+    pub const ABORT: Handle = Handle::predefined(Kind::Errhandler, 2);
+}
+
+/// The handler of one object, which is fatal until one is set.
+#[derive(Default)]
+pub struct Slot(Cell<Option<Hold<Errhandler>>>);
+
+impl Clone for Slot {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(Cell::new(self.handler()))
+    }
+}
+
+impl Slot {
+    pub fn set(&self, handler: Rc<Errhandler>) {
+        self.0.set(Some(Hold::new(handler)));
+    }
+
+    /// The handler's handle, which the user must free.
+    pub fn lend(&self) -> Handle {
+        self.handler().map_or(Errhandler::FATAL, |handler| handler.lend())
+    }
+
+    #[inline]
+    fn handler(&self) -> Option<Hold<Errhandler>> {
+        let handler = self.0.take();
+        self.0.set(handler.clone());
+        handler
+    }
+}
+
+/// The object that an error is raised on, and what to do about it.
+///
+/// An error with no valid object belongs to `MPI_COMM_SELF`. Before MPI-4.0 it belonged to `MPI_COMM_WORLD`, and
+/// programs rely on that, so it still does unless they have set a handler on `MPI_COMM_SELF`.
+pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
+    let handler_of = |handle| Some((handle, Comm::find(handle)?.errhandler.handler()));
+    let (object, handler) = object
+        .and_then(handler_of)
+        .or_else(|| handler_of(Comm::SELF).filter(|(_, handler)| handler.is_some()))
+        .or_else(|| handler_of(Comm::WORLD))
+        .unwrap_or((Comm::SELF, None));
+    (object, handler.map_or(Action::Fatal, |handler| handler.action.clone()))
+}
+
+pub fn create(callback: Callback) -> Result<Handle> {
+    Errhandler::lend_new(|tenure| Errhandler { tenure, action: Action::Call(callback) })
+}
+
+/// A predefined handler may be freed too, since a query can return it.
+pub fn free(errhandler: Arg<&mut Handle>) -> Result {
+    let handler = Errhandler::get(errhandler.peek())?;
+    let is_predefined = errhandler.value.index() < PREDEFINED.len();
+    ensure!(
+        is_predefined || handler.take_back(),
+        Errhandler,
+        "errhandler is an error handler that has been freed"
+    );
+    *errhandler.value = Handle::NULL;
+    Ok(())
+}
+
+/// Raises an error of the user's on `object`.
+pub fn call(object: Handle, code: i32) -> Result {
+    match for_object(Some(object)).1 {
+        Action::Return => {}
+        Action::Call(callback) => crate::lock::unlocked(|| callback(object, code)),
+        // The call itself fails, so the same handler reports it and ends the job.
+        Action::Fatal | Action::Abort => {
+            return Err(error!(Other, "the program raised the error code {code}"));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn init() -> Result {
+    Errhandler::registry();
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! Info objects: keys and values, both bytes as the user gave them. They work before and after MPI runs.
+
+use crate::handle::{Kind, Registry, registry};
+use crate::{Arg, Handle, Object, Result};
+use std::cell::RefCell;
+use std::ffi::{CStr, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
+
+const MAX_KEY: usize = 255;
+const MAX_VALUE: usize = 1024;
+
+static INFOS: Registry<Info> = registry(Kind::Info);
+
+/// Keys keep the order in which they were first set.
+#[derive(Default, Clone)]
+pub struct Info(RefCell<Vec<(Vec<u8>, Vec<u8>)>>);
+
+impl Object for Info {
+    fn registry() -> &'static Registry<Self> {
+        if INFOS.borrow().find(Self::ENV).is_none() {
+            let environment = Rc::new(Self::of_process(std::env::args_os().map(OsString::into_vec)));
+            INFOS.borrow_mut().insert(environment).expect("an empty table has room");
+        }
+        &INFOS
+    }
+}
+
+impl Info {
+    pub const ENV: Handle = Handle::predefined(Kind::Info, 0);
+
+    /// What a process knows of how it was started, given its command line.
+    pub fn of_process(command_line: impl IntoIterator<Item = Vec<u8>>) -> Self {
+        let mut words = command_line.into_iter();
+        let facts = [
+            ("command", words.next()),
+            ("argv", Some(words.collect::<Vec<_>>().join(&b' '))),
+            ("host", Some(tutti_sys::host::name())),
+            ("arch", Some(std::env::consts::ARCH.into())),
+            ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
+        ];
+        let info = Self::default();
+        for (key, value) in facts {
+            if let Some(value) = value.filter(|value| (1..MAX_VALUE).contains(&value.len())) {
+                info.put(key.as_bytes(), &value);
+            }
+        }
+        info
+    }
+
+    /// The value of a hint that Tutti knows.
+    pub fn get(&self, key: &str) -> Option<String> {
+        self.lookup(key.as_bytes()).map(|value| String::from_utf8_lossy(&value).into_owned())
+    }
+
+    pub fn set(&self, key: &str, value: &str) {
+        self.put(key.as_bytes(), value.as_bytes());
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    pub fn nth_key(&self, n: usize) -> Result<Vec<u8>> {
+        let count = self.key_count();
+        ensure!(n < count, Arg, "n is {n}, but must be less than {count}, the number of keys in info");
+        Ok(self.0.borrow()[n].0.clone())
+    }
+
+    /// The value of a key that the user gave.
+    pub fn value(&self, key: &CStr) -> Result<Option<Vec<u8>>> {
+        Ok(self.lookup(check_key(key)?))
+    }
+
+    pub fn insert(&self, key: &CStr, value: &CStr) -> Result {
+        let len = value.count_bytes();
+        ensure!(len <= MAX_VALUE, InfoValue, "value is {len} bytes long, but the limit is {MAX_VALUE}");
+        self.put(check_key(key)?, value.to_bytes());
+        Ok(())
+    }
+
+    pub fn delete(&self, key: &CStr) -> Result {
+        let index = self.position(check_key(key)?);
+        let index = index.ok_or_else(|| error!(InfoNokey, "key is {key:?}, which is not set in info"))?;
+        self.0.borrow_mut().remove(index);
+        Ok(())
+    }
+
+    fn position(&self, key: &[u8]) -> Option<usize> {
+        self.0.borrow().iter().position(|(known, _)| known == key)
+    }
+
+    fn lookup(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.position(key).map(|index| self.0.borrow()[index].1.clone())
+    }
+
+    fn put(&self, key: &[u8], value: &[u8]) {
+        match self.position(key) {
+            Some(index) => self.0.borrow_mut()[index].1 = value.into(),
+            None => self.0.borrow_mut().push((key.into(), value.into())),
+        }
+    }
+}
+
+fn check_key(key: &CStr) -> Result<&[u8]> {
+    let len = key.count_bytes();
+    ensure!(len > 0, InfoKey, "key is empty");
+    ensure!(len <= MAX_KEY, InfoKey, "key is {len} bytes long, but the limit is {MAX_KEY}");
+    Ok(key.to_bytes())
+}
+
+/// Gives the user a handle of `info`.
+pub fn publish(info: Info) -> Result<Handle> {
+    Rc::new(info).register()
+}
+
+pub fn free(info: Arg<&mut Handle>) -> Result {
+    <Info as Object>::get(info.peek())?;
+    ensure!(*info.value != Info::ENV, Info, "info is MPI_INFO_ENV, which cannot be freed");
+    Info::unregister(info.value);
+    Ok(())
+}
+
+pub(crate) fn init() -> Result {
+    Info::registry();
+    Ok(())
+}

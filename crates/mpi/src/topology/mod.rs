@@ -1,0 +1,104 @@
+//! Virtual topologies: who neighbours whom in a communicator.
+//!
+//! Ranks are never reordered, which the standard allows.
+
+pub mod cartesian;
+mod dims;
+pub mod distributed;
+pub mod graph;
+
+pub use dims::dims_create;
+
+use crate::arg::{List, UNDEFINED};
+use crate::comm::{self, Comm};
+use crate::{Error, Handle, Result};
+use cartesian::Grid;
+use distributed::Adjacency;
+use graph::Graph;
+use std::rc::Rc;
+
+pub enum Topology {
+    Cartesian(Grid),
+    Graph(Graph),
+    Distributed(Adjacency),
+}
+
+/// What `MPI_Topo_test` answers.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum TopologyKind {
+    Cart,
+    Graph,
+    DistGraph,
+    Undefined,
+}
+
+/// One rank's partners in a neighbourhood collective, in the order of the blocks in its buffers.
+pub struct Neighbors {
+    pub sources: List<i32>,
+    pub destinations: List<i32>,
+    /// Each dimension gives two neighbours, the lower first, and an open border gives `PROC_NULL`.
+    pub cartesian: bool,
+}
+
+impl Topology {
+    /// `rank` is this process's.
+    pub fn neighbors(&self, rank: usize) -> Neighbors {
+        let both_ways = |ranks: List<i32>, cartesian| Neighbors {
+            sources: ranks.clone(),
+            destinations: ranks,
+            cartesian,
+        };
+        match self {
+            Self::Cartesian(grid) => both_ways(grid.neighbors(rank), true),
+            Self::Graph(graph) => both_ways(graph.edges_of(rank).into(), false),
+            Self::Distributed(adjacency) => adjacency.neighbors(),
+        }
+    }
+}
+
+pub fn kind(comm: &Comm) -> TopologyKind {
+    match of(comm) {
+        Some(Topology::Cartesian(_)) => TopologyKind::Cart,
+        Some(Topology::Graph(_)) => TopologyKind::Graph,
+        Some(Topology::Distributed(_)) => TopologyKind::DistGraph,
+        None => TopologyKind::Undefined,
+    }
+}
+
+fn of(comm: &Comm) -> Option<&Topology> {
+    comm.topology.get().map(|topology| &**topology)
+}
+
+fn mismatch(comm: &Comm, needed: TopologyKind) -> Error {
+    let words = |kind| match kind {
+        TopologyKind::Cart => "a Cartesian topology",
+        TopologyKind::Graph => "a graph topology",
+        TopologyKind::DistGraph => "a distributed graph topology",
+        TopologyKind::Undefined => "no topology",
+    };
+    error!(Topology, "comm has {}, but must have {}", words(kind(comm)), words(needed))
+}
+
+/// The rank that this process gets in a topology of `size` processes.
+fn placement(comm: &Comm, size: usize) -> i32 {
+    if comm.rank() < size { comm.rank() as i32 } else { UNDEFINED }
+}
+
+/// Makes a communicator of the first `size` ranks, with `topology`. Collective.
+fn create(comm: &Rc<Comm>, size: usize, topology: Topology) -> Result<Handle> {
+    let group = (comm.rank() < size).then(|| {
+        if size == comm.size() {
+            comm.group().clone()
+        } else {
+            Rc::new(comm.group().iter().take(size).collect())
+        }
+    });
+    Ok(attach(comm::subset(comm, group)?, topology))
+}
+
+fn attach(new: Option<Rc<Comm>>, topology: Topology) -> Handle {
+    new.map_or(Handle::NULL, |new| {
+        new.topology.get_or_init(|| Rc::new(topology));
+        new.handle()
+    })
+}
