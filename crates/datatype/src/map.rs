@@ -48,7 +48,7 @@ impl Layout {
     #[inline(always)]
     pub fn repeated(self, offset: isize, count: usize, stride: isize) -> Option<Self> {
         let bounds = self.bounds.repeated(offset, count, stride)?;
-        Some(Self { bounds, data: self.data.repeated(count, stride).shifted(offset) })
+        Some(Self { bounds, data: self.data.shifted(offset).repeated(count, stride) })
     }
 
     pub fn join(parts: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {

@@ -7,6 +7,8 @@ mod cursor;
 mod kernels;
 mod strided;
 mod table;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod windows;
 
