@@ -1,0 +1,59 @@
+//! `constants.txt`.
+
+pub struct Constants {
+    /// The ABIs, in the order of each constant's values.
+    pub abis: Vec<&'static str>,
+    pub sections: Vec<Section>,
+}
+
+pub struct Section {
+    pub role: Role,
+    pub c_type: &'static str,
+    pub constants: Vec<Constant>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// Predefined handles of one of the core's kinds, the null handle first.
+    Handle { kind: &'static str },
+    /// The variants of one of the core's enums.
+    Set { name: &'static str, enumeration: &'static str },
+    Value,
+}
+
+pub struct Constant {
+    pub name: &'static str,
+    /// What it means to the core: an expression for a handle, or a variant's name.
+    pub core: Option<&'static str>,
+    /// An integer literal for each ABI, as C and Rust both write it.
+    pub values: Vec<&'static str>,
+}
+
+impl Constants {
+    pub(crate) fn parse(text: &'static str) -> Self {
+        let (mut abis, mut sections) = (Vec::new(), Vec::new());
+        for (number, line) in crate::lines(text) {
+            let words: Vec<_> = line.trim_matches(['[', ']']).split_whitespace().collect();
+            let mut open = |role, c_type| sections.push(Section { role, c_type, constants: Vec::new() });
+            match words[..] {
+                ["abis", ref names @ ..] => abis = names.to_vec(),
+                ["handle", c_type, kind] => open(Role::Handle { kind }, c_type),
+                ["set", name, enumeration] => open(Role::Set { name, enumeration }, "int"),
+                ["value", c_type] => open(Role::Value, c_type),
+                [name, core, ref values @ ..] if values.len() == abis.len() => {
+                    let constant = Constant { name, core: (core != "-").then_some(core), values: values.to_vec() };
+                    sections.last_mut().expect("constants follow a heading").constants.push(constant);
+                }
+                _ => panic!("constants.txt:{number}: neither a heading nor a constant with a value for each ABI"),
+            }
+        }
+        Self { abis, sections }
+    }
+
+    /// Each constant once, although some are in several sets.
+    pub fn distinct(&self) -> impl Iterator<Item = (&Section, &Constant)> {
+        let mut seen = std::collections::HashSet::new();
+        let all = self.sections.iter().flat_map(|section| section.constants.iter().map(move |it| (section, it)));
+        all.filter(move |(_, constant)| seen.insert(constant.name))
+    }
+}
