@@ -28,6 +28,18 @@ impl Value for bool {
     }
 }
 
+impl Value for u32 {
+    const KIND: &str = "a whole number";
+
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
+
+    fn show(&self) -> impl Display {
+        self
+    }
+}
+
 impl Value for String {
     const KIND: &str = "text";
 
@@ -79,10 +91,12 @@ macro_rules! settings {
 settings! {
     /// Lets the kernel copy large messages straight between ranks (`process_vm_readv`).
     kernel_copy: bool = "TUTTI_KERNEL_COPY" or "on";
-    /// The C compiler that `mpicc` runs.
-    cc: String = "TUTTI_CC" or "cc";
-    /// The C++ compiler that `mpicxx` runs.
-    cxx: String = "TUTTI_CXX" or "c++";
+    /// How long ranks have to end by themselves after `mpirun` is told to stop.
+    grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3";
+    /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.
+    cc: String = "TUTTI_CC" or "";
+    /// The compiler that `mpicxx` runs, in place of `MPICH_CXX`, `OMPI_CXX` or `c++`.
+    cxx: String = "TUTTI_CXX" or "";
 }
 
 impl Settings {
@@ -124,6 +138,15 @@ mod tests {
         assert!(read("TUTTI_KERNEL_COPY", "").unwrap().kernel_copy);
         let error = read("TUTTI_KERNEL_COPY", "2").unwrap_err();
         assert_eq!(error, "TUTTI_KERNEL_COPY is \"2\", but must be on or off");
+    }
+
+    #[test]
+    fn the_docs_hold_every_row() {
+        let docs = include_str!("../../../docs/settings.md");
+        for Setting { name, kind, default, help, .. } in TABLE {
+            let row = format!("| `{name}` | {kind} | {default} | {help} |");
+            assert!(docs.contains(&row), "docs/settings.md lacks this row:\n{row}");
+        }
     }
 
     #[test]

@@ -22,3 +22,9 @@ pub fn children() -> Vec<Pid> {
     let processes = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     processes.filter(|&process| parent_of(process) == me).collect()
 }
+
+/// The session of a process, or of this one. It is 0 if it began outside this PID namespace.
+pub fn session_of(process: Option<Pid>) -> i32 {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::getsid(Pid::as_raw(process)) }
+}

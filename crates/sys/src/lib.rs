@@ -7,3 +7,5 @@ pub mod futex;
 pub mod host;
 pub mod remote;
 pub mod segment;
+pub mod signals;
+pub mod spawn;

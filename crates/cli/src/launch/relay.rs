@@ -1,0 +1,37 @@
+//! Signals on their way from the front to the supervisor, a byte each down a pipe.
+
+use rustix::process::Signal;
+use std::io::{PipeReader, PipeWriter, Read, Write};
+use tutti_sys::signals::{self, Arrival};
+
+/// The signals that ask the job to stop.
+pub const STOPPING: [Signal; 5] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::KILL];
+
+const FROM_KEYBOARD: u8 = 0x80;
+
+/// The signals to pass to the ranks. One that is ignored, as under `nohup`, stays so.
+pub fn forwarded() -> Vec<Signal> {
+    let all = STOPPING.into_iter().chain([Signal::USR1, Signal::USR2, Signal::ALARM]);
+    all.filter(|&signal| signal != Signal::KILL && !signals::is_ignored(signal)).collect()
+}
+
+pub struct Relayed {
+    pub signal: Signal,
+    /// The terminal has sent it to the whole process group, so the ranks have it already.
+    pub from_keyboard: bool,
+}
+
+pub fn send(mut relay: &PipeWriter, arrival: &Arrival) {
+    let from_keyboard = arrival.from_kernel && [Signal::INT, Signal::QUIT].contains(&arrival.signal);
+    let byte = arrival.signal.as_raw() as u8 | if from_keyboard { FROM_KEYBOARD } else { 0 };
+    // It fails only when the supervisor has ended, of which the front hears next.
+    relay.write_all(&[byte]).ok();
+}
+
+/// The next signal. The end of the pipe stands for the one that the front cannot pass on, `SIGKILL`.
+pub fn receive(mut relayed: &PipeReader) -> Relayed {
+    let mut byte = [0];
+    relayed.read_exact(&mut byte).ok();
+    let signal = Signal::from_named_raw((byte[0] & !FROM_KEYBOARD).into()).unwrap_or(Signal::KILL);
+    Relayed { signal, from_keyboard: byte[0] & FROM_KEYBOARD != 0 }
+}

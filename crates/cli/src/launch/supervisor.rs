@@ -1,0 +1,171 @@
+//! The supervisor: it starts the ranks, and sleeps until one ends, a signal comes or time is up.
+
+use super::options::Options;
+use super::output::{Forwarder, Streams};
+use super::program::Program;
+use super::ranks::{self, Ranks};
+use super::relay::{self, STOPPING};
+use super::verdict::{Ending, Outcome, TIMED_OUT, Verdict};
+use super::wait;
+use crate::Result;
+use rustix::process::{Rlimit, Signal, getpid};
+use std::io::{self, PipeReader, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use tutti_job::Job;
+use tutti_sys::family;
+use tutti_sys::signals::Inbox;
+
+/// How long output may keep coming after the ranks have ended, or wait for a reader after an interrupt.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Supervisor<'a> {
+    programs: &'a [Program],
+    tag_output: bool,
+    ranks: Ranks<'a>,
+    verdict: Verdict<'a>,
+    child_events: Inbox,
+    relayed: PipeReader,
+    /// Somebody has asked the launcher to stop.
+    interrupted: bool,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        job: &'a Job,
+        programs: &'a [Program],
+        options: &Options,
+        relayed: PipeReader,
+    ) -> Result<Self> {
+        // Under another name, it survives `killall -9 mpirun` to clean up.
+        rustix::thread::set_name(c"tutti-job")?;
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        job.supervise();
+        Ok(Self {
+            programs,
+            tag_output: options.tag_output,
+            ranks: Ranks::new(job),
+            verdict: Verdict::new(job, options.timeout),
+            child_events: Inbox::of(&[Signal::CHILD])?,
+            relayed,
+            interrupted: false,
+        })
+    }
+
+    pub fn run(mut self, open_files: Rlimit) -> Result<u8> {
+        let forwarder = self.run_ranks(open_files).inspect_err(|_| self.ranks.kill_all())?;
+        let outcome = self.verdict.outcome();
+        let is_hurried = self.interrupted || outcome.status == TIMED_OUT;
+        conclude(forwarder, outcome, &self.relayed, is_hurried)
+    }
+
+    fn run_ranks(&mut self, open_files: Rlimit) -> Result<Forwarder> {
+        let session = family::session_of(None);
+        let mut streams = Streams::new(self.ranks.size(), self.tag_output)?;
+        self.ranks.start(self.programs, &mut streams, open_files)?;
+        // The ranks have the front's process group. Outside it, this process survives a signal to them all.
+        rustix::process::setsid()?;
+        // Only now: with a second thread, each growth of the descriptor table takes milliseconds.
+        let forwarder = streams.forward()?;
+
+        while !self.is_over() {
+            self.attend()?;
+            self.verdict.review();
+        }
+
+        if !self.verdict.is_orderly() {
+            self.ranks.kill_all();
+        } else if super::has_children() {
+            // Such as a `tee` that a rank's script has put its output through.
+            wait::readable(&[forwarder.done()], Some(Instant::now() + OUTPUT_PATIENCE))?;
+            // A daemon has left the session, and was started in order to stay.
+            ranks::kill_descendants(|child| family::session_of(Some(child)) == session);
+        }
+        Ok(forwarder)
+    }
+
+    fn is_over(&self) -> bool {
+        // Ctrl-C may kill a wrapper, while the MPI process below it makes use of its grace.
+        let is_in_grace = self.interrupted && self.ranks.watched().next().is_some();
+        self.verdict.is_due() || (self.verdict.all_exited() && !is_in_grace)
+    }
+
+    /// Sleeps until something happens, and tells the verdict.
+    fn attend(&mut self) -> Result<()> {
+        let (wrapped, processes): (Vec<_>, Vec<_>) = self.ranks.watched().unzip();
+        let sources = [&[self.relayed.as_fd(), self.child_events.as_fd()], &processes[..]].concat();
+        let ready = wait::readable(&sources, self.verdict.deadline())?;
+        let mut ended: Vec<_> =
+            wrapped.into_iter().zip(&ready[2..]).filter(|it| *it.1).map(|it| it.0).collect();
+        if ready[1] {
+            self.child_events.take()?;
+            ended.extend(self.ranks.watch_wrapped());
+        }
+        for rank in ended {
+            self.ranks.unwatch(rank);
+            self.verdict.wrapped_rank_ended(rank);
+        }
+        while let Some((rank, ending)) = self.ranks.reap() {
+            self.verdict.rank_ended(rank, ending);
+        }
+        if ready[0] {
+            let relayed = relay::receive(&self.relayed);
+            if !relayed.from_keyboard {
+                self.ranks.signal(relayed.signal);
+            }
+            if STOPPING.contains(&relayed.signal) {
+                let graces = self.programs.iter().map(|program| program.settings.grace_seconds);
+                let grace = graces.max().filter(|_| relayed.signal != Signal::KILL).unwrap_or(0);
+                self.verdict.interrupt(relayed.signal, Duration::from_secs(grace.into()));
+                self.interrupted = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Lets the rest of the output through, and has the last word. A reader of the output may take
+/// its time, unless the launcher `is_hurried` or comes to be.
+fn conclude(
+    mut forwarder: Forwarder,
+    mut outcome: Outcome,
+    relayed: &PipeReader,
+    is_hurried: bool,
+) -> Result<u8> {
+    forwarder.stop_when_empty();
+    let deadline = is_hurried.then(|| Instant::now() + OUTPUT_PATIENCE);
+    let ending = loop {
+        match wait::readable(&[forwarder.done(), relayed.as_fd()], deadline)?[..] {
+            [true, _] => break Some(forwarder.join()),
+            [_, true] => {
+                let signal = relay::receive(relayed).signal;
+                if STOPPING.contains(&signal) {
+                    if outcome.status == 0 {
+                        outcome = Outcome::interrupted(signal);
+                    }
+                    break None;
+                }
+            }
+            _ => break None,
+        }
+    };
+    let may_wait = ending.is_some() && !is_hurried;
+    let ending = ending.unwrap_or_default();
+    match ending.failure {
+        // The reader has gone, as with `| head`, of which a shell says nothing either.
+        Some(failure) if failure.kind() == io::ErrorKind::BrokenPipe => {
+            outcome.message.take_if(|_| outcome.status == Ending::Signal(Signal::PIPE.as_raw()).status());
+        }
+        Some(failure) => {
+            outcome = Outcome::failure(1, format!("cannot pass on the ranks' output: {failure}"))
+        }
+        None => {}
+    }
+    if let Some(message) = outcome.message
+        && wait::writable(io::stderr().as_fd(), (!may_wait).then(Instant::now))?
+    {
+        let newline = if ending.is_mid_line { "\n" } else { "" };
+        io::stderr().write_all(format!("{newline}tutti: {message}\n").as_bytes()).ok();
+    }
+    Ok(outcome.status)
+}

@@ -1,0 +1,264 @@
+//! What the ranks' endings mean for the job: when it must end, with which status, and what to say.
+
+use rustix::process::{Signal, WaitStatus};
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use tutti_job::{Job, RankLine, State};
+
+/// The name of each MPI call, by the number that a rank shows on the status board.
+const CALLS: &[&str] = &[];
+
+/// Ranks often give up together while only one says why, so the rest get a moment to do the same.
+const MOMENT: Duration = Duration::from_millis(30);
+/// How long a wrapper has to pass on the status of the MPI process below it.
+const WRAPPER_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the rank that prints the job's fatal error has to finish.
+const REPORT_PATIENCE: Duration = Duration::from_secs(5);
+/// The status of a job that ran out of time, as `timeout` gives it.
+pub const TIMED_OUT: u8 = 124;
+
+/// How a process ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Exit(u8),
+    Signal(i32),
+}
+
+impl From<WaitStatus> for Ending {
+    fn from(status: WaitStatus) -> Self {
+        status.terminating_signal().map_or(Self::Exit(status.exit_status().unwrap_or(1) as u8), Self::Signal)
+    }
+}
+
+impl Ending {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Exit(status) => status,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+/// Such as "signal 9 (SIGKILL)".
+fn signal_name(signal: i32) -> String {
+    ExitStatus::from_raw(signal).to_string().replace(':', "")
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Exit(status) => write!(f, "exited with status {status}"),
+            Self::Signal(signal) => write!(f, "was killed by {}", signal_name(signal)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub status: u8,
+    pub message: Option<String>,
+}
+
+impl Outcome {
+    pub fn failure(status: u8, message: String) -> Self {
+        Self { status: status.max(1), message: Some(message) }
+    }
+
+    pub fn interrupted(signal: Signal) -> Self {
+        let message = format!("the job was ended by {}", signal_name(signal.as_raw()));
+        Self::failure(Ending::Signal(signal.as_raw()).status(), message)
+    }
+}
+
+/// A reason to end the job.
+struct Fault {
+    rank: Option<usize>,
+    outcome: Outcome,
+    deadline: Instant,
+}
+
+pub struct Verdict<'a> {
+    job: &'a Job,
+    /// The ranks whose MPI process is over.
+    ended: Vec<bool>,
+    /// How many of the processes that the launcher started have ended.
+    exits: usize,
+    time_limit: Option<(Duration, Instant)>,
+    fault: Option<Fault>,
+    /// The first failure after `MPI_Finalize`. No rank waits for that one any more.
+    late_failure: Option<Outcome>,
+    /// The first rank that exited without joining the job.
+    deserter: Option<usize>,
+    /// The signal that asked the job to stop, and when the ranks must have done so.
+    interrupt: Option<(Signal, Instant)>,
+}
+
+fn current_call(line: &RankLine) -> Option<&'static str> {
+    // Relaxed: the number is all that is read.
+    CALLS.get(line.call.load(Relaxed) as usize).copied().filter(|name| !name.is_empty())
+}
+
+impl<'a> Verdict<'a> {
+    pub fn new(job: &'a Job, time_limit: Option<Duration>) -> Self {
+        Self {
+            job,
+            ended: vec![false; job.size()],
+            time_limit: time_limit.map(|limit| (limit, Instant::now() + limit)),
+            exits: 0,
+            fault: None,
+            late_failure: None,
+            deserter: None,
+            interrupt: None,
+        }
+    }
+
+    /// The first fault stands, though its rank may give a better account of it.
+    fn blame(&mut self, rank: Option<usize>, outcome: Outcome, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        match &mut self.fault {
+            None => self.fault = Some(Fault { rank, outcome, deadline }),
+            Some(fault) => {
+                fault.deadline = fault.deadline.min(deadline);
+                if rank.is_some() && rank == fault.rank {
+                    fault.outcome = outcome;
+                }
+            }
+        }
+    }
+
+    /// The rank has printed its own reason.
+    fn aborted(&self, rank: usize) -> Outcome {
+        Outcome { status: self.job.line(rank).abort_status(), message: None }
+    }
+
+    /// The process that the launcher started for a rank has ended.
+    pub fn rank_ended(&mut self, rank: usize, ending: Ending) {
+        self.ended[rank] = true;
+        self.exits += 1;
+        let line = self.job.line(rank);
+        let failure =
+            |detail: &str| Outcome::failure(ending.status(), format!("rank {rank} {ending}{detail}"));
+        let place = current_call(line).map(|call| format!(" in {call}")).unwrap_or_default();
+        let (outcome, patience) = match (line.state(), ending) {
+            (State::Aborted, _) => (self.aborted(rank), MOMENT),
+            (State::Finalized, Ending::Exit(0)) => return,
+            (State::Finalized, _) => {
+                self.late_failure.get_or_insert_with(|| failure(" after MPI_Finalize"));
+                return;
+            }
+            (_, Ending::Exit(0)) if line.pid() == 0 => {
+                self.deserter.get_or_insert(rank);
+                return self.job.note_desertion();
+            }
+            (_, Ending::Exit(_)) if line.pid() == 0 => (failure(""), MOMENT),
+            (_, Ending::Exit(_)) => (failure(&format!("{place} without calling MPI_Finalize")), MOMENT),
+            // The whole process group may have got it, in which case the front is about to say so.
+            (_, Ending::Signal(signal)) if super::relay::STOPPING.iter().any(|it| it.as_raw() == signal) => {
+                (failure(&place), MOMENT)
+            }
+            (_, Ending::Signal(_)) => (failure(&place), Duration::ZERO),
+        };
+        self.blame(Some(rank), outcome, patience);
+    }
+
+    /// The MPI process below a rank's wrapper has ended. Only the wrapper learns how.
+    pub fn wrapped_rank_ended(&mut self, rank: usize) {
+        if std::mem::replace(&mut self.ended[rank], true) {
+            return;
+        }
+        match self.job.line(rank).state() {
+            State::Finalized => {}
+            State::Aborted => self.blame(Some(rank), self.aborted(rank), MOMENT),
+            State::Starting | State::Running => {
+                let outcome = Outcome::failure(1, format!("rank {rank} ended without calling MPI_Finalize"));
+                self.blame(Some(rank), outcome, WRAPPER_PATIENCE);
+            }
+        }
+    }
+
+    pub fn interrupt(&mut self, signal: Signal, grace: Duration) {
+        let end = Instant::now() + grace;
+        let (_, earliest) = self.interrupt.get_or_insert((signal, end));
+        *earliest = end.min(*earliest);
+    }
+
+    /// Looks for the faults that no single ending shows.
+    pub fn review(&mut self) {
+        if let Some(deserter) = self.deserter.filter(|_| self.fault.is_none())
+            && let Some(joined) = self.job.lines().iter().position(|line| line.pid() != 0)
+        {
+            let message =
+                format!("rank {deserter} exited without calling MPI_Init, which rank {joined} has called");
+            self.blame(None, Outcome::failure(1, message), MOMENT);
+        }
+        if let Some((limit, _)) = self.time_limit.take_if(|(_, end)| *end <= Instant::now()) {
+            let message =
+                format!("the job ran out of time after {} s{}", limit.as_secs_f64(), self.whereabouts());
+            self.blame(None, Outcome::failure(TIMED_OUT, message), Duration::ZERO);
+        }
+    }
+
+    /// A line for each run of ranks that are in the same place.
+    fn whereabouts(&self) -> String {
+        let place = |(line, &ended): (&RankLine, &bool)| match (line.state(), current_call(line)) {
+            _ if ended => "ended".into(),
+            (_, Some(call)) => format!("in {call}"),
+            (State::Starting, _) => "before MPI_Init".into(),
+            (State::Finalized, _) => "after MPI_Finalize".into(),
+            _ => "outside MPI".into(),
+        };
+        let places: Vec<(usize, String)> =
+            self.job.lines().iter().zip(&self.ended).map(place).enumerate().collect();
+        let describe = |run: &[(usize, String)]| match run {
+            [(first, place), .., (last, _)] => format!("\n  ranks {first}-{last}  {place}"),
+            _ => format!("\n  rank {}  {}", run[0].0, run[0].1),
+        };
+        places.chunk_by(|a, b| a.1 == b.1).map(describe).collect()
+    }
+
+    /// When the ranks that still run are to be killed, as things stand.
+    pub fn deadline(&self) -> Option<Instant> {
+        let for_fault = self.fault.as_ref().map(|fault| match self.job.reporter() {
+            Some(reporter) if !self.ended[reporter] => fault.deadline + REPORT_PATIENCE,
+            _ => fault.deadline,
+        });
+        // After an interrupt, one rank's death must not cut short another's checkpoint.
+        let for_cause = self.interrupt.map(|(_, end)| end).or(for_fault);
+        for_cause.into_iter().chain(self.time_limit.map(|(_, end)| end)).min()
+    }
+
+    /// Whether the deadline has come. The time limit counts once `review` has made a fault of it.
+    pub fn is_due(&self) -> bool {
+        let has_cause = self.fault.is_some() || self.interrupt.is_some();
+        has_cause && self.deadline().is_some_and(|end| end <= Instant::now())
+    }
+
+    pub fn all_exited(&self) -> bool {
+        self.exits == self.job.size()
+    }
+
+    /// Whether every rank has ended by itself, and nothing has gone wrong before `MPI_Finalize`.
+    pub fn is_orderly(&self) -> bool {
+        self.fault.is_none() && self.all_exited()
+    }
+
+    pub fn outcome(self) -> Outcome {
+        if self.is_orderly() {
+            return self.late_failure.unwrap_or_default();
+        }
+        let interrupted = self.interrupt.map(|(signal, _)| Outcome::interrupted(signal));
+        let is_aborted = |rank: &usize| self.job.line(*rank).state() == State::Aborted;
+        let reported = self.job.reporter().filter(is_aborted).map(|rank| self.aborted(rank));
+        match (self.fault, interrupted) {
+            (None, interrupted) => interrupted.unwrap_or_default(),
+            (Some(fault), Some(interrupted)) if fault.outcome.status == interrupted.status => interrupted,
+            // Of several ranks that abort, the one whose message the user reads gives the status.
+            (Some(fault), _) => {
+                reported.filter(|_| fault.rank.iter().any(is_aborted)).unwrap_or(fault.outcome)
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `mpicc` and `mpicxx`: a compiler with Tutti's flags added, and the queries that build tools make.
+
+use crate::tree::Tree;
+use crate::{Error, Result, answer};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use tutti_job::{Settings, VERSION};
+
+pub struct Language {
+    wrapper: &'static str,
+    /// The options that name a compiler.
+    options: &'static [&'static str],
+    setting: fn(Settings) -> String,
+    /// The variables that name a compiler for other MPIs.
+    variables: [&'static str; 2],
+    compiler: &'static str,
+}
+
+pub const C: Language = Language {
+    wrapper: "mpicc",
+    options: &["-cc="],
+    setting: |settings| settings.cc,
+    variables: ["MPICH_CC", "OMPI_CC"],
+    compiler: "cc",
+};
+
+pub const CXX: Language = Language {
+    wrapper: "mpicxx",
+    options: &["-cxx=", "-CC="],
+    setting: |settings| settings.cxx,
+    variables: ["MPICH_CXX", "OMPI_CXX"],
+    compiler: "c++",
+};
+
+type Words = Vec<OsString>;
+
+impl Language {
+    /// The compiler's command, which may have several words, as in `ccache gcc`.
+    fn compiler(&self, option: Option<&[u8]>) -> Result<Words> {
+        let setting = (self.setting)(Settings::from_env().map_err(Error::usage)?);
+        let choices = option.map(|name| OsStr::from_bytes(name).into()).into_iter().chain([setting.into()]);
+        let choices = choices.chain(self.variables.into_iter().filter_map(env::var_os));
+        let words = |command: OsString| -> Words {
+            let words = command.as_bytes().split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+            words.map(|word| OsStr::from_bytes(word).into()).collect()
+        };
+        Ok(choices.map(words).find(|words| !words.is_empty()).unwrap_or_else(|| vec![self.compiler.into()]))
+    }
+}
+
+fn flag(option: &str, value: impl AsRef<OsStr>) -> OsString {
+    [option.as_ref(), value.as_ref()].into_iter().collect()
+}
+
+fn link_flags(tree: &Tree) -> Words {
+    let lib = tree.lib().into_os_string();
+    let mut flags = vec![flag("-L", &lib)];
+    if lib.as_bytes().contains(&b',') {
+        flags.extend(["-Xlinker".into(), flag("-rpath=", &lib)]);
+    } else {
+        flags.push(flag("-Wl,-rpath,", &lib));
+    }
+    // A RUNPATH, unlike an RPATH, lets the launcher choose the library.
+    flags.extend(["-Wl,--enable-new-dtags".into(), "-lmpi".into()]);
+    flags
+}
+
+/// The compiler's own arguments, without those that it passes to the linker.
+fn driver_arguments(arguments: &[OsString]) -> impl Iterator<Item = &[u8]> {
+    let mut passed_on = false;
+    let arguments = arguments.iter().map(|argument| argument.as_bytes());
+    arguments.filter(move |argument| !std::mem::replace(&mut passed_on, argument == b"-Xlinker"))
+}
+
+fn stops_before_linking(arguments: &[OsString]) -> bool {
+    driver_arguments(arguments)
+        .any(|argument| matches!(argument, b"-c" | b"-S" | b"-E" | b"-M" | b"-MM" | b"-fsyntax-only"))
+}
+
+/// With no input, as in `mpicc -v`, a library would make the compiler try to link.
+fn has_input(arguments: &[OsString]) -> bool {
+    driver_arguments(arguments).any(|argument| !matches!(argument, [b'-', option, ..] if *option != b'l'))
+}
+
+/// A word as a shell reads it. CMake wants double quotes, and the option outside them.
+fn quoted(word: &OsString) -> String {
+    let word = word.to_string_lossy();
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_+=,./:@%".contains(c)) {
+        return word.into();
+    }
+    let option = ["-I", "-L", "-D", "-Wl,"].into_iter().find(|option| word.starts_with(option)).unwrap_or("");
+    let escape = |text: String, special| text.replace(special, &format!("\\{special}"));
+    format!("{option}\"{}\"", ['\\', '"', '$', '`'].into_iter().fold(word[option.len()..].into(), escape))
+}
+
+pub fn run(language: &Language, arguments: &[OsString]) -> Result<u8> {
+    let (mut query, mut named_compiler, mut passed) = (None, None, Words::new());
+    for argument in arguments {
+        let text = argument.to_str().unwrap_or_default();
+        // Queries come with one dash or two, and with `_` for `-`.
+        let name = text.trim_start_matches('-').replace('_', "-");
+        let names_compiler = |option: &&str| argument.as_bytes().strip_prefix(option.as_bytes());
+        if let Some(compiler) = language.options.iter().find_map(names_compiler) {
+            named_compiler = Some(compiler);
+        } else if text.starts_with('-') && is_query(&name) {
+            query = Some(name);
+        } else {
+            passed.push(argument.clone());
+        }
+    }
+
+    let tree = Tree::find()?;
+    let compiler = language.compiler(named_compiler)?;
+    let (compile, link) = (vec![flag("-I", tree.include())], link_flags(&tree));
+    let command = |links: bool| [&compiler[..], &passed, &compile, if links { &link } else { &[] }].concat();
+    let version = format!("{} for Tutti {VERSION}", language.wrapper);
+    let Some(query) = query else {
+        if passed == ["-v"] {
+            answer(version)?;
+        }
+        let command = command(has_input(&passed) && !stops_before_linking(&passed));
+        let failure = Command::new(&command[0]).args(&command[1..]).exec();
+        return Err(Error::cannot_run(command[0].as_ref(), failure));
+    };
+    let words = match query.as_str() {
+        "show" | "showme" => command(!stops_before_linking(&passed)),
+        "compile-info" => command(false),
+        "link-info" => command(true),
+        "showme:compile" | "show-compile-info" => compile,
+        "showme:link" | "show-link-info" => link,
+        "showme:command" => compiler,
+        "showme:incdirs" => vec![tree.include().into()],
+        "showme:libdirs" => vec![tree.lib().into()],
+        "showme:libs" => vec!["mpi".into()],
+        "showme:version" => return answer(version),
+        _ => {
+            return Err(Error::usage(format!(
+                "-{query} is not a query; after -showme: comes compile, link, command, incdirs, libdirs, \
+                 libs or version"
+            )));
+        }
+    };
+    answer(words.iter().map(quoted).collect::<Vec<_>>().join(" "))
+}
+
+fn is_query(name: &str) -> bool {
+    let name = name.strip_prefix("show-").unwrap_or(name);
+    matches!(name, "show" | "showme" | "compile-info" | "link-info") || name.starts_with("showme:")
+}
