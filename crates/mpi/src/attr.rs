@@ -16,7 +16,7 @@ pub type CopyFn = Rc<dyn Fn(Handle, Handle, usize) -> std::result::Result<Option
 pub type DeleteFn = Rc<dyn Fn(Handle, Handle, usize) -> i32>;
 
 /// The predefined keys, in the order of their handles.
-const PREDEFINED: [&str; 7] = [
+pub(crate) const PREDEFINED: [&str; 7] = [
     "MPI_TAG_UB",
     "MPI_HOST",
     "MPI_IO",
@@ -179,6 +179,12 @@ impl Attributes {
         }
         Ok(())
     }
+}
+
+/// The value and the flag that a query returns. An absent value leaves the user's variable alone.
+pub fn flagged<T>(value: Option<T>) -> (Option<T>, bool) {
+    let found = value.is_some();
+    (value, found)
 }
 
 pub(crate) fn init() -> Result {

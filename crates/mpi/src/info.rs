@@ -1,7 +1,7 @@
 //! Info objects: keys and values, both bytes as the user gave them. They work before and after MPI runs.
 
 use crate::handle::{Kind, Registry, registry};
-use crate::{Arg, Handle, Object, Result};
+use crate::{Arg, Handle, Object, Output, Result};
 use std::cell::RefCell;
 use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStringExt;
@@ -19,7 +19,7 @@ pub struct Info(RefCell<Vec<(Vec<u8>, Vec<u8>)>>);
 impl Object for Info {
     fn registry() -> &'static Registry<Self> {
         if INFOS.borrow().find(Self::ENV).is_none() {
-            let environment = Rc::new(Self::of_process(std::env::args_os().map(OsString::into_vec)));
+            let environment = Rc::new(Self::of_process(&[]));
             INFOS.borrow_mut().insert(environment).expect("an empty table has room");
         }
         &INFOS
@@ -29,12 +29,15 @@ impl Object for Info {
 impl Info {
     pub const ENV: Handle = Handle::predefined(Kind::Info, 0);
 
-    /// What a process knows of how it was started, given its command line.
-    pub fn of_process(command_line: impl IntoIterator<Item = Vec<u8>>) -> Self {
-        let mut words = command_line.into_iter();
+    /// What a process knows of how it was started. An empty command line stands for its real one.
+    pub fn of_process(command_line: &[&CStr]) -> Self {
+        let words: Vec<_> = match command_line {
+            [] => std::env::args_os().map(OsString::into_vec).collect(),
+            given => given.iter().map(|word| word.to_bytes().into()).collect(),
+        };
         let facts = [
-            ("command", words.next()),
-            ("argv", Some(words.collect::<Vec<_>>().join(&b' '))),
+            ("command", words.first().cloned()),
+            ("argv", words.get(1..).map(|arguments| arguments.join(&b' '))),
             ("host", Some(tutti_sys::host::name())),
             ("arch", Some(std::env::consts::ARCH.into())),
             ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
@@ -67,9 +70,25 @@ impl Info {
         Ok(self.0.borrow()[n].0.clone())
     }
 
-    /// The value of a key that the user gave.
-    pub fn value(&self, key: &CStr) -> Result<Option<Vec<u8>>> {
-        Ok(self.lookup(check_key(key)?))
+    pub fn value_len(&self, key: &CStr) -> Result<Option<usize>> {
+        Ok(self.lookup(check_key(key)?).map(|value| value.len()))
+    }
+
+    /// Writes as much of a value as fits in `room` bytes with a final NUL. Returns the room that all of it needs.
+    pub fn read(&self, key: &CStr, room: usize, out: &mut dyn Output<u8>) -> Result<Option<usize>> {
+        let Some(value) = self.lookup(check_key(key)?) else { return Ok(None) };
+        if room > 0 {
+            out.fill(value.iter().copied().take(room - 1).chain([0]))?;
+        }
+        Ok(Some(value.len() + 1))
+    }
+
+    /// The same, with the room given and returned in `buflen`. Returns whether the key is set.
+    pub fn read_string(&self, key: &CStr, buflen: &mut i32, out: &mut dyn Output<u8>) -> Result<bool> {
+        ensure!(*buflen >= 0, Arg, "buflen is {buflen}, but must not be negative");
+        let Some(needed) = self.read(key, *buflen as usize, out)? else { return Ok(false) };
+        *buflen = needed as i32;
+        Ok(true)
     }
 
     pub fn insert(&self, key: &CStr, value: &CStr) -> Result {

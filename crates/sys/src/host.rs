@@ -1,5 +1,59 @@
 //! The machine that this process runs on.
 
+use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::time::{ClockId, clock_getres};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
 pub fn name() -> Vec<u8> {
     rustix::system::uname().nodename().to_bytes().into()
+}
+
+/// The step of the clock behind [`std::time::Instant`].
+pub fn clock_resolution() -> Duration {
+    clock_getres(ClockId::Monotonic).try_into().expect("a resolution is positive")
+}
+
+/// A part of the machine that some processors share.
+#[derive(Clone, Copy)]
+pub enum Resource {
+    Machine,
+    Package,
+    NumaNode,
+    /// The unified cache of this level.
+    Cache(u8),
+    Core,
+    HardwareThread,
+}
+
+impl Resource {
+    /// The one instance that this thread is confined to, if any, named by the first processor in it.
+    pub fn confinement(self) -> Option<usize> {
+        let allowed = sched_getaffinity(None).ok()?;
+        let mut instances =
+            (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| self.around(cpu));
+        let first = instances.next()??;
+        instances.all(|instance| instance == Some(first)).then_some(first)
+    }
+
+    fn around(self, cpu: usize) -> Option<usize> {
+        let directory = PathBuf::from(format!("/sys/devices/system/cpu/cpu{cpu}"));
+        let list = match self {
+            Self::Machine => return Some(0),
+            Self::HardwareThread => return Some(cpu),
+            Self::Package => directory.join("topology/core_siblings_list"),
+            Self::Core => directory.join("topology/thread_siblings_list"),
+            // Level 1 takes the indices 0 and 1, for data and instructions.
+            Self::Cache(level) => directory.join(format!("cache/index{level}/shared_cpu_list")),
+            Self::NumaNode => {
+                let mut entries = fs::read_dir(directory).ok()?.flatten();
+                entries
+                    .find(|entry| entry.file_name().as_encoded_bytes().starts_with(b"node"))?
+                    .path()
+                    .join("cpulist")
+            }
+        };
+        fs::read_to_string(list).ok()?.split(['-', ',', '\n']).next()?.parse().ok()
+    }
 }

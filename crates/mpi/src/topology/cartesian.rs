@@ -1,6 +1,6 @@
 //! Cartesian topologies. Ranks fill the grid in row-major order.
 
-use super::{Topology, TopologyKind};
+use super::{Shape, Topology};
 use crate::arg::{List, PROC_NULL};
 use crate::comm::{self, Comm};
 use crate::{Handle, Input, Output, Result};
@@ -69,7 +69,7 @@ impl Grid {
     pub fn of(comm: &Comm) -> Result<&Self> {
         match super::of(comm) {
             Some(Topology::Cartesian(grid)) => Ok(grid),
-            _ => Err(super::mismatch(comm, TopologyKind::Cart)),
+            _ => Err(super::mismatch(comm, Shape::Cart)),
         }
     }
 

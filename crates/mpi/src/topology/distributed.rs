@@ -1,6 +1,6 @@
 //! Distributed graph topologies, of which a rank knows only its own edges.
 
-use super::{Neighbors, Topology, TopologyKind};
+use super::{Neighbors, Shape, Topology};
 use crate::comm::Comm;
 use crate::{Handle, Input, Output, Result, coll};
 use std::rc::Rc;
@@ -29,7 +29,7 @@ impl Adjacency {
     pub fn of(comm: &Comm) -> Result<&Self> {
         match super::of(comm) {
             Some(Topology::Distributed(adjacency)) => Ok(adjacency),
-            _ => Err(super::mismatch(comm, TopologyKind::DistGraph)),
+            _ => Err(super::mismatch(comm, Shape::DistGraph)),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Graph topologies, of which every rank knows the whole.
 
-use super::{Topology, TopologyKind};
+use super::{Shape, Topology};
 use crate::comm::Comm;
 use crate::{Handle, Input, Output, Result};
 use std::rc::Rc;
@@ -36,7 +36,7 @@ impl Graph {
     pub fn of(comm: &Comm) -> Result<&Self> {
         match super::of(comm) {
             Some(Topology::Graph(graph)) => Ok(graph),
-            _ => Err(super::mismatch(comm, TopologyKind::Graph)),
+            _ => Err(super::mismatch(comm, Shape::Graph)),
         }
     }
 

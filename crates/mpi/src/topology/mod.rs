@@ -25,7 +25,7 @@ pub enum Topology {
 
 /// What `MPI_Topo_test` answers.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum TopologyKind {
+pub enum Shape {
     Cart,
     Graph,
     DistGraph,
@@ -56,12 +56,12 @@ impl Topology {
     }
 }
 
-pub fn kind(comm: &Comm) -> TopologyKind {
+pub fn shape(comm: &Comm) -> Shape {
     match of(comm) {
-        Some(Topology::Cartesian(_)) => TopologyKind::Cart,
-        Some(Topology::Graph(_)) => TopologyKind::Graph,
-        Some(Topology::Distributed(_)) => TopologyKind::DistGraph,
-        None => TopologyKind::Undefined,
+        Some(Topology::Cartesian(_)) => Shape::Cart,
+        Some(Topology::Graph(_)) => Shape::Graph,
+        Some(Topology::Distributed(_)) => Shape::DistGraph,
+        None => Shape::Undefined,
     }
 }
 
@@ -69,14 +69,14 @@ fn of(comm: &Comm) -> Option<&Topology> {
     comm.topology.get().map(|topology| &**topology)
 }
 
-fn mismatch(comm: &Comm, needed: TopologyKind) -> Error {
-    let words = |kind| match kind {
-        TopologyKind::Cart => "a Cartesian topology",
-        TopologyKind::Graph => "a graph topology",
-        TopologyKind::DistGraph => "a distributed graph topology",
-        TopologyKind::Undefined => "no topology",
+fn mismatch(comm: &Comm, needed: Shape) -> Error {
+    let words = |shape| match shape {
+        Shape::Cart => "a Cartesian topology",
+        Shape::Graph => "a graph topology",
+        Shape::DistGraph => "a distributed graph topology",
+        Shape::Undefined => "no topology",
     };
-    error!(Topology, "comm has {}, but must have {}", words(kind(comm)), words(needed))
+    error!(Topology, "comm has {}, but must have {}", words(shape(comm)), words(needed))
 }
 
 /// The rank that this process gets in a topology of `size` processes.

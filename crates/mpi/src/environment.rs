@@ -1,0 +1,69 @@
+//! What a program may ask about MPI and its surroundings.
+
+use crate::arg::{ANY_SOURCE, PROC_NULL};
+use crate::attr::Keyval;
+use crate::comm::Comm;
+use crate::hold::Held;
+use crate::info::Info;
+use crate::lock::Global;
+use crate::{Result, attr, user_errors, world};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Instant;
+use tutti_sys::host::{self, Resource};
+
+pub use host::name as processor_name;
+
+/// The version and subversion of the standard.
+pub const VERSION: (i32, i32) = (5, 0);
+
+/// Hardware by the names that the standard's examples and other MPIs use, largest first.
+const RESOURCES: [(&str, Resource); 7] = [
+    ("hwloc://Machine", Resource::Machine),
+    ("hwloc://Package", Resource::Package),
+    ("hwloc://NUMANode", Resource::NumaNode),
+    ("hwloc://L3Cache", Resource::Cache(3)),
+    ("hwloc://L2Cache", Resource::Cache(2)),
+    ("hwloc://Core", Resource::Core),
+    ("hwloc://PU", Resource::HardwareThread),
+];
+
+/// Seconds since the first call, which keeps the number small enough for programs that store it in a `float`.
+pub fn time() -> f64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_secs_f64()
+}
+
+pub fn tick() -> f64 {
+    host::clock_resolution().as_secs_f64()
+}
+
+/// Says for each kind of hardware whether this process is confined to one instance of it.
+pub fn hardware() -> Info {
+    let info = Info::default();
+    for (name, resource) in RESOURCES {
+        info.set(name, &resource.confinement().is_some().to_string());
+    }
+    info
+}
+
+/// An attribute as C reads it: a predefined one is the address of an `int`, and every communicator has it.
+///
+/// `encode_rank` turns a special rank into the ABI's value.
+pub fn attribute(comm: &Comm, key: &Rc<Keyval>, encode_rank: fn(i32) -> i32) -> Result<Option<usize>> {
+    static SHOWN: Global<[Cell<i32>; attr::PREDEFINED.len()]> = Global::new([const { Cell::new(0) }; _]);
+    let value = match key.handle() {
+        Keyval::TAG_UB => i32::MAX,
+        Keyval::HOST => encode_rank(PROC_NULL),
+        Keyval::IO => encode_rank(ANY_SOURCE),
+        Keyval::WTIME_IS_GLOBAL => 0,
+        Keyval::UNIVERSE_SIZE => world::size().max(tutti_sys::cpus::available()) as i32,
+        Keyval::LAST_USED_CODE => user_errors::last_class(),
+        Keyval::APPNUM => world::app_number() as i32,
+        _ => return comm.attributes.get(comm.handle(), key),
+    };
+    let shown = &SHOWN[key.handle().index()];
+    shown.set(value);
+    Ok(Some(shown.as_ptr().expose_provenance()))
+}
