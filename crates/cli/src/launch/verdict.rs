@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use tutti_job::{Job, RankLine, State};
 
-/// The name of each MPI call, by the number that a rank shows on the status board.
-const CALLS: &[&str] = &[];
+/// The name of each MPI call, on the line whose number is the one that a rank shows on the status board.
+const CALLS: &str = include_str!(concat!(env!("OUT_DIR"), "/calls.txt"));
 
 /// Ranks often give up together while only one says why, so the rest get a moment to do the same.
 const MOMENT: Duration = Duration::from_millis(30);
@@ -98,7 +98,7 @@ pub struct Verdict<'a> {
 
 fn current_call(line: &RankLine) -> Option<&'static str> {
     // Relaxed: the number is all that is read.
-    CALLS.get(line.call.load(Relaxed) as usize).copied().filter(|name| !name.is_empty())
+    CALLS.lines().nth(line.call.load(Relaxed) as usize).filter(|name| !name.is_empty())
 }
 
 impl<'a> Verdict<'a> {

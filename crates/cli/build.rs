@@ -1,0 +1,13 @@
+//! Lists the names of the MPI calls, by the numbers that ranks show on the status board.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    let api = tutti_api::Api::load();
+    let last = api.functions.iter().map(|function| function.number).max().unwrap_or(0);
+    // One text, since a table of pointers would be relocated at every launch.
+    let names: Vec<_> = (0..=last).map(|number| api.call_name(number).unwrap_or("")).collect();
+    fs::write(Path::new(&env::var_os("OUT_DIR").expect("Cargo sets it")).join("calls.txt"), names.join("\n"))
+}
