@@ -102,7 +102,7 @@ impl Buffer {
         if len == 0 {
             return Ok(Self::EMPTY);
         }
-        let mut memory = Vec::new();
+        let mut memory = Vec::<MaybeUninit<u128>>::new();
         let reserved = memory.try_reserve_exact(len.div_ceil(size_of::<u128>()));
         ensure!(reserved.is_ok(), NoMem, "there is no memory for a temporary buffer of {len} bytes");
         Ok(Self { base: memory.as_mut_ptr().cast(), len, shape: Shape::Owned(Rc::new(memory)) })

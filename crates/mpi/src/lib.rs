@@ -7,6 +7,8 @@ pub mod error;
 
 pub mod arg;
 pub mod attr;
+pub mod buffer;
+pub mod datatype;
 pub mod group;
 pub mod handle;
 pub mod hold;

@@ -1,0 +1,157 @@
+//! The record of a constructor's arguments, which `MPI_Type_get_envelope` and `MPI_Type_get_contents` give back.
+
+use super::{Datatype, Distribution, Order};
+use crate::{Handle, Object, Output, Result};
+use smallvec::SmallVec;
+use std::rc::Rc;
+use tutti_datatype::TypeMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Combiner {
+    Named,
+    Dup,
+    Contiguous,
+    Vector,
+    Hvector,
+    Indexed,
+    Hindexed,
+    IndexedBlock,
+    HindexedBlock,
+    Struct,
+    Subarray,
+    Darray,
+    F90Real,
+    F90Complex,
+    F90Integer,
+    Resized,
+    ValueIndex,
+}
+
+/// An item of `array_of_integers`. Some are constants, whose values depend on the ABI.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Integer {
+    Plain(i32),
+    Order(Order),
+    Distribution(Distribution),
+    DefaultBlock,
+}
+
+#[derive(Clone)]
+pub(super) struct Recipe {
+    combiner: Combiner,
+    /// Whether the constructor was a large-count one.
+    large: bool,
+    integers: SmallVec<[Integer; 3]>,
+    /// The large counts if `large`, and otherwise the addresses.
+    wide: SmallVec<[i64; 3]>,
+    pub datatypes: SmallVec<[Rc<Datatype>; 2]>,
+}
+
+impl Recipe {
+    #[inline]
+    pub fn bare(combiner: Combiner, large: bool) -> Self {
+        Self { combiner, large, integers: SmallVec::new(), wide: SmallVec::new(), datatypes: SmallVec::new() }
+    }
+
+    #[inline]
+    pub fn new(combiner: Combiner, large: bool, old: &Rc<Datatype>) -> Self {
+        let mut recipe = Self::bare(combiner, large);
+        recipe.datatypes.push(old.clone());
+        recipe
+    }
+
+    /// Records arguments that are `int` in both forms.
+    #[inline]
+    pub fn integers(&mut self, values: impl IntoIterator<Item = Integer>) -> &mut Self {
+        self.integers.extend(values);
+        self
+    }
+
+    /// Records arguments that are `int`, or `MPI_Count` in the large-count form.
+    #[inline]
+    pub fn counts(&mut self, values: &[i64]) -> &mut Self {
+        match self.large {
+            true => self.addresses(values),
+            false => self.integers(values.iter().map(|&value| Integer::Plain(value as i32))),
+        }
+    }
+
+    /// Records arguments that are `MPI_Aint`, or `MPI_Count` in the large-count form.
+    #[inline]
+    pub fn addresses(&mut self, values: &[i64]) -> &mut Self {
+        self.wide.extend_from_slice(values);
+        self
+    }
+
+    /// Gives the type that was made by this recipe a handle.
+    #[inline]
+    pub fn register(self, map: std::result::Result<Rc<TypeMap>, tutti_datatype::Error>) -> Result<Handle> {
+        Rc::new(Datatype::new(map.map_err(|cause| error!(Arg, "{cause}"))?, self)).register()
+    }
+}
+
+/// The numbers of integers, addresses, large counts and datatypes, and the combiner.
+pub type Envelope = (usize, usize, usize, usize, Combiner);
+
+/// One of the arrays of `MPI_Type_get_contents`, and how many items the user says it holds.
+pub type Room<'a, T> = (i64, &'a mut dyn Output<T>);
+
+fn ensure_room<T>((max, array): &Room<T>, len: usize, what: &str) -> Result {
+    ensure!(
+        *max >= len as i64,
+        Arg,
+        "max_{what} is {max}, but must be at least {len}, as MPI_Type_get_envelope says"
+    );
+    array.expect(len)
+}
+
+impl Datatype {
+    pub fn large_envelope(&self) -> Envelope {
+        let Recipe { combiner, large, integers, wide, datatypes } = &self.recipe;
+        let (addresses, large_counts) = if *large { (0, wide.len()) } else { (wide.len(), 0) };
+        (integers.len(), addresses, large_counts, datatypes.len(), *combiner)
+    }
+
+    /// The envelope without its large counts.
+    pub fn envelope(&self) -> Result<(usize, usize, usize, Combiner)> {
+        let (integers, addresses, large_counts, datatypes, combiner) = self.large_envelope();
+        ensure!(
+            large_counts == 0,
+            Type,
+            "datatype was made by a large-count constructor, so only the _c form of this call can decode it"
+        );
+        Ok((integers, addresses, datatypes, combiner))
+    }
+
+    /// Each derived type among the arguments comes back as a new object, which the user frees.
+    pub fn contents<'a>(
+        &self,
+        integers: Room<Integer>,
+        addresses: Room<'a, i64>,
+        large_counts: Option<Room<'a, i64>>,
+        datatypes: Room<Handle>,
+    ) -> Result {
+        let recipe = &self.recipe;
+        if let Some(named) = self.named() {
+            return Err(error!(
+                Type,
+                "datatype is {}, which is predefined and has no contents",
+                named.name()
+            ));
+        }
+        let (wide, what) = match large_counts {
+            Some(large_counts) if recipe.large => (large_counts, "large_counts"),
+            Some(_) => (addresses, "addresses"),
+            None => self.envelope().map(|_| (addresses, "addresses"))?,
+        };
+        ensure_room(&integers, recipe.integers.len(), "integers")?;
+        ensure_room(&wide, recipe.wide.len(), what)?;
+        ensure_room(&datatypes, recipe.datatypes.len(), "datatypes")?;
+        integers.1.fill(recipe.integers.iter().copied())?;
+        wide.1.fill(recipe.wide.iter().copied())?;
+        recipe.datatypes.iter().enumerate().try_for_each(|(index, old)| {
+            let handle = old.permanent.map_or_else(|| old.twin(old.recipe.clone()).register(), Ok)?;
+            datatypes.1.set(index, handle)
+        })
+    }
+}
