@@ -15,9 +15,14 @@ pub struct Section {
 #[derive(Clone, Copy)]
 pub enum Role {
     /// Predefined handles of one of the core's kinds, the null handle first.
-    Handle { kind: &'static str },
+    Handle {
+        kind: &'static str,
+    },
     /// The variants of one of the core's enums.
-    Set { name: &'static str, enumeration: &'static str },
+    Set {
+        name: &'static str,
+        enumeration: &'static str,
+    },
     Value,
 }
 
@@ -41,10 +46,13 @@ impl Constants {
                 ["set", name, enumeration] => open(Role::Set { name, enumeration }, "int"),
                 ["value", c_type] => open(Role::Value, c_type),
                 [name, core, ref values @ ..] if values.len() == abis.len() => {
-                    let constant = Constant { name, core: (core != "-").then_some(core), values: values.to_vec() };
+                    let constant =
+                        Constant { name, core: (core != "-").then_some(core), values: values.to_vec() };
                     sections.last_mut().expect("constants follow a heading").constants.push(constant);
                 }
-                _ => panic!("constants.txt:{number}: neither a heading nor a constant with a value for each ABI"),
+                _ => panic!(
+                    "constants.txt:{number}: neither a heading nor a constant with a value for each ABI"
+                ),
             }
         }
         Self { abis, sections }
@@ -53,7 +61,8 @@ impl Constants {
     /// Each constant once, although some are in several sets.
     pub fn distinct(&self) -> impl Iterator<Item = (&Section, &Constant)> {
         let mut seen = std::collections::HashSet::new();
-        let all = self.sections.iter().flat_map(|section| section.constants.iter().map(move |it| (section, it)));
+        let all =
+            self.sections.iter().flat_map(|section| section.constants.iter().map(move |it| (section, it)));
         all.filter(move |(_, constant)| seen.insert(constant.name))
     }
 }

@@ -87,7 +87,9 @@ impl Parameter {
             _ if c.contains('$') => c.replace('$', name),
             Shape::Text(_) => format!("char *{name}"),
             Shape::Open | Shape::Counted(_) => format!("{constness}{c} {name}[]"),
-            Shape::Single if !is_input || self.kind.family == Family::Structure => format!("{constness}{c} *{name}"),
+            Shape::Single if !is_input || self.kind.family == Family::Structure => {
+                format!("{constness}{c} *{name}")
+            }
             Shape::Single if c.ends_with('*') => format!("{c}{name}"),
             Shape::Single => format!("{c} {name}"),
         }
@@ -197,7 +199,8 @@ fn find(kinds: &[Kind], name: &str) -> Result<Kind> {
 }
 
 fn split<'a>(text: &'a str, separator: &str) -> Result<(&'a str, &'a str)> {
-    let (before, after) = text.split_once(separator).ok_or_else(|| format!("`{text}` lacks `{separator}`"))?;
+    let (before, after) =
+        text.split_once(separator).ok_or_else(|| format!("`{text}` lacks `{separator}`"))?;
     Ok((before.trim(), after.trim()))
 }
 
@@ -207,7 +210,10 @@ mod tests {
 
     fn prototypes(text: &str) -> super::Result<Vec<String>> {
         let kinds = crate::kind::parse(include_str!("../kinds.txt"), &Constants::parse(""));
-        Ok(super::parse(&[("test.api", text)], &kinds)?.iter().map(|function| function.prototype("")).collect())
+        Ok(super::parse(&[("test.api", text)], &kinds)?
+            .iter()
+            .map(|function| function.prototype(""))
+            .collect())
     }
 
     #[test]
@@ -229,6 +235,9 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named_with_its_line() {
-        assert_eq!(prototypes("# A comment.\nAsk(a: cuont) => ()").unwrap_err(), "test.api:2: `cuont` is not a kind");
+        assert_eq!(
+            prototypes("# A comment.\nAsk(a: cuont) => ()").unwrap_err(),
+            "test.api:2: `cuont` is not a kind"
+        );
     }
 }

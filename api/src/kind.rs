@@ -31,11 +31,17 @@ pub enum Family {
 
 pub(crate) fn parse(text: &'static str, constants: &Constants) -> Vec<Kind> {
     let listed = crate::lines(text).map(|(number, line)| {
-        parse_row(line).unwrap_or_else(|| panic!("kinds.txt:{number}: not a kind, a family and pairs of types"))
+        parse_row(line)
+            .unwrap_or_else(|| panic!("kinds.txt:{number}: not a kind, a family and pairs of types"))
     });
     let sets = constants.sections.iter().filter_map(|section| {
         let Role::Set { name, enumeration } = section.role else { return None };
-        Some(Kind { name, family: Family::Set, types: Types { rust: enumeration, c: section.c_type }, large: None })
+        Some(Kind {
+            name,
+            family: Family::Set,
+            types: Types { rust: enumeration, c: section.c_type },
+            large: None,
+        })
     });
     listed.chain(sets).collect()
 }

@@ -1,0 +1,181 @@
+//! Writes each ABI's constants and entry points from the API table. They only string together what `src` provides.
+
+use std::{env, fs, io, path::Path};
+use tutti_api::Api;
+use tutti_api::constant::{Role, Section};
+use tutti_api::function::{Function, Mode, Parameter, Shape};
+use tutti_api::kind::{Family, Kind};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    let api = Api::load();
+    let out = env::var_os("OUT_DIR").expect("cargo sets it");
+    let write = |name: &str, text: String| fs::write(Path::new(&out).join(name), text);
+
+    write("calls.txt", join(&api.functions, |function| function.name.clone()))?;
+    let declarations =
+        join(api.constants.distinct(), |(_, constant)| format!("const {}: i32;", constant.name));
+    write(
+        "constants.rs",
+        format!("/// The values in one ABI's `mpi.h`.\npub trait Constants {{\n{declarations}}}"),
+    )?;
+    for (column, abi) in api.constants.abis.iter().enumerate() {
+        let values = join(api.constants.distinct(), |(_, constant)| {
+            format!("const {}: i32 = {}_i64 as i32;", constant.name, constant.values[column])
+        });
+        let handles = join(&api.constants.sections, handles);
+        let sets = join(&api.constants.sections, |section| set(&api, section));
+        let entries = join(&api.functions, |function| entry(function, abi));
+        let text = format!(
+            "impl Constants for A {{\n{values}}}\n\npub(super) const HANDLES: &[Predefined] = &[\n{handles}];\n\n{sets}\n{entries}"
+        );
+        write(&format!("{abi}.rs"), text)?;
+    }
+    Ok(())
+}
+
+/// A line for each item.
+fn join<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(text).filter(|text| !text.is_empty()).map(|text| text + "\n").collect()
+}
+
+fn handles(section: &Section) -> String {
+    let Role::Handle { kind } = section.role else { return String::new() };
+    join(section.constants.iter().filter_map(|it| Some((it.name, it.core?))), |(name, core)| {
+        format!("Predefined {{ kind: handle::Kind::{kind}, handle: {core}, value: A::{name} }},")
+    })
+}
+
+fn set(api: &Api, section: &Section) -> String {
+    let Role::Set { name, enumeration } = section.role else { return String::new() };
+    let mut parameters = api.functions.iter().flat_map(|function| &function.parameters);
+    if name != "error_class" && parameters.all(|parameter| parameter.kind.name != name) {
+        return String::new();
+    }
+    let rows = join(&section.constants, |it| format!("{} => {},", it.name, it.core.expect("a variant")));
+    format!("set! {{ A, {enumeration}:\n{rows}}}")
+}
+
+/// The generic arguments that select a kind's conversions.
+fn generics(kind: Kind) -> String {
+    match kind.family {
+        Family::Set => format!("A, Set<{}>", kind.types.rust),
+        _ => format!("A, kind::{}", kind.types.rust),
+    }
+}
+
+fn entry(function: &Function, abi: &str) -> String {
+    let Function { number, name, parameters, expression, .. } = function;
+    let signature = join(parameters, |parameter| {
+        let (name, generics) = (&parameter.name, generics(parameter.kind));
+        let pointer = if is_by_value(parameter) { "" } else { "*mut " };
+        format!("    {name}_: {pointer}C<{generics}>,")
+    });
+    // An array's length and a callback's state may come later in the list.
+    let mut order: Vec<_> = parameters.iter().collect();
+    order.sort_by_key(|it| matches!(it.shape, Shape::Counted(_)) || it.kind.family == Family::Callback);
+    let decode = join(order, |parameter| decode(parameter, function));
+    let (returns, body) = match function.returns {
+        Some(kind) => {
+            let generics = generics(kind);
+            (
+                format!("C<{generics}>"),
+                format!("entry::value::<{generics}, _>(|| {{\n{decode}Ok({expression})\n}})"),
+            )
+        }
+        None => {
+            let owner = parameters.iter().find(|it| it.kind.family == Family::Owner && it.mode != Mode::Out);
+            let owner = owner.map_or("None".into(), |owner| {
+                let place = if is_by_value(owner) { "&raw const " } else { "" };
+                format!("parameter::peek::<{}>({place}{}_)", generics(owner.kind), owner.name)
+            });
+            let guard = if function.anytime { "" } else { "world::ensure_running()?;\n" };
+            let work = evaluate(function);
+            (
+                "i32".into(),
+                format!(
+                    "entry::call::<A>({number}, move || {owner}, move || {{\n{guard}{decode}{work}Ok(())\n}})"
+                ),
+            )
+        }
+    };
+    format!(
+        "#[unsafe(export_name = {:?})]\nunsafe extern \"C-unwind\" fn {name}(\n{signature}) -> {returns} {{ unsafe {{\nconst LARGE: bool = {};\n{body}\n}} }}\n",
+        function.symbol(abi),
+        name.ends_with("_c"),
+    )
+}
+
+fn is_by_value(parameter: &Parameter) -> bool {
+    matches!(parameter.mode, Mode::In | Mode::Raw)
+        && parameter.shape == Shape::Single
+        && parameter.kind.family != Family::Structure
+}
+
+/// Whether the parameter is written from the expression's value.
+fn is_result(parameter: &Parameter) -> bool {
+    parameter.mode == Mode::Out
+        && matches!(parameter.shape, Shape::Single | Shape::Text(_))
+        && parameter.kind.name != "status"
+}
+
+/// Turns the C argument `name_` into what the expression sees, `name`. What must outlive the expression is `name_` again.
+fn decode(parameter: &Parameter, function: &Function) -> String {
+    let Parameter { name, kind, mode, shape, optional } = parameter;
+    let generics = generics(*kind);
+    let arguments = format!("{name:?}, {name}_");
+    let see = |value: String| format!("let r#{name} = {value};");
+    let keep = |value: String| format!("let mut {name}_ = {value};");
+    let array = || keep(format!("Array::<{generics}>::new({arguments})"));
+    let is_object = matches!(kind.family, Family::Object | Family::Owner);
+    match (mode, shape) {
+        (Mode::In, Shape::Single) if kind.family == Family::Callback => {
+            let has_state = function.parameters.iter().any(|it| it.name == "extra_state");
+            let state = if has_state { "extra_state" } else { "0" };
+            see(format!("parameter::callback::<{generics}>({arguments}, {state})?"))
+        }
+        (Mode::In, Shape::Single) if kind.family == Family::Structure => {
+            see(format!("parameter::structure::<{generics}>({arguments})?"))
+        }
+        (Mode::In, Shape::Single) if *optional => {
+            keep(format!("parameter::optional::<{generics}>({arguments})?"))
+                + &see(format!("{name}_.as_ref()"))
+        }
+        (Mode::In, Shape::Single) => {
+            see(format!("{}parameter::checked::<{generics}>({arguments})?", if is_object { "&" } else { "" }))
+        }
+        (Mode::Raw, Shape::Single) => see(format!("parameter::raw::<{generics}>({arguments})?")),
+        (Mode::In | Mode::Raw, Shape::Open) if *optional => {
+            array() + &see(format!("{name}_.unless_ignored()"))
+        }
+        (Mode::In | Mode::Raw, Shape::Open) => array() + &see(format!("&{name}_")),
+        (Mode::Out, Shape::Open | Shape::Counted(_)) => array() + &see(format!("&mut {name}_")),
+        (_, Shape::Counted(length)) => {
+            let (holder, borrow) = if *mode == Mode::InOut { ("InOutArray", "") } else { ("InArray", "&*") };
+            keep(format!("{holder}::<{generics}>::new({arguments})"))
+                + &see(format!("{borrow}{name}_.load({length:?}, r#{length})?"))
+        }
+        (Mode::Out, Shape::Text(size)) => keep(format!("OutText::new({arguments}.cast(), A::{size})?")),
+        (Mode::Out, _) if is_result(parameter) => keep(format!("Out::<{generics}>::new({arguments})?")),
+        (Mode::Out, _) => {
+            keep(format!("OutStatus::<A>::new({arguments})?")) + &see(format!("{name}_.view()"))
+        }
+        (Mode::InOut, Shape::Single) => {
+            keep(format!("InOut::<{generics}>::new({arguments})?")) + &see(format!("{name}_.view()"))
+        }
+        _ => panic!("{}: {name} cannot be both {mode:?} and {shape:?}", function.name),
+    }
+}
+
+/// Runs the expression and stores its value.
+fn evaluate(function: &Function) -> String {
+    let results = || function.parameters.iter().filter(|parameter| is_result(parameter));
+    let parts: Vec<_> =
+        results().filter(|it| it.kind.name != "strlen").map(|it| format!("r#{}", it.name)).collect();
+    let stores = join(results(), |Parameter { name, kind, shape, .. }| match shape {
+        Shape::Text(_) => format!("let written = {name}_.set(r#{name});"),
+        _ if kind.name == "strlen" => format!("{name}_.set(written)?;"),
+        _ => format!("{name}_.set(r#{name})?;"),
+    });
+    format!("let ({}) = {{ {} }};\n{stores}", parts.join(", "), function.expression)
+}

@@ -1,0 +1,63 @@
+//! An ABI is a type with constants and conversions.
+
+mod mpich;
+
+use crate::kind::Enumeration;
+use tutti_mpi::datatype::{Distribution, Order};
+use tutti_mpi::handle::Kind;
+use tutti_mpi::{Class, Handle, Status};
+
+#[allow(dead_code, reason = "each ABI uses those that it needs")]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+}
+pub use generated::Constants;
+
+pub trait Abi:
+    Constants + Enumeration<Class> + Enumeration<Order> + Enumeration<Distribution> + Sized + 'static
+{
+    /// The C type of `MPI_Comm` and its kin.
+    type Handle: Copy + 'static;
+    type Status: WholeStatus;
+
+    /// How `MPI_Get_library_version` starts. Tools read it to tell the ABI.
+    const SIGNATURE: &str;
+    /// What `MPI_Abi_get_version` gives.
+    const VERSION: (i32, i32);
+
+    /// `MPI_UNWEIGHTED` and `MPI_WEIGHTS_EMPTY`.
+    fn weights() -> [*const i32; 2];
+
+    /// Whether `status` is `MPI_F_STATUS_IGNORE` or its kin.
+    fn is_fortran_ignore(status: *const i32) -> bool;
+
+    /// Whether `function` is `MPI_COMM_DUP_FN` or its kin, which need not be an address.
+    fn is_dup_fn(function: usize) -> bool;
+
+    /// Any value is a handle: the core finds out whether it names anything.
+    fn import(kind: Kind, handle: Self::Handle) -> Handle;
+    fn export(kind: Kind, handle: Handle) -> Self::Handle;
+
+    /// The same for a handle as an integer: an attribute key, a Fortran handle, or what `MPI_Comm_toint` gives.
+    fn from_integer(kind: Kind, integer: i32) -> Handle;
+    fn to_integer(kind: Kind, handle: Handle) -> i32;
+}
+
+/// An `MPI_Status` as C has it, but packed: Fortran passes an array of integers for it.
+pub trait WholeStatus: Copy + PartialEq + Default + 'static {
+    /// The source and the tag are still the ABI's numbers.
+    fn get(&self) -> Status;
+
+    /// Leaves the error field as it is.
+    fn set(&mut self, status: Status);
+
+    fn error(&self) -> i32;
+    fn set_error(&mut self, code: i32);
+}
+
+/// A row of the constants table.
+pub struct Predefined {
+    pub kind: Kind,
+    pub handle: Handle,
+    pub value: i32,
+}

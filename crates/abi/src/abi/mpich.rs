@@ -1,0 +1,177 @@
+//! The MPICH ABI. A handle is the core's own 32 bits, unless it is predefined.
+
+use super::{Abi, Constants, WholeStatus};
+use std::ffi::c_void;
+use tutti_mpi::handle::Kind;
+use tutti_mpi::{Handle, Status};
+
+#[allow(dead_code, non_snake_case, unused_variables, unused_mut, unused_parens, unused_unsafe, unused_braces)]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+mod generated {
+    use super::Mpich as A;
+    use crate::scope::*;
+    include!(concat!(env!("OUT_DIR"), "/mpich.rs"));
+}
+
+pub struct Mpich;
+
+impl Abi for Mpich {
+    type Handle = i32;
+    type Status = MpichStatus;
+
+    const SIGNATURE: &str = "MPICH Version:\t5.0.0\n";
+    const VERSION: (i32, i32) = (-1, -1);
+
+    #[inline(always)]
+    fn weights() -> [*const i32; 2] {
+        [MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY]
+    }
+
+    fn is_fortran_ignore(status: *const i32) -> bool {
+        let sentinels =
+            [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE];
+        sentinels.into_iter().any(|sentinel| std::ptr::eq(sentinel, status))
+    }
+
+    fn is_dup_fn(function: usize) -> bool {
+        function == (MPIR_Dup_fn as *const ()).addr()
+    }
+
+    #[inline(always)]
+    fn import(kind: Kind, handle: i32) -> Handle {
+        // Requests have no predefined handles, and come in long arrays.
+        if kind != Kind::Request {
+            let (known, predefined) = BY_VALUE[slot(handle)];
+            if known == handle {
+                return predefined;
+            }
+        }
+        if handle == const { &NULLS }[kind as usize] { Handle::NULL } else { Handle(handle as u32) }
+    }
+
+    #[inline(always)]
+    fn export(kind: Kind, handle: Handle) -> i32 {
+        if handle == Handle::NULL {
+            return const { &NULLS }[kind as usize];
+        }
+        match BY_HANDLE[kind as usize].get(offset(kind, handle)) {
+            Some(&value) if kind != Kind::Request && value != 0 => value,
+            _ => handle.0 as i32,
+        }
+    }
+
+    #[inline(always)]
+    fn from_integer(kind: Kind, integer: i32) -> Handle {
+        Self::import(kind, integer)
+    }
+
+    #[inline(always)]
+    fn to_integer(kind: Kind, handle: Handle) -> i32 {
+        Self::export(kind, handle)
+    }
+}
+
+/// A handle has four bits for its kind.
+const KINDS: usize = 16;
+const SLOT_BITS: u32 = 9;
+
+/// A perfect hash of the predefined handles.
+#[inline(always)]
+const fn slot(value: i32) -> usize {
+    ((value as u32).wrapping_mul(0x264c_679b) >> (u32::BITS - SLOT_BITS)) as usize
+}
+
+/// How far a handle lies from the first of its kind.
+#[inline(always)]
+const fn offset(kind: Kind, handle: Handle) -> usize {
+    (handle.0 ^ Handle::predefined(kind, 0).0) as usize
+}
+
+/// One table serves all kinds, so that the core can say when a communicator stands where a datatype should.
+static BY_VALUE: [(i32, Handle); 1 << SLOT_BITS] = TABLES.0;
+static BY_HANDLE: [[i32; 128]; KINDS] = TABLES.1;
+const NULLS: [i32; KINDS] = TABLES.2;
+
+type Tables = ([(i32, Handle); 1 << SLOT_BITS], [[i32; 128]; KINDS], [i32; KINDS]);
+
+const TABLES: Tables = {
+    let (mut by_value, mut by_handle, mut nulls): Tables = ([(0, Handle(0)); _], [[0; _]; _], [0; _]);
+    let mut rest = generated::HANDLES;
+    while let [row, tail @ ..] = rest {
+        if row.handle.0 == Handle::NULL.0 {
+            nulls[row.kind as usize] = row.value;
+        } else {
+            assert!(by_value[slot(row.value)].0 == 0, "two handles collide: `slot` needs another multiplier");
+            by_value[slot(row.value)] = (row.value, row.handle);
+            by_handle[row.kind as usize][offset(row.kind, row.handle)] = row.value;
+        }
+        rest = tail;
+    }
+    (by_value, by_handle, nulls)
+};
+
+#[derive(Clone, Copy, PartialEq, Default)]
+#[repr(C, packed)]
+pub struct MpichStatus {
+    bytes_low: u32,
+    /// Bit 0 says whether the operation was cancelled.
+    bytes_high: u32,
+    source: i32,
+    tag: i32,
+    error: i32,
+}
+
+impl WholeStatus for MpichStatus {
+    #[inline(always)]
+    fn get(&self) -> Status {
+        let bytes = (self.bytes_high as usize >> 1) << 32 | self.bytes_low as usize;
+        Status { source: self.source, tag: self.tag, bytes, cancelled: self.bytes_high & 1 != 0 }
+    }
+
+    #[inline(always)]
+    fn set(&mut self, Status { source, tag, bytes, cancelled }: Status) {
+        self.bytes_low = bytes as u32;
+        self.bytes_high = ((bytes >> 32) as u32) << 1 | u32::from(cancelled);
+        (self.source, self.tag) = (source, tag);
+    }
+
+    fn error(&self) -> i32 {
+        self.error
+    }
+
+    #[inline(always)]
+    fn set_error(&mut self, code: i32) {
+        self.error = code;
+    }
+}
+
+/// Defines C variables that each hold an address which no argument of the user's can have.
+macro_rules! sentinels {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        static $name: &i32 = {
+            static PLACE: [i32; Mpich::MPI_F_STATUS_SIZE as usize] = [0; _];
+            &PLACE[0]
+        };
+    )*};
+}
+
+sentinels! {
+    MPI_UNWEIGHTED MPI_WEIGHTS_EMPTY MPI_T_PVAR_ALL_HANDLES
+    MPI_F_STATUS_IGNORE MPI_F_STATUSES_IGNORE MPI_F08_STATUS_IGNORE MPI_F08_STATUSES_IGNORE
+}
+
+/// `MPI_COMM_DUP_FN` and its kin.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPIR_Dup_fn(
+    _object: i32,
+    _keyval: i32,
+    _extra_state: *mut c_void,
+    value: *mut c_void,
+    copy: *mut *mut c_void,
+    flag: *mut i32,
+) -> i32 {
+    // SAFETY: the caller of a copy function lends it both places.
+    unsafe { (*copy, *flag) = (value, 1) };
+    Mpich::MPI_SUCCESS
+}

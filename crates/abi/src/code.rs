@@ -1,0 +1,81 @@
+//! Error codes. A code has its class in the low bits, and above them a serial number that finds its text.
+
+use crate::abi::Abi;
+use crate::kind::Enumeration;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use tutti_mpi::lock::Global;
+use tutti_mpi::{Class, Error, Result, ensure, error, user_errors};
+
+const CLASS_BITS: u32 = 7;
+const CLASS_MASK: i32 = (1 << CLASS_BITS) - 1;
+/// An older code keeps its class and loses its text.
+const TEXTS_KEPT: usize = 128;
+
+/// The latest codes and their texts, oldest first.
+static RECENT: Global<RefCell<VecDeque<(i32, String)>>> = Global::new(RefCell::new(VecDeque::new()));
+
+#[cold]
+pub fn encode<A: Abi>(call: Option<&str>, error: &Error) -> i32 {
+    if let Some(code) = error.callback_code() {
+        return code;
+    }
+    let class = A::number(error.class());
+    let serials = A::MPI_ERR_LASTCODE >> CLASS_BITS;
+    // Programs compare with `MPI_ERR_IN_STATUS` and `MPI_ERR_PENDING` as the standard names them.
+    if serials == 0 || matches!(error.class(), Class::InStatus | Class::Pending) {
+        return class;
+    }
+    let call = call.map_or(String::new(), |call| format!("{call}: "));
+    let text = format!("{call}{} ({})", error.cause(), error.class().name());
+    let mut recent = RECENT.borrow_mut();
+    if let Some(&(code, _)) = recent.iter().find(|(_, known)| *known == text) {
+        return code;
+    }
+    let last = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS);
+    let code = (last % serials + 1) << CLASS_BITS | class;
+    if recent.len() == TEXTS_KEPT.min(serials as usize) {
+        recent.pop_front();
+    }
+    recent.push_back((code, text));
+    code
+}
+
+/// `MPI_Error_class`.
+pub fn class<A: Abi>(code: i32) -> Result<i32> {
+    if code == A::MPI_SUCCESS || is_of_tools::<A>(code) {
+        return Ok(code);
+    }
+    user_errors::class_of(code).map_or_else(|| standard_class::<A>(code).map(A::number), Ok)
+}
+
+/// `MPI_Error_string`.
+pub fn string<A: Abi>(code: i32) -> Result<Vec<u8>> {
+    if let Some(text) = user_errors::string_of(code) {
+        return Ok(text);
+    }
+    let text = match RECENT.borrow().iter().find(|(known, _)| *known == code) {
+        Some((_, text)) => text.clone(),
+        None if code == A::MPI_SUCCESS => "no error (MPI_SUCCESS)".into(),
+        None if is_of_tools::<A>(code) => format!("error {code} of the tool interface"),
+        None => standard_class::<A>(code).map(|class| format!("{} ({})", class.meaning(), class.name()))?,
+    };
+    Ok(text.into())
+}
+
+/// Checks the class that the user adds a code to. The core checks those that the user added.
+pub fn check_class<A: Abi>(class: i32) -> Result<i32> {
+    let is_known = class >= user_errors::FIRST || <A as Enumeration<Class>>::variant(class).is_some();
+    ensure!(is_known, Arg, "errorclass is {class}, which is not an error class");
+    Ok(class)
+}
+
+fn standard_class<A: Abi>(code: i32) -> Result<Class> {
+    let class = A::variant(code & CLASS_MASK).filter(|_| (0..=A::MPI_ERR_LASTCODE).contains(&code));
+    class.ok_or_else(|| error!(Arg, "errorcode is {code}, which is not an error code"))
+}
+
+fn is_of_tools<A: Abi>(code: i32) -> bool {
+    (A::MPI_T_ERR_MEMORY..=A::MPI_T_ERR_NOT_ACCESSIBLE).contains(&code)
+        && <A as Enumeration<Class>>::variant(code).is_none()
+}

@@ -1,0 +1,79 @@
+//! What every entry point does around its expression.
+
+use crate::abi::Abi;
+use crate::code;
+use crate::kind::{Kind, Serves};
+use std::backtrace::Backtrace;
+use std::io::Write;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use tutti_mpi::errhandler::{self, Action};
+use tutti_mpi::lock::{self, Entered};
+use tutti_mpi::{Error, Handle, Result, world};
+
+/// Runs the function with the given number under the lock. `owner` finds the argument whose handler gets an error.
+#[inline(always)]
+pub fn call<A: Abi>(
+    number: u32,
+    owner: impl FnOnce() -> Option<Handle>,
+    work: impl FnOnce() -> Result,
+) -> i32 {
+    let entered = lock::enter(number);
+    match work() {
+        Ok(()) => A::MPI_SUCCESS,
+        Err(error) => raise::<A>(entered, number, owner(), error),
+    }
+}
+
+/// Runs a function that returns a value and cannot fail.
+#[inline(always)]
+pub fn value<A, K: Kind<A>, V: Serves<A, K>>(work: impl FnOnce() -> Result<V>) -> K::C {
+    let mut c = MaybeUninit::zeroed();
+    // SAFETY: the place is ours, and zero is a valid number or handle.
+    unsafe {
+        work().and_then(|value| value.store("the result", c.as_mut_ptr())).expect("the function cannot fail");
+        c.assume_init()
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn raise<A: Abi>(entered: Entered, number: u32, owner: Option<Handle>, error: Error) -> i32 {
+    let name = call_name(number);
+    let code = code::encode::<A>(Some(name), &error);
+    let (object, action) = errhandler::for_object(error.object().or(owner));
+    let handler = match action {
+        Action::Return => return code,
+        Action::Fatal | Action::Abort => world::fail(name, &error, A::number(error.class())),
+        // The handler may throw or `longjmp`, so nothing may be left to drop while it runs. If it does, one count leaks.
+        Action::Call(handler) => ManuallyDrop::new(handler),
+    };
+    drop((error, entered));
+    handler(object, code);
+    let _entered = lock::enter(number);
+    drop(ManuallyDrop::into_inner(handler));
+    code
+}
+
+/// One string holds the names, since a table of them would cost a relocation each.
+fn call_name(number: u32) -> &'static str {
+    let mut names = include_str!(concat!(env!("OUT_DIR"), "/calls.txt")).lines();
+    names.nth(number as usize - 1).expect("the numbers come from the same table")
+}
+
+/// The loader runs it. It has a name so that the linker can be asked to keep it.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".init_array")]
+static TUTTI_ON_LOAD: extern "C" fn() = abort_on_panic;
+
+/// A panic must not unwind into the program. The launcher sees the rank die, names its call and ends the job.
+extern "C" fn abort_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let version = env!("CARGO_PKG_VERSION");
+        let report = format!(
+            "tutti: internal error, which is a bug in Tutti {version}\n{panic}\n{}\n",
+            Backtrace::force_capture()
+        );
+        let _ = std::io::stderr().write_all(report.as_bytes());
+        std::process::abort();
+    }));
+}

@@ -1,0 +1,111 @@
+//! The user's functions, wrapped in closures that know no ABI. The core releases the lock around each call.
+
+use super::{C, Handled, Integer, Kind, Status, kind};
+use crate::abi::Abi;
+use crate::parameter::null_pointer;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use tutti_mpi::{Handle, Result, attr, errhandler, op, request};
+
+pub trait Callback<A>: Kind<A> {
+    type Closure;
+
+    /// # Safety
+    /// `function` is null, or does what the standard asks of it for as long as MPI may call it.
+    unsafe fn wrap(name: &str, function: Self::C, state: usize) -> Result<Self::Closure>;
+}
+
+/// Defines a kind of callback from its C type and the way to wrap it.
+macro_rules! callback {
+    ($({$($generics:tt)*})? $kind:ty: $c:ty, becomes $closure:ty, |$name:pat_param, $function:ident, $state:pat_param| $wrap:expr) => {
+        kind!($({$($generics)*})? $kind: Option<$c> => Option<$c>, import |_, c| c);
+
+        impl<A: Abi, $($($generics)*)?> Callback<A> for $kind {
+            type Closure = $closure;
+
+            unsafe fn wrap($name: &str, $function: Option<$c>, $state: usize) -> Result<$closure> {
+                Ok($wrap)
+            }
+        }
+    };
+}
+
+// The pointers' types are safe to call, because `wrap`'s caller vouches for them.
+
+pub struct UserFunction<Len>(PhantomData<Len>);
+callback! {
+    {Len: Integer + 'static} UserFunction<Len>:
+    extern "C-unwind" fn(*const u8, *mut u8, &mut Len, &mut A::Handle), becomes op::UserFunction,
+    |name, function, _| {
+        let function = function.ok_or_else(|| null_pointer(name))?;
+        Rc::new(move |input, inout, len: usize, datatype| {
+            let mut len = Len::try_from(len.widen()).ok().expect("the core passes no more than an int holds");
+            function(input, inout, &mut len, &mut <super::Datatype as Handled<A>>::export(datatype));
+        })
+    }
+}
+
+pub struct GrequestQuery;
+callback! {
+    GrequestQuery: extern "C-unwind" fn(usize, &mut A::Status) -> i32, becomes request::QueryFn,
+    |_, function, state| Box::new(move |status| {
+        let mut c = A::Status::default();
+        Status::write::<A>(*status, &mut c);
+        let code = function.map_or(A::MPI_SUCCESS, |function| function(state, &mut c));
+        *status = Status::read::<A>(&c);
+        code
+    })
+}
+
+pub struct GrequestFree;
+callback! {
+    GrequestFree: extern "C-unwind" fn(usize) -> i32, becomes request::FreeFn,
+    |_, function, state| Box::new(move || function.map_or(A::MPI_SUCCESS, |function| function(state)))
+}
+
+pub struct GrequestCancel;
+callback! {
+    GrequestCancel: extern "C-unwind" fn(usize, i32) -> i32, becomes request::CancelFn,
+    |_, function, state| {
+        Box::new(move |complete| function.map_or(A::MPI_SUCCESS, |function| function(state, complete.into())))
+    }
+}
+
+fn export_keyval<A: Abi>(keyval: Handle) -> i32 {
+    <super::Keyval as Handled<A>>::export(keyval)
+}
+
+pub struct CopyAttr<K>(PhantomData<K>);
+callback! {
+    {K: Handled<A> + 'static} CopyAttr<K>:
+    extern "C-unwind" fn(C<A, K>, i32, usize, usize, &mut usize, &mut i32) -> i32, becomes Option<attr::CopyFn>,
+    |_, function, state| function.map(|function| -> attr::CopyFn {
+        if A::is_dup_fn(function as usize) {
+            return Rc::new(|_, _, value| Ok(Some(value)));
+        }
+        Rc::new(move |object, keyval, value| {
+            let (mut copy, mut flag) = (0, 0);
+            let code = function(K::export(object), export_keyval::<A>(keyval), state, value, &mut copy, &mut flag);
+            if code == A::MPI_SUCCESS { Ok((flag != 0).then_some(copy)) } else { Err(code) }
+        })
+    })
+}
+
+pub struct DeleteAttr<K>(PhantomData<K>);
+callback! {
+    {K: Handled<A> + 'static} DeleteAttr<K>:
+    extern "C-unwind" fn(C<A, K>, i32, usize, usize) -> i32, becomes Option<attr::DeleteFn>,
+    |_, function, state| function.map(|function| -> attr::DeleteFn {
+        Rc::new(move |object, keyval, value| function(K::export(object), export_keyval::<A>(keyval), value, state))
+    })
+}
+
+pub struct OnError<K>(PhantomData<K>);
+callback! {
+    {K: Handled<A> + 'static} OnError<K>: unsafe extern "C-unwind" fn(*mut C<A, K>, *mut i32, ...), becomes errhandler::Callback,
+    |name, function, _| {
+        let function = function.ok_or_else(|| null_pointer(name))?;
+        // SAFETY: `wrap`'s contract. A handler may rely on no arguments but these two.
+        Rc::new(move |object, mut code| unsafe { function(&mut K::export(object), &mut code) })
+    }
+}

@@ -1,0 +1,54 @@
+//! Buffers, opaque pointers and strings.
+
+use super::{kind, serves};
+use crate::abi::Abi;
+use crate::parameter::null_pointer;
+use std::ffi::{CStr, c_char};
+use std::ptr::{with_exposed_provenance_mut, without_provenance_mut};
+use tutti_mpi::{Address, Arg};
+
+/// What the standard calls a choice buffer.
+pub struct Choice;
+kind! {
+    Choice: *mut u8 => Address,
+    // SAFETY: the user lends the memory that the call describes.
+    import |_, c| unsafe { Address::new(translate(c, special::<A>(), SPECIAL.map(Address::pointer))) },
+    check Arg<Address>, |arg| arg
+}
+
+const SPECIAL: [Address; 2] = [Address::IN_PLACE, Address::AUTOMATIC];
+
+#[inline(always)]
+fn special<A: Abi>() -> [*mut u8; 2] {
+    [A::MPI_IN_PLACE, A::MPI_BUFFER_AUTOMATIC].map(|value| without_provenance_mut(value as usize))
+}
+
+#[inline(always)]
+fn translate(pointer: *mut u8, from: [*mut u8; 2], to: [*mut u8; 2]) -> *mut u8 {
+    match pointer {
+        _ if from == to => pointer,
+        _ if pointer == from[0] => to[0],
+        _ if pointer == from[1] => to[1],
+        _ => pointer,
+    }
+}
+
+/// A pointer that MPI keeps or gives out, and never follows.
+pub struct Pointer;
+kind!(Pointer: *mut u8 => usize, import |_, c| c.expose_provenance());
+serves!(usize => Pointer, |_, address| with_exposed_provenance_mut(address));
+serves!(*mut u8 => Pointer, |_, pointer| pointer);
+serves!(Address => Pointer, |_, address| translate(address.pointer(), SPECIAL.map(Address::pointer), special::<A>()));
+
+/// A string. Its lifetime is really that of the call.
+pub struct Text;
+kind! {
+    Text: *const c_char => &'static CStr,
+    import |name, c| {
+        if c.is_null() {
+            return Err(null_pointer(name));
+        }
+        // SAFETY: the user passes a string that ends in a null character.
+        unsafe { CStr::from_ptr(c) }
+    }
+}

@@ -1,0 +1,218 @@
+//! The ways in which one value is passed.
+//!
+//! Every unsafe function here has one contract: its pointer, or the value if that is a pointer, is null, a constant that
+//! the standard allows there, or leads to what the standard says for the whole of the call.
+
+use crate::abi::Abi;
+use crate::kind::{self, Callback, Checked, Handled, Kind, Serves};
+use std::ffi::{CStr, CString};
+use tutti_mpi::{Arg, Error, Handle, Result, Status, error};
+
+#[cold]
+pub fn null_pointer(name: &str) -> Error {
+    error!(Arg, "{name} is a null pointer")
+}
+
+#[cold]
+fn ignored(name: &str) -> Error {
+    error!(Arg, "{name} is MPI_STATUS_IGNORE, but must be a status here")
+}
+
+/// Checks that a pointer leads somewhere.
+#[inline(always)]
+fn required<A, K: Kind<A>>(name: &str, pointer: *mut K::C) -> Result<*mut K::C> {
+    match K::locate(pointer) {
+        None => Err(ignored(name)),
+        Some(place) if place.is_null() => Err(null_pointer(name)),
+        Some(place) => Ok(place),
+    }
+}
+
+#[inline(always)]
+pub unsafe fn raw<A, K: Kind<A>>(name: &'static str, c: K::C) -> Result<Arg<K::Item>> {
+    // SAFETY: the module's contract.
+    Ok(Arg { name, value: unsafe { K::import(name, c) }? })
+}
+
+#[inline(always)]
+pub unsafe fn checked<A, K: Checked<A>>(name: &'static str, c: K::C) -> Result<K::Value> {
+    // SAFETY: the module's contract.
+    K::check(unsafe { raw::<A, K>(name, c) }?)
+}
+
+#[inline(always)]
+pub unsafe fn optional<A, K: Checked<A> + Handled<A>>(
+    name: &'static str,
+    c: K::C,
+) -> Result<Option<K::Value>> {
+    // SAFETY: the module's contract.
+    let arg = unsafe { raw::<A, K>(name, c) }?;
+    if arg.value == Handle::NULL { Ok(None) } else { K::check(arg).map(Some) }
+}
+
+#[inline(always)]
+pub unsafe fn structure<A, K: Kind<A>>(name: &str, pointer: *mut K::C) -> Result<K::Item> {
+    // SAFETY: the module's contract.
+    unsafe { K::import(name, required::<A, K>(name, pointer)?.read_unaligned()) }
+}
+
+#[inline(always)]
+pub unsafe fn callback<A, K: Callback<A>>(name: &str, function: K::C, state: usize) -> Result<K::Closure> {
+    // SAFETY: the module's contract.
+    unsafe { K::wrap(name, function, state) }
+}
+
+/// The handle at `pointer`, if there is one.
+#[inline(always)]
+pub unsafe fn peek<A, K: Handled<A>>(pointer: *const K::C) -> Option<Handle> {
+    // SAFETY: the module's contract.
+    unsafe { structure::<A, K>("", pointer.cast_mut()) }.ok()
+}
+
+/// A place for a result.
+pub struct Out<A, K: Kind<A>> {
+    name: &'static str,
+    place: *mut K::C,
+}
+
+impl<A, K: Kind<A>> Out<A, K> {
+    #[inline(always)]
+    pub unsafe fn new(name: &'static str, pointer: *mut K::C) -> Result<Self> {
+        let place = required::<A, K>(name, pointer)?;
+        if let Some(blank) = K::blank() {
+            // SAFETY: the module's contract.
+            unsafe { place.write_unaligned(blank) };
+        }
+        Ok(Self { name, place })
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: impl Serves<A, K>) -> Result {
+        // SAFETY: `new` checked the place.
+        unsafe { value.store(self.name, self.place) }
+    }
+}
+
+/// A variable that is written back if the call changes it, however the call ends.
+pub struct InOut<A, K: Kind<A, Item: Serves<A, K> + PartialEq>> {
+    out: Out<A, K>,
+    before: K::Item,
+    value: K::Item,
+}
+
+impl<A, K: Kind<A, Item: Serves<A, K> + PartialEq>> InOut<A, K> {
+    #[inline(always)]
+    pub unsafe fn new(name: &'static str, place: *mut K::C) -> Result<Self> {
+        // SAFETY: the module's contract.
+        let value = unsafe { structure::<A, K>(name, place) }?;
+        Ok(Self { out: Out { name, place }, before: value, value })
+    }
+
+    #[inline(always)]
+    pub fn view(&mut self) -> Arg<&mut K::Item> {
+        Arg { name: self.out.name, value: &mut self.value }
+    }
+}
+
+impl<A, K: Kind<A, Item: Serves<A, K> + PartialEq>> Drop for InOut<A, K> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.value != self.before {
+            self.out.set(self.value).expect("the core keeps a variable within the bounds that it was given");
+        }
+    }
+}
+
+/// A status that is written if the call gives one, however the call ends.
+pub struct OutStatus<A: Abi> {
+    place: Option<*mut A::Status>,
+    status: Option<Status>,
+}
+
+impl<A: Abi> OutStatus<A> {
+    #[inline(always)]
+    pub unsafe fn new(name: &str, pointer: *mut A::Status) -> Result<Self> {
+        match <kind::Status as Kind<A>>::locate(pointer) {
+            Some(place) if place.is_null() => Err(null_status(name)),
+            place => Ok(Self { place, status: None }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn view(&mut self) -> &mut Option<Status> {
+        &mut self.status
+    }
+}
+
+#[cold]
+fn null_status(name: &str) -> Error {
+    error!(Arg, "{name} is a null pointer, but must be a status or MPI_STATUS_IGNORE")
+}
+
+impl<A: Abi> Drop for OutStatus<A> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let (Some(place), Some(status)) = (self.place, self.status) {
+            // SAFETY: `new` checked the place, and an ABI's status is packed.
+            kind::Status::write::<A>(status, unsafe { &mut *place });
+        }
+    }
+}
+
+/// A buffer for a string.
+pub struct OutText {
+    place: *mut u8,
+    /// With the null character.
+    size: usize,
+}
+
+impl OutText {
+    pub unsafe fn new(name: &str, place: *mut u8, size: i32) -> Result<Self> {
+        if place.is_null() { Err(null_pointer(name)) } else { Ok(Self { place, size: size as usize }) }
+    }
+
+    /// Writes as many whole characters as fit, and tells their bytes.
+    pub fn set(&self, text: impl Words) -> Option<usize> {
+        let bytes = text.bytes()?;
+        let len = if bytes.len() < self.size {
+            bytes.len()
+        } else {
+            str::from_utf8(bytes).map_or(self.size - 1, |text| text.floor_char_boundary(self.size - 1))
+        };
+        // SAFETY: `new`'s caller vouches for `size` bytes, and `len` is less.
+        unsafe {
+            self.place.copy_from(bytes.as_ptr(), len);
+            self.place.add(len).write(0);
+        }
+        Some(len)
+    }
+}
+
+/// Whatever can come out as a string.
+pub trait Words {
+    fn bytes(&self) -> Option<&[u8]>;
+}
+
+macro_rules! words {
+    ($($type:ty: $method:ident),*) => {$(
+        impl Words for $type {
+            fn bytes(&self) -> Option<&[u8]> {
+                Some(self.$method())
+            }
+        }
+    )*};
+}
+
+words!(str: as_bytes, String: as_bytes, CStr: to_bytes, CString: to_bytes, [u8]: as_ref, Vec<u8>: as_slice);
+
+impl<T: Words + ?Sized> Words for &T {
+    fn bytes(&self) -> Option<&[u8]> {
+        T::bytes(self)
+    }
+}
+
+impl<T: Words> Words for Option<T> {
+    fn bytes(&self) -> Option<&[u8]> {
+        self.as_ref()?.bytes()
+    }
+}

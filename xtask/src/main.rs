@@ -1,0 +1,69 @@
+//! `cargo xtask install PREFIX [PROFILE]` builds Tutti and installs its tree. The Makefile is the usual way to run it.
+
+mod header;
+mod link;
+mod tree;
+
+use anyhow::{Context, Result, bail, ensure};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+use tree::Tree;
+use tutti_api::Api;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const SONAME: &str = "libmpi.so.12";
+/// What Debian's programs ask for.
+const DEBIAN_SONAME: &str = "libmpich.so.12";
+const TOOLS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++"];
+/// The names that build systems ask `pkg-config` for.
+const PACKAGES: &[&str] = &["mpi", "mpi-c", "mpi-cxx", "mpich"];
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let (prefix, profile) = match &arguments[..] {
+        [task, prefix] if task == "install" => (prefix, "release".into()),
+        [task, prefix, profile] if task == "install" => (prefix, profile.to_string_lossy()),
+        _ => bail!("usage: cargo xtask install PREFIX [PROFILE]"),
+    };
+    ensure!(!prefix.is_empty(), "PREFIX is empty");
+    install(&Tree::new(prefix.into()), &build(&profile)?)
+}
+
+/// Builds the static library and the launcher, and tells the directory that they are in.
+fn build(profile: &str) -> Result<PathBuf> {
+    // This program is `debug/xtask` in cargo's target directory, wherever that is.
+    let program = env::current_exe()?;
+    let target = program.ancestors().nth(2).context("xtask is not in a target directory")?;
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--package", "tutti-abi", "--package", "tutti-cli", "--profile", profile]);
+    run(&mut cargo)?;
+    Ok(target.join(if profile == "dev" { "debug" } else { profile }))
+}
+
+fn install(tree: &Tree, built: &Path) -> Result<()> {
+    let api = Api::load();
+    let library = link::shared_object(&api, &link::MPICH, built)?;
+
+    tree.file("include/mpi.h", header::generate(&api, "mpich", include_str!("../../api/include/mpich.h")))?;
+    tree.program(&format!("lib/{SONAME}"), fs::read(library)?)?;
+    for name in ["libmpi.so", DEBIAN_SONAME] {
+        tree.symlink(&format!("lib/{name}"), SONAME)?;
+    }
+    for name in [SONAME, DEBIAN_SONAME] {
+        tree.symlink(&format!("lib/tutti/{name}"), &format!("../{SONAME}"))?;
+    }
+    tree.file("lib/pkgconfig/tutti.pc", include_str!("tutti.pc").replace("@VERSION@", VERSION))?;
+    for name in PACKAGES {
+        tree.symlink(&format!("lib/pkgconfig/{name}.pc"), "tutti.pc")?;
+    }
+    tree.program("bin/tutti", fs::read(built.join("tutti"))?)?;
+    TOOLS.iter().try_for_each(|name| tree.symlink(&format!("bin/{name}"), "tutti"))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} failed");
+    Ok(())
+}
