@@ -13,6 +13,12 @@ macro_rules! vectorised {
 }
 pub(crate) use vectorised;
 
+/// Keeps the compiler from vectorising across the turns of a loop, which would take slow gathers and scatters.
+#[inline(always)]
+pub(crate) fn keep_turns_apart() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}
+
 /// The bits of an IEEE binary128 number.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]

@@ -6,7 +6,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Sub};
 
 use half::{bf16, f16};
 
-use crate::arch::{LongDouble, Quad, vectorised};
+use crate::arch::{LongDouble, Quad, keep_turns_apart, vectorised};
 use crate::{Class, Named, Scalar};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -95,7 +95,7 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($scalar:expr, $T:ident => $kernel:expr) => {
-        with_type!($scalar, $T => $kernel; F16 => f16, Bf16 => bf16, F32 => f32, F64 => f64, F128 => Quad,
+        with_type!($scalar, $T => $kernel; F16 => Half, Bf16 => bf16, F32 => f32, F64 => f64, F128 => Quad,
             LongDouble => self::LongDouble)
     };
 }
@@ -173,6 +173,7 @@ vectorised! {
                         let out = out.add(done).cast::<u8>();
                         out.copy_from_nonoverlapping(results.as_ptr().cast(), $lanes * size_of::<T>());
                         done += $lanes;
+                        keep_turns_apart();
                     }
                 };
             }
@@ -232,6 +233,26 @@ impl<T: From<bool> + PartialEq, F: Combine<bool>> Combine<T> for Truth<F> {
         F::combine(a != false.into(), b != false.into()).into()
     }
 }
+
+/// An `f16` that computes in software, which vectorises. Its own operators ask for the hardware on each use.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[repr(transparent)]
+struct Half(f16);
+
+macro_rules! half_operators {
+    ($($operator:ident $method:ident),*) => {$(
+        impl $operator for Half {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(f16::from_f32_const(self.0.to_f32_const().$method(other.0.to_f32_const())))
+            }
+        }
+    )*};
+}
+
+half_operators!(Add add, Sub sub, Mul mul);
 
 #[repr(C)]
 struct Complex<T>(T, T);

@@ -9,7 +9,7 @@ use std::ptr::copy_nonoverlapping;
 
 use super::cursor::Stretch;
 use super::table::{Lengths, Table};
-use crate::arch::vectorised;
+use crate::arch::{keep_turns_apart, vectorised};
 
 /// From this length on, the C library's `memcpy` repays its call.
 const LONG_RUN: usize = 512;
@@ -124,28 +124,24 @@ vectorised! {
         packed: *mut u8,
         packed_stride: usize,
     ) {
-        let place = |i: usize| {
-            (memory.wrapping_offset(stride.wrapping_mul(i as isize)), packed.wrapping_add(i * packed_stride))
-        };
         // SAFETY: the module's contract.
-        unsafe { equal_blocks::<PACK>(width, (0..count).map(place)) }
+        unsafe { equal_blocks::<PACK>(width, count, memory, stride, packed, packed_stride) }
     }
 }
 
 vectorised! {
     /// Copies the runs `first..end` of a table.
     unsafe fn listed<const PACK: bool>(table: &Table, first: usize, end: usize, memory: *mut u8, packed: *mut u8) {
-        let blocks = table.offsets[first..end].iter().map(|&offset| memory.wrapping_offset(offset));
+        let offsets = &table.offsets[first..end];
         // SAFETY: the module's contract.
         unsafe {
             match table.lengths {
-                Lengths::Equal(width) => {
-                    let place = |(i, block)| (block, packed.wrapping_add(i * width));
-                    equal_blocks::<PACK>(width, blocks.enumerate().map(place));
-                }
+                Lengths::Equal(width) => equal_blocks::<PACK>(width, offsets.len(), memory, offsets, packed, width),
                 Lengths::Starts(ref starts) => {
-                    for (block, bounds) in blocks.zip(starts[first..].windows(2)) {
-                        any_length::<PACK>(block, packed.add(bounds[0] - starts[first]), bounds[1] - bounds[0]);
+                    let starts = &starts[first..=end];
+                    for i in 0..offsets.len() {
+                        let packed = packed.add(starts[i] - starts[0]);
+                        any_length::<PACK>(memory.wrapping_offset(offsets[i]), packed, starts[i + 1] - starts[i]);
                     }
                 }
             }
@@ -153,13 +149,41 @@ vectorised! {
     }
 }
 
+/// Where blocks lie: at multiples of a stride, or at listed offsets. It is not a closure, because one that is
+/// written in a `vectorised` function is not inlined.
+trait Spacing: Copy {
+    fn offset(self, block: usize) -> isize;
+}
+
+impl Spacing for isize {
+    #[inline(always)]
+    fn offset(self, block: usize) -> isize {
+        self.wrapping_mul(block as isize)
+    }
+}
+
+impl Spacing for &[isize] {
+    #[inline(always)]
+    fn offset(self, block: usize) -> isize {
+        self[block]
+    }
+}
+
 /// Chooses the moves for a width once, and then runs a loop of only those.
 #[inline(always)]
-unsafe fn equal_blocks<const PACK: bool>(width: usize, blocks: impl Iterator<Item = (*mut u8, *mut u8)>) {
+unsafe fn equal_blocks<const PACK: bool>(
+    width: usize,
+    count: usize,
+    memory: *mut u8,
+    spacing: impl Spacing,
+    packed: *mut u8,
+    packed_stride: usize,
+) {
     macro_rules! each {
         ($copy:expr) => {
-            for (memory, packed) in blocks {
-                $copy(memory, packed, width);
+            for i in 0..count {
+                $copy(memory.wrapping_offset(spacing.offset(i)), packed.add(i * packed_stride), width);
+                keep_turns_apart();
             }
         };
     }
