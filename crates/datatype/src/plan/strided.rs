@@ -7,7 +7,7 @@ use crate::unlink;
 
 /// A piece with no more runs than this is spelt out in a table rather than nested. The limit keeps a plan
 /// linear in its type's description, and spreads the cursor's work on a nested piece over many runs.
-const FEW_RUNS: usize = 32;
+pub(super) const FEW_RUNS: usize = 32;
 
 /// `count` repetitions of `body`, the first at `offset` and each `stride` after the one before.
 #[derive(Clone)]

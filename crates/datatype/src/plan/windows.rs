@@ -7,6 +7,7 @@
 use std::arch::x86_64::*;
 
 use super::cursor::Stretch;
+use super::strided::FEW_RUNS;
 use super::table::{Lengths, Table};
 
 const WINDOW: usize = 64;
@@ -40,8 +41,10 @@ impl Windows {
                 (offset, len, at) = (offset.wrapping_add_unsigned(piece), len - piece, at + piece);
             }
         }
-        (matches!(table.lengths, Lengths::Starts(_)) || 2 * windows.masks.len() <= table.len())
-            .then_some(windows)
+        // A window costs about as much as three runs of a width that the processor can predict.
+        let unpredictable = matches!(table.lengths, Lengths::Starts(_)) && table.len() > FEW_RUNS;
+        let count = windows.masks.len();
+        (count == 1 || 3 * count <= table.len() || unpredictable).then_some(windows)
     }
 
     /// Puts a run in the last window if it fits after the bytes there, and otherwise in a new one.
