@@ -3,6 +3,8 @@
 #include "check.h"
 #include <limits.h>
 #include <stddef.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { CELLS = 128, ORIGIN = 32, INT = sizeof(int) };
 #define INTS(...) ((int[]){__VA_ARGS__})
@@ -118,6 +120,25 @@ static void absolute_addresses(void) {
     MPI_Type_free(&type);
 }
 
+/* Nothing outside the true bounds is touched, at either end of a page. */
+static void between_guard_pages(void) {
+    long page = sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *first = pages + page;
+    CHECK_EQ(mprotect(first, page, PROT_READ | PROT_WRITE), 0);
+    for (int width = 1; width < 70; width++) {
+        int size = 5 * width, span = size + 4;
+        MPI_Type_vector(5, width, width + 1, MPI_BYTE, &type);
+        MPI_Type_commit(&type);
+        memset(first, 0, page);
+        memset(first, width, span);
+        MPI_Pack(first, 1, type, first + page - size, size, &(int){0}, MPI_COMM_SELF);
+        MPI_Unpack(first, size, &(int){0}, first + page - span, 1, type, MPI_COMM_SELF);
+        CHECK(first[page - span] == width && first[page - 1] == width);
+        MPI_Type_free(&type);
+    }
+    munmap(pages, 3 * page);
+}
+
 static void beyond_an_int(void) {
     const MPI_Count many = 5000000000;
     MPI_Count wide;
@@ -176,6 +197,7 @@ int main(void) {
     removed_forms();
     markers_stick();
     absolute_addresses();
+    between_guard_pages();
     beyond_an_int();
     partial_elements();
     external32();

@@ -8,6 +8,7 @@ use crate::unlink;
 /// A piece with no more runs than this is spelt out in a table rather than nested. The limit keeps a plan
 /// linear in its type's description, and spreads the cursor's work on a nested piece over many runs.
 pub(super) const FEW_RUNS: usize = 32;
+const LONG_LIST: usize = 1 << 16;
 
 /// `count` repetitions of `body`, the first at `offset` and each `stride` after the one before.
 #[derive(Clone)]
@@ -109,21 +110,21 @@ impl Strided {
     /// The same bytes, as one repetition.
     fn into_body(self) -> Self {
         let mut runs = Vec::new();
-        match self.spell_out(&mut runs) {
+        match self.spell_out(&mut runs, FEW_RUNS) {
             true => Self::table(&runs),
             false => Self::once(0, self.size(), Body::Nested(Rc::new(Parts(vec![(0, self)])))),
         }
     }
 
-    /// Appends the runs, if they are few.
+    /// Appends the runs, unless there are more than `limit`.
     #[inline]
-    fn spell_out(&self, runs: &mut Vec<(isize, usize)>) -> bool {
+    fn spell_out(&self, runs: &mut Vec<(isize, usize)>, limit: usize) -> bool {
         let (table, each) = match &self.body {
             Body::Run => (None, 1),
             Body::Table(table) => (Some(table), table.len()),
             Body::Nested(_) => return false,
         };
-        if self.count * each > FEW_RUNS {
+        if self.count * each > limit {
             return false;
         }
         for repetition in 0..self.count {
@@ -155,7 +156,9 @@ impl Joiner {
 
     #[inline]
     pub fn push(&mut self, piece: Strided) {
-        if piece.unit > 0 && !piece.spell_out(&mut self.runs) {
+        // In a long list, memory matters more.
+        let limit = if self.runs.len() + self.parts.len() < LONG_LIST { FEW_RUNS } else { FEW_RUNS / 4 };
+        if piece.unit > 0 && !piece.spell_out(&mut self.runs, limit) {
             self.close_runs();
             self.push_part(piece);
         }
