@@ -19,6 +19,7 @@ run: all
 	$(TREE)/bin/mpirun -n 4 build/heat
 
 test: all
+	.ci/prepare
 	TUTTI_TEST_PREFIX="$(CURDIR)/$(TREE)" cargo test --workspace --no-fail-fast -- $(TESTS)
 
 # The shell leaves the tilde in PREFIX=~/dir alone.

@@ -1,0 +1,126 @@
+/* Handles, statuses and error codes as they cross the ABI. */
+/* ranks: 1 */
+#include "check.h"
+
+#define CHECK_ROUND_TRIPS(Kind, handle)                          \
+    CHECK(MPI_##Kind##_f2c(MPI_##Kind##_c2f(handle)) == handle); \
+    CHECK(MPI_##Kind##_fromint(MPI_##Kind##_toint(handle)) == handle)
+
+static void handles(void) {
+    MPI_Comm copy;
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    CHECK_ROUND_TRIPS(Comm, copy);
+    CHECK_ROUND_TRIPS(Comm, MPI_COMM_SELF);
+    CHECK_ROUND_TRIPS(Comm, MPI_COMM_NULL);
+    CHECK_ROUND_TRIPS(Type, MPI_DOUBLE_INT);
+    CHECK_ROUND_TRIPS(Group, MPI_GROUP_EMPTY);
+    CHECK_ROUND_TRIPS(Op, MPI_NO_OP);
+    CHECK_ROUND_TRIPS(Info, MPI_INFO_ENV);
+    CHECK_ROUND_TRIPS(Errhandler, MPI_ERRORS_ABORT);
+    CHECK_ROUND_TRIPS(Request, MPI_REQUEST_NULL);
+    CHECK_ROUND_TRIPS(Message, MPI_MESSAGE_NO_PROC);
+    /* Programs built with older headers cast instead of calling. */
+    CHECK_EQ(MPI_Comm_c2f(copy), copy);
+    CHECK_EQ(MPI_Type_c2f(MPI_INT), 0x4c000405);
+
+    int size;
+    CHECK_ERROR(MPI_Type_size(MPI_COMM_WORLD, &size), MPI_ERR_TYPE, "datatype is a communicator");
+    CHECK_ERROR(MPI_Comm_size(MPI_INT, &size), MPI_ERR_COMM, "comm is a datatype");
+    MPI_Datatype type = MPI_INT;
+    CHECK_CLASS(MPI_Type_vector(1, -1, 1, MPI_INT, &type), MPI_ERR_ARG);
+    CHECK(type == MPI_DATATYPE_NULL);
+    MPI_Comm_free(&copy);
+}
+
+static void statuses(void) {
+    MPI_Status status, back;
+    const MPI_Count bytes = (5LL << 32) + 3;
+    MPI_Status_set_elements_c(&status, MPI_BYTE, bytes);
+    MPI_Status_set_cancelled(&status, 1);
+    MPI_Status_set_error(&status, MPI_ERR_TAG);
+    MPI_Status_set_source(&status, MPI_PROC_NULL);
+    MPI_Status_set_tag(&status, 7);
+
+    MPI_Fint old[MPI_F_STATUS_SIZE];
+    MPI_F08_status modern;
+    MPI_Status_c2f(&status, old);
+    CHECK(old[MPI_F_SOURCE] == MPI_PROC_NULL && old[MPI_F_TAG] == 7 && old[MPI_F_ERROR] == MPI_ERR_TAG);
+    MPI_Status_f2f08(old, &modern);
+    CHECK_EQ(modern.MPI_TAG, 7);
+    MPI_Status_f082c(&modern, &back);
+
+    int source, tag, error, cancelled, small;
+    MPI_Count count;
+    MPI_Status_get_source(&back, &source);
+    MPI_Status_get_tag(&back, &tag);
+    MPI_Status_get_error(&back, &error);
+    MPI_Test_cancelled(&back, &cancelled);
+    MPI_Get_count_c(&back, MPI_BYTE, &count);
+    MPI_Get_count(&back, MPI_BYTE, &small);
+    CHECK(source == MPI_PROC_NULL && tag == 7 && error == MPI_ERR_TAG && cancelled);
+    CHECK_EQ(count, bytes);
+    CHECK_EQ(small, MPI_UNDEFINED);
+    CHECK_ERROR(MPI_Status_c2f(MPI_STATUS_IGNORE, old), MPI_ERR_ARG, "MPI_STATUS_IGNORE");
+    CHECK_ERROR(MPI_Status_c2f(&status, MPI_F_STATUS_IGNORE), MPI_ERR_ARG, "MPI_STATUS_IGNORE");
+
+    /* A call that completes one operation leaves the error field alone. */
+    MPI_Recv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &status);
+    CHECK(status.MPI_TAG == MPI_ANY_TAG && status.MPI_ERROR == MPI_ERR_TAG);
+}
+
+/* Short arrays of requests are converted on the stack, and long ones on the heap. */
+static void requests(int count) {
+    MPI_Request all[300];
+    for (int i = 0; i < count; i++) {
+        all[i] = MPI_REQUEST_NULL;
+        if (i % 3) MPI_Ibarrier(MPI_COMM_SELF, &all[i]);
+    }
+    CHECK_OK(MPI_Waitall(count, all, MPI_STATUSES_IGNORE));
+    for (int i = 0; i < count; i++) CHECK(all[i] == MPI_REQUEST_NULL);
+    CHECK_ERROR(MPI_Waitall(-count, all, MPI_STATUSES_IGNORE), MPI_ERR_COUNT, "count is -");
+    CHECK_ERROR(MPI_Waitall(count, NULL, MPI_STATUSES_IGNORE), MPI_ERR_ARG, "array_of_requests is a null pointer");
+}
+
+static void codes(void) {
+    int size, class;
+    const int first = MPI_Comm_size(12345, &size);
+    CHECK(first > MPI_SUCCESS && first <= MPI_ERR_LASTCODE);
+    CHECK_ERROR(first, MPI_ERR_COMM, "MPI_Comm_size: comm is 0x3039");
+    /* The store of texts is bounded: an old code keeps only its class. */
+    for (int i = 1; i < 1000; i++) CHECK_CLASS(MPI_Type_size(i, &size), MPI_ERR_TYPE);
+    CHECK_ERROR(first, MPI_ERR_COMM, "invalid communicator");
+
+    CHECK_ERROR(MPI_ERR_TRUNCATE, MPI_ERR_TRUNCATE, "MPI_ERR_TRUNCATE");
+    CHECK_CLASS(MPI_T_ERR_INVALID, MPI_T_ERR_INVALID);
+    CHECK_ERROR(MPI_Error_class(-1, &class), MPI_ERR_ARG, "errorcode is -1");
+    CHECK_ERROR(MPI_Add_error_code(-1, &class), MPI_ERR_ARG, "errorclass is -1");
+}
+
+static void library(void) {
+    char text[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length, major, minor, found;
+    MPI_Get_library_version(text, &length);
+    CHECK_EQ(length, strlen(text));
+    CHECK(sscanf(text, "MPICH Version:\t%d.%d.", &major, &minor) == 2 && strstr(text, "\nTutti " TUTTI_VERSION));
+    MPI_Abi_get_version(&major, &minor);
+    CHECK(major == -1 && minor == -1);
+
+    MPI_Info info;
+    MPI_Abi_get_info(&info);
+    MPI_Info_get_string(info, "mpi_count_size", &length, text, &found);
+    CHECK(found);
+    CHECK_EQ(atoi(text), sizeof(MPI_Count));
+    MPI_Info_free(&info);
+}
+
+int main(void) {
+    library();
+    start();
+    return_errors();
+    handles();
+    statuses();
+    requests(128);
+    requests(300);
+    codes();
+    return finish();
+}
