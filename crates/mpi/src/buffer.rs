@@ -2,9 +2,13 @@
 
 use crate::datatype::Datatype;
 use crate::{Address, Arg, Handle, Object, Result};
+use bytemuck::Pod;
+use smallvec::SmallVec;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::rc::Rc;
 use tutti_datatype::{Plan, TypeMap};
+use tutti_transport::{Bytes, bytes_at, start_of};
 
 /// No data can lie below this address, so a buffer that starts there came from a null pointer.
 const NULL_PAGE: usize = 4096;
@@ -38,6 +42,14 @@ impl Data {
     }
 }
 
+/// The type map of a datatype that may be used in communication.
+#[inline]
+pub fn committed_map(datatype: Arg<Handle>) -> Result<Rc<TypeMap>> {
+    let object = Datatype::get(datatype)?;
+    object.ensure_committed(datatype.name)?;
+    Ok(object.map().clone())
+}
+
 #[inline(always)]
 pub fn check_count(count: Arg<i64>) -> Result<usize> {
     usize::try_from(count.value).map_err(|_| negative_count(count.name, count.value))
@@ -53,7 +65,7 @@ enum Shape {
     Dense,
     Scattered(Rc<Plan>),
     /// Dense, in the library's own memory.
-    Owned(#[expect(dead_code, reason = "it keeps the memory alive")] Rc<Vec<MaybeUninit<u128>>>),
+    Owned(#[expect(dead_code, reason = "it keeps the memory alive")] Rc<Scratch>),
 }
 
 /// Memory that holds `len` packed bytes, perhaps with gaps between them. A clone is the same memory.
@@ -92,8 +104,17 @@ impl Buffer {
         let fits = count.saturating_mul(size) <= isize::MAX as usize;
         ensure!(fits, Count, "{name} would hold {count} elements of {size} bytes, more than any memory");
         ensure!(address != Address::IN_PLACE, Buffer, "{name} is MPI_IN_PLACE, which is not allowed here");
-        ensure!(address != Address::AUTOMATIC, Buffer, "{name} is MPI_BUFFER_AUTOMATIC, which is not allowed here");
-        ensure!(first >= NULL_PAGE, Buffer, "{name} is a null pointer, but should hold {} bytes", count * size);
+        ensure!(
+            address != Address::AUTOMATIC,
+            Buffer,
+            "{name} is MPI_BUFFER_AUTOMATIC, which is not allowed here"
+        );
+        ensure!(
+            first >= NULL_PAGE,
+            Buffer,
+            "{name} is a null pointer, but should hold {} bytes",
+            count * size
+        );
         Ok(())
     }
 
@@ -102,10 +123,32 @@ impl Buffer {
         if len == 0 {
             return Ok(Self::EMPTY);
         }
-        let mut memory = Vec::<MaybeUninit<u128>>::new();
-        let reserved = memory.try_reserve_exact(len.div_ceil(size_of::<u128>()));
-        ensure!(reserved.is_ok(), NoMem, "there is no memory for a temporary buffer of {len} bytes");
-        Ok(Self { base: memory.as_mut_ptr().cast(), len, shape: Shape::Owned(Rc::new(memory)) })
+        let memory = Rc::new(Scratch::new(len)?);
+        Ok(Self { base: start_of(&memory), len, shape: Shape::Owned(memory) })
+    }
+
+    /// A copy of the library's own numbers, for a message.
+    pub fn of_items<T: Pod>(items: &[T]) -> Result<Self> {
+        let buffer = Self::scratch(size_of_val(items))?;
+        buffer
+            .bytes()
+            .iter()
+            .zip(bytemuck::cast_slice::<T, u8>(items))
+            .for_each(|(cell, &byte)| cell.set(byte));
+        Ok(buffer)
+    }
+
+    /// One of the numbers in a dense buffer that has been written.
+    #[inline]
+    pub fn item<T: Pod>(&self, index: usize) -> T {
+        // SAFETY: the slice has a `T`'s bytes, and any bytes are a `T`.
+        unsafe {
+            start_of(&self.bytes()[index * size_of::<T>()..][..size_of::<T>()]).cast::<T>().read_unaligned()
+        }
+    }
+
+    pub fn items<T: Pod>(&self) -> Vec<T> {
+        (0..self.len / size_of::<T>()).map(|index| self.item(index)).collect()
     }
 
     /// # Safety
@@ -131,6 +174,21 @@ impl Buffer {
         (!matches!(self.shape, Shape::Scattered(_))).then_some(self.base)
     }
 
+    /// The memory of a dense buffer.
+    #[inline]
+    pub fn bytes(&self) -> &Bytes {
+        // SAFETY: a dense buffer is `len` bytes that its constructor vouches for.
+        unsafe { bytes_at(self.dense().expect("the buffer is dense"), self.len) }
+    }
+
+    /// Lets go of the datatype and of memory that the buffer owns.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        if !matches!(self.shape, Shape::Dense) {
+            *self = Self::EMPTY;
+        }
+    }
+
     /// Whether both are the same memory, by where they start.
     #[inline]
     pub fn aliases(&self, other: &Self) -> bool {
@@ -153,9 +211,9 @@ impl Buffer {
 
     /// Packs the bytes from `at` on into `out`.
     #[inline(always)]
-    pub fn read(&self, at: usize, out: &mut [MaybeUninit<u8>]) {
+    pub fn read(&self, at: usize, out: &Bytes) {
         assert!(at + out.len() <= self.len);
-        let (to, len) = (out.as_mut_ptr().cast(), out.len());
+        let (to, len) = (start_of(out), out.len());
         // SAFETY: the range lies in the buffer, whose memory its constructor vouches for.
         unsafe {
             match &self.shape {
@@ -167,13 +225,13 @@ impl Buffer {
 
     /// Unpacks `bytes` to their places, from `at` on.
     #[inline(always)]
-    pub fn write(&self, at: usize, bytes: &[u8]) {
+    pub fn write(&self, at: usize, bytes: &Bytes) {
         assert!(at + bytes.len() <= self.len);
         // SAFETY: as in `read`.
         unsafe {
             match &self.shape {
-                Shape::Scattered(plan) => plan.unpack(self.base, at, bytes.as_ptr(), bytes.len()),
-                _ => copy(bytes.as_ptr(), self.base.add(at), bytes.len()),
+                Shape::Scattered(plan) => plan.unpack(self.base, at, start_of(bytes), bytes.len()),
+                _ => copy(start_of(bytes), self.base.add(at), bytes.len()),
             }
         }
     }
@@ -185,7 +243,9 @@ impl Buffer {
         // SAFETY: as in `read`, for both buffers.
         unsafe {
             match (&self.shape, &from.shape) {
-                (Shape::Scattered(to), Shape::Scattered(plan)) => tutti_datatype::copy(to, self.base, plan, from.base, len),
+                (Shape::Scattered(to), Shape::Scattered(plan)) => {
+                    tutti_datatype::copy(to, self.base, plan, from.base, len)
+                }
                 (Shape::Scattered(to), _) => to.unpack(self.base, 0, from.base, len),
                 (_, Shape::Scattered(plan)) => plan.pack(from.base, 0, self.base, len),
                 _ if self.base == from.base => {}
@@ -193,6 +253,45 @@ impl Buffer {
             }
         }
     }
+}
+
+/// Temporary memory, aligned for any predefined type, to be written before it is read. A little needs no allocation.
+pub struct Scratch {
+    memory: SmallVec<[Cell<MaybeUninit<u128>>; 8]>,
+    len: usize,
+}
+
+impl Scratch {
+    #[inline]
+    pub fn new(len: usize) -> Result<Self> {
+        let mut memory = SmallVec::new();
+        let reserved = memory.try_reserve_exact(len.div_ceil(size_of::<u128>()));
+        ensure!(reserved.is_ok(), NoMem, "there is no memory for a temporary buffer of {len} bytes");
+        Ok(Self { memory, len })
+    }
+
+    pub fn copy_of(bytes: &Bytes) -> Result<Self> {
+        let copy = Self::new(bytes.len())?;
+        copy_bytes(&copy, bytes);
+        Ok(copy)
+    }
+}
+
+impl std::ops::Deref for Scratch {
+    type Target = Bytes;
+
+    #[inline]
+    fn deref(&self) -> &Bytes {
+        // SAFETY: that many bytes are reserved, and are cells.
+        unsafe { bytes_at(self.memory.as_ptr().cast_mut().cast(), self.len) }
+    }
+}
+
+#[inline(always)]
+pub fn copy_bytes(to: &Bytes, from: &Bytes) {
+    assert!(to.len() == from.len());
+    // SAFETY: both are slices of that length.
+    unsafe { copy(start_of(from), start_of(to), to.len()) }
 }
 
 /// `memmove`, without the call for the commonest messages.

@@ -27,6 +27,11 @@ impl Handle {
         Self(MARK | (kind as u32) << KIND_SHIFT | index)
     }
 
+    /// The one handle of a kind that no table gives out.
+    pub const fn last(kind: Kind) -> Self {
+        Self::predefined(kind, INDEX_MASK)
+    }
+
     #[inline]
     pub const fn index(self) -> usize {
         (self.0 & INDEX_MASK) as usize
@@ -119,7 +124,7 @@ impl<T> Table<T> {
         let index = self.slots.len();
         let noun = self.kind.description().1;
         ensure!(
-            index <= INDEX_MASK as usize,
+            index < INDEX_MASK as usize,
             NoMem,
             "no handle is left for {noun}: {index} are live, which is the limit"
         );

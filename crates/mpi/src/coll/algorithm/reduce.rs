@@ -1,0 +1,235 @@
+//! Reductions. Operands are always combined in rank order, from the right, so every operation may be non-commutative,
+//! and the same inputs give the same bits on every rank and in every run.
+
+use super::RADIX;
+use crate::Result;
+use crate::buffer::{Scratch, copy_bytes};
+use crate::coll::team::{Ranks, Team};
+use crate::op::Reduction;
+use std::ops::Range;
+use tutti_transport::{Bytes, start_of};
+
+/// Up to this length the hops cost more than the copies, and a tree is used.
+const TREE_LIMIT: usize = 4 << 10;
+
+/// Who gets the share that a rank has reduced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    /// That rank, at the start of its output.
+    Own,
+    Root(usize),
+    All,
+}
+
+impl Team<'_> {
+    /// `out` = the reduction over `ranks`, of `own` for this rank and of what each other one has put.
+    #[inline(always)]
+    async fn fold(&self, reduction: &Reduction, ranks: Ranks, own: &Bytes, out: &Bytes) -> Result {
+        let (mut rest, len) = (ranks.iter().rev(), out.len());
+        let last = rest.next().expect("somebody takes part");
+        let builtin = reduction.builtin().filter(|_| len <= self.frame_len());
+        let Some(apply) = builtin else {
+            return Box::pin(self.fold_copies(reduction, ranks, own, out)).await;
+        };
+        let aside;
+        let mut own = own;
+        let mut right = out;
+        if last == self.rank {
+            right = own;
+        } else if rest.clone().next() == Some(self.rank) {
+            rest.next();
+            self.take(last, len, |bytes| apply(out, own, bytes)).await?;
+        } else {
+            if len > 0 && start_of(own) == start_of(out) {
+                aside = Scratch::copy_of(own)?;
+                own = &aside;
+            }
+            self.take(last, len, |bytes| copy_bytes(out, bytes)).await?;
+        }
+        for rank in rest {
+            if rank == self.rank {
+                apply(out, own, right);
+            } else {
+                self.take(rank, len, |bytes| apply(out, bytes, right)).await?;
+            }
+            right = out;
+        }
+        if start_of(right) != start_of(out) {
+            copy_bytes(out, right);
+        }
+        Ok(())
+    }
+
+    /// `fold` for operands that cannot be read in the ring: the user's function runs without the lock, and an element
+    /// may be longer than a frame.
+    async fn fold_copies(&self, reduction: &Reduction, ranks: Ranks, own: &Bytes, out: &Bytes) -> Result {
+        let aside = (start_of(own) == start_of(out)).then(|| Scratch::copy_of(own)).transpose()?;
+        let (own, theirs) = (aside.as_deref().unwrap_or(own), Scratch::new(out.len())?);
+        for (turn, rank) in ranks.iter().rev().enumerate() {
+            match (turn, rank == self.rank) {
+                (0, true) => copy_bytes(out, own),
+                (0, false) => self.take_bytes(rank, out).await?,
+                (_, true) => reduction.combine(out, own, out)?,
+                (_, false) => {
+                    self.take_bytes(rank, &theirs).await?;
+                    reduction.combine(out, &theirs, out)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub async fn barrier(&self) -> Result {
+        self.allreduce_by_tree(&Reduction::NOTHING, &[], &[]).await
+    }
+
+    /// `input` may be `output`.
+    #[inline(always)]
+    pub async fn allreduce(&self, reduction: &Reduction, input: &Bytes, output: &Bytes) -> Result {
+        if input.len() <= TREE_LIMIT {
+            return self.allreduce_by_tree(reduction, input, output).await;
+        }
+        // Two ranks that each reduce everything move no more bytes than two that share the work, and save a hop.
+        let (shares, keep) = if self.size() <= 2 { (1, Keep::Own) } else { (self.size(), Keep::All) };
+        let share = |rank| even_share(input.len(), reduction.unit(), rank % shares, shares);
+        Box::pin(self.reduce_shares(reduction, input, output, share, keep)).await
+    }
+
+    /// Up the tree, all to all among the ranks at its top, and down again: one hop for up to 8 ranks, and 2 more for each
+    /// further factor of 8.
+    #[inline(always)]
+    async fn allreduce_by_tree(&self, reduction: &Reduction, input: &Bytes, output: &Bytes) -> Result {
+        let (mut own, mut span) = (input, 1);
+        loop {
+            let (siblings, is_top) = (self.siblings(span), self.is_top(span));
+            let is_leader = siblings.first == self.rank;
+            if is_top || !is_leader {
+                let readers = if is_top { siblings } else { Ranks::one(siblings.first) };
+                self.put_each(readers.iter(), own.len(), |out| copy_bytes(out, own)).await;
+            }
+            if !is_top && !is_leader {
+                self.take_bytes(siblings.first, output).await?;
+                break;
+            }
+            self.fold(reduction, siblings, own, output).await?;
+            if is_top {
+                break;
+            }
+            (own, span) = (output, span * RADIX);
+        }
+        while span > 1 {
+            span /= RADIX;
+            self.put_bytes(self.siblings(span), output).await;
+        }
+        Ok(())
+    }
+
+    /// `output` counts only at the root, where it may be `input`.
+    #[inline]
+    pub async fn reduce(&self, reduction: &Reduction, input: &Bytes, output: &Bytes, root: usize) -> Result {
+        let len = input.len();
+        if len <= TREE_LIMIT {
+            return self.reduce_by_tree(reduction, input, output, root).await;
+        }
+        if self.size() > 2 {
+            let share = |rank| even_share(len, reduction.unit(), rank, self.size());
+            return Box::pin(self.reduce_shares(reduction, input, output, share, Keep::Root(root))).await;
+        }
+        // One rank copies while the other reduces.
+        self.await_reader(len, root, (root + 1) % self.size()).await?;
+        let share = |rank| 0..if rank == root { len } else { 0 };
+        Box::pin(self.reduce_shares(reduction, input, output, share, Keep::Own)).await
+    }
+
+    /// Up the tree, whose top is folded at the root: one hop for each factor of 8 ranks.
+    async fn reduce_by_tree(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+        root: usize,
+    ) -> Result {
+        let partial = Scratch::new(if self.is_top(1) { 0 } else { input.len() })?;
+        let (mut own, mut span) = (input, 1);
+        while !self.is_top(span) && self.siblings(span).first == self.rank {
+            self.fold(reduction, self.siblings(span), own, &partial).await?;
+            (own, span) = (&partial, span * RADIX);
+        }
+        let parent = if self.is_top(span) { root } else { self.siblings(span).first };
+        self.put_bytes(Ranks::one(parent), own).await;
+        if self.rank != root {
+            return Ok(());
+        }
+        while !self.is_top(span) {
+            span *= RADIX;
+        }
+        self.fold(reduction, self.siblings(span), own, output).await
+    }
+
+    /// Each rank reduces its `share` of everybody's input, straight out of the rings, and passes it on as `keep` says.
+    /// A rank moves each byte of its input at most twice, however many ranks there are.
+    ///
+    /// It goes piece by piece, so that all stays in cache. Pieces are sent one step before they are needed, which hides
+    /// the hops. `input` may be `output`, unless shares are kept and start at different places.
+    pub async fn reduce_shares(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+        share: impl Fn(usize) -> Range<usize>,
+        keep: Keep,
+    ) -> Result {
+        let longest = self.all().iter().map(|rank| share(rank).len()).max().unwrap_or(0);
+        let piece_len = self.reduction_piece(longest, reduction);
+        let piece = |rank: usize, step: usize| {
+            let share = share(rank);
+            share.end.min(share.start + step * piece_len)..share.end.min(share.start + (step + 1) * piece_len)
+        };
+        let gets_all = keep == Keep::All || keep == Keep::Root(self.rank);
+        let passing = Scratch::new(if gets_all || keep == Keep::Own { 0 } else { piece_len })?;
+        let others = (self.rank + 1..self.size()).chain(0..self.rank);
+
+        for step in 0..longest.div_ceil(piece_len) + 2 {
+            for (rank, piece) in
+                others.clone().map(|rank| (rank, piece(rank, step))).filter(|it| !it.1.is_empty())
+            {
+                self.put_bytes(Ranks::one(rank), &input[piece]).await;
+            }
+            let Some(step) = step.checked_sub(1) else { continue };
+            let mine = piece(self.rank, step);
+            let mut out: &Bytes = &[];
+            if !mine.is_empty() {
+                out = match keep {
+                    Keep::Own => &output[step * piece_len..][..mine.len()],
+                    _ if gets_all => &output[mine.clone()],
+                    _ => &passing[..mine.len()],
+                };
+                self.fold(reduction, self.all(), &input[mine], out).await?;
+            }
+            match keep {
+                Keep::All if !out.is_empty() => self.put_bytes(self.all(), out).await,
+                Keep::Root(root) if !out.is_empty() => self.put_bytes(Ranks::one(root), out).await,
+                _ => {}
+            }
+            let Some(step) = step.checked_sub(1).filter(|_| gets_all) else { continue };
+            for (rank, piece) in
+                others.clone().map(|rank| (rank, piece(rank, step))).filter(|it| !it.1.is_empty())
+            {
+                self.take_bytes(rank, &output[piece]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The pieces of a pipelined reduction of `len` bytes: whole elements, and at least one.
+    pub(super) fn reduction_piece(&self, len: usize, reduction: &Reduction) -> usize {
+        (self.piece_len(len) / reduction.unit()).max(1) * reduction.unit()
+    }
+}
+
+/// The `index`th of `count` nearly equal shares of whole elements.
+fn even_share(len: usize, unit: usize, index: usize, count: usize) -> Range<usize> {
+    let each = (len / unit).div_ceil(count) * unit;
+    len.min(index * each)..len.min((index + 1) * each)
+}

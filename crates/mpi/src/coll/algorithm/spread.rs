@@ -1,0 +1,123 @@
+//! Getting the same bytes to everybody: broadcast and allgather.
+
+use super::RADIX;
+use crate::Result;
+use crate::buffer::Buffer;
+use crate::coll::team::{Ranks, Team, pieces};
+use crate::engine::{SHORT, engine};
+
+/// A long broadcast writes each piece once for all its readers, so its tree is wider.
+const STAGED_RADIX: usize = 64;
+/// Up to this total, an allgather among many ranks goes through the tree, and spares them n * n links.
+const GATHER_TREE_LIMIT: usize = 256 << 10;
+
+impl Team<'_> {
+    pub(super) fn piece_len(&self, len: usize) -> usize {
+        let engine = engine();
+        // Ranks that take turns on a core cannot overlap their copies, and only want few turns.
+        if engine.is_crowded() { engine.host().max_payload() } else { engine.piece_len(len) }
+    }
+
+    /// Holds `writer` back from a long stream of frames until `reader` has come to read it. They would otherwise pile
+    /// up in its memory while it is in another MPI call.
+    pub(super) async fn await_reader(&self, len: usize, reader: usize, writer: usize) -> Result {
+        if len <= engine().eager_limit() || reader == writer {
+            Ok(())
+        } else if self.rank == reader {
+            self.put(writer, 0, |_| ()).await;
+            Ok(())
+        } else {
+            self.take(reader, 0, |_| ()).await
+        }
+    }
+
+    /// Down a tree, piece by piece.
+    #[inline]
+    pub async fn bcast(&self, buffer: &Buffer, root: usize) -> Result {
+        let (size, len) = (self.size(), buffer.len());
+        if len > SHORT && size == 2 {
+            return if self.rank == root {
+                self.send(1 - root, buffer).await
+            } else {
+                self.receive(root, buffer).await
+            };
+        }
+        // Places in the tree count from the root.
+        let wrapped = |place: usize| if place < size { place } else { place - size };
+        let (place, shift) =
+            (wrapped(self.rank + size - root), if len > SHORT { STAGED_RADIX } else { RADIX }.ilog2());
+        let parent = place.checked_sub(1).map(|before| wrapped((before >> shift) + root));
+        let children =
+            ((place << shift) + 1..size.min((place + 1 << shift) + 1)).map(|child| wrapped(child + root));
+        let mut piece_len = SHORT;
+        if len > SHORT {
+            self.await_reader(len, self.rank, parent.unwrap_or(self.rank)).await?;
+            for child in children.clone() {
+                self.await_reader(len, child, self.rank).await?;
+            }
+            piece_len = self.piece_len(len);
+        }
+        // The last piece is never a full one, so that ranks which disagree on the length always notice.
+        for piece in pieces(len + 1, piece_len).map(|piece| piece.start..piece.end.min(len)) {
+            if let Some(parent) = parent {
+                self.take(parent, piece.len(), |bytes| buffer.write(piece.start, bytes)).await?;
+            }
+            self.put_each(children.clone(), piece.len(), |out| buffer.read(piece.start, out)).await;
+        }
+        Ok(())
+    }
+
+    /// Fills each rank's block with that rank's `own`, which may be its block.
+    #[inline]
+    pub async fn allgather(&self, own: &Buffer, blocks: &[Buffer]) -> Result {
+        let (rank, size) = (self.rank, self.size());
+        let others = (0..rank).rev().chain((rank + 1..size).rev());
+        if size <= 2 {
+            let sends = others.clone().map(|to| (to, own));
+            return self
+                .exchange(sends, others.map(|from| (from, &blocks[from])), Some((own, &blocks[rank])))
+                .await;
+        }
+        self.copy_local(own, &blocks[rank])?;
+        if size > 2 * RADIX && blocks.iter().map(Buffer::len).sum::<usize>() <= GATHER_TREE_LIMIT {
+            return Box::pin(self.allgather_by_tree(blocks)).await;
+        }
+        let longest = blocks.iter().map(Buffer::len).max().unwrap_or(0);
+        for piece in pieces(longest, self.piece_len(longest)) {
+            let len_of = |rank: usize| {
+                blocks[rank].len().min(piece.end).checked_sub(piece.start).filter(|&len| len > 0)
+            };
+            if let Some(len) = len_of(rank) {
+                self.put_each(self.all().iter(), len, |out| blocks[rank].read(piece.start, out)).await;
+            }
+            for (from, len) in others.clone().filter_map(|from| Some((from, len_of(from)?))) {
+                self.take(from, len, |bytes| blocks[from].write(piece.start, bytes)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Packed blocks go up the tree to rank 0, which broadcasts them.
+    async fn allgather_by_tree(&self, blocks: &[Buffer]) -> Result {
+        let ends = blocks.iter().scan(0, |end, block| {
+            *end += block.len();
+            Some(*end)
+        });
+        let starts: Vec<usize> = [0].into_iter().chain(ends).collect();
+        let packed = Buffer::scratch(starts[self.size()])?;
+        let part =
+            |first: usize, span: usize| &packed.bytes()[starts[first]..starts[self.size().min(first + span)]];
+        blocks[self.rank].read(0, part(self.rank, 1));
+        let mut span = 1;
+        while span < self.size() && self.siblings(span).first == self.rank {
+            for child in self.siblings(span).iter().skip(1) {
+                self.take_bytes(child, part(child, span)).await?;
+            }
+            span *= RADIX;
+        }
+        self.put_bytes(Ranks::one(self.siblings(span).first), part(self.rank, span)).await;
+        self.bcast(&packed, 0).await?;
+        blocks.iter().enumerate().for_each(|(rank, block)| block.write(0, part(rank, 1)));
+        Ok(())
+    }
+}

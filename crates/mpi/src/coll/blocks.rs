@@ -1,0 +1,110 @@
+//! A buffer that has a block for each rank, in the three ways that calls describe one.
+
+use crate::arg::List;
+use crate::buffer::{Buffer, Data, check_count, committed_map};
+use crate::{Address, Arg, Handle, Input, Result};
+
+pub type Blocks = smallvec::SmallVec<[Buffer; 4]>;
+
+/// Not yet checked, since it may be insignificant on this rank.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    address: Arg<Address>,
+    form: Form<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Form<'a> {
+    Even { count: Arg<i64>, datatype: Arg<Handle> },
+    Varied { counts: &'a dyn Input<i64>, displacements: &'a dyn Input<i64>, datatype: Arg<Handle> },
+    Typed { counts: &'a dyn Input<i64>, offsets: &'a dyn Input<i64>, datatypes: &'a dyn Input<Handle> },
+}
+
+/// Equal blocks, one after the other.
+#[inline(always)]
+pub fn even<'a>(address: Arg<Address>, count: Arg<i64>, datatype: Arg<Handle>) -> Layout<'a> {
+    Layout { address, form: Form::Even { count, datatype } }
+}
+
+/// The `v` form: displacements count extents.
+pub fn varied<'a>(
+    address: Arg<Address>,
+    counts: &'a dyn Input<i64>,
+    displacements: &'a dyn Input<i64>,
+    datatype: Arg<Handle>,
+) -> Layout<'a> {
+    Layout { address, form: Form::Varied { counts, displacements, datatype } }
+}
+
+/// The `w` form: offsets count bytes.
+pub fn typed<'a>(
+    address: Arg<Address>,
+    counts: &'a dyn Input<i64>,
+    offsets: &'a dyn Input<i64>,
+    datatypes: &'a dyn Input<Handle>,
+) -> Layout<'a> {
+    Layout { address, form: Form::Typed { counts, offsets, datatypes } }
+}
+
+pub fn read_counts(counts: &dyn Input<i64>, len: usize) -> Result<List<usize>> {
+    let check = |(index, count)| {
+        usize::try_from(count)
+            .map_err(|_| error!(Count, "{}[{index}] is {count}, but must not be negative", counts.name()))
+    };
+    counts.read(len)?.into_iter().enumerate().map(check).collect()
+}
+
+impl Layout<'_> {
+    #[inline(always)]
+    pub fn is_in_place(&self) -> bool {
+        self.address.value == Address::IN_PLACE
+    }
+
+    #[inline]
+    pub fn check(self, len: usize) -> Result<Blocks> {
+        let mut blocks = Blocks::with_capacity(len);
+        match self.form {
+            Form::Even { count, datatype } => {
+                let (count, map) = (check_count(count)?, committed_map(datatype)?);
+                let stride = (count as isize).wrapping_mul(map.extent());
+                for index in 0..len {
+                    blocks.push(Buffer::new(self.address, stride.wrapping_mul(index as isize), count, &map)?);
+                }
+            }
+            Form::Varied { counts, displacements, datatype } => {
+                let (counts, map) = (read_counts(counts, len)?, committed_map(datatype)?);
+                for (count, displacement) in counts.into_iter().zip(displacements.read(len)?) {
+                    blocks.push(Buffer::new(
+                        self.address,
+                        (displacement as isize).wrapping_mul(map.extent()),
+                        count,
+                        &map,
+                    )?);
+                }
+            }
+            Form::Typed { counts, offsets, datatypes } => {
+                let (counts, offsets, name) =
+                    (read_counts(counts, len)?, offsets.read(len)?, datatypes.name());
+                for ((count, offset), value) in counts.into_iter().zip(offsets).zip(datatypes.read(len)?) {
+                    // Programs leave the datatype of an empty block null.
+                    blocks.push(match count {
+                        0 => Buffer::EMPTY,
+                        _ => Buffer::new(
+                            self.address,
+                            offset as isize,
+                            count,
+                            &*committed_map(Arg { name, value })?,
+                        )?,
+                    });
+                }
+            }
+        }
+        Ok(blocks)
+    }
+
+    /// This rank's own data: `data`, or in place the block `rank` of `blocks`.
+    #[inline]
+    pub fn own(data: Data, blocks: &[Buffer], rank: usize) -> Result<Buffer> {
+        if data.is_in_place() { Ok(blocks[rank].clone()) } else { data.check() }
+    }
+}

@@ -1,0 +1,189 @@
+//! The collectives that only move data.
+
+use super::blocks::{Blocks, Layout};
+use super::{Call, Plan, Role, Team, call};
+use crate::Result;
+use crate::buffer::{Buffer, Data};
+use crate::comm::Comm;
+use crate::progress::block_on;
+use std::iter::empty;
+use std::rc::Rc;
+
+#[inline(always)]
+pub fn barrier(comm: &Rc<Comm>) -> Result<Call<'_, impl Plan>> {
+    call(comm, async |team| {
+        team.barrier().await?;
+        match team.across() {
+            None => Ok(()),
+            Some(_) => Box::pin(team.swap_between_groups(&Buffer::EMPTY, &Buffer::EMPTY)).await,
+        }
+    })
+}
+
+#[inline(always)]
+pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Call<'_, impl Plan>> {
+    let role = Role::of(root, comm)?;
+    let buffer = if role == Role::Bystander { Buffer::EMPTY } else { data.check()? };
+    call(comm, async move |team| {
+        let root = match (team.across(), role) {
+            (_, Role::Bystander) => return Ok(()),
+            (None, _) => root as usize,
+            (Some(across), Role::Root) => return Box::pin(across.send(0, &buffer)).await,
+            (Some(across), Role::Member(root)) => {
+                if team.rank == 0 {
+                    Box::pin(across.receive(root, &buffer)).await?;
+                }
+                0
+            }
+        };
+        team.bcast(&buffer, root).await
+    })
+}
+
+/// What a gather or a scatter has on this rank: its own data, and at the root the blocks.
+fn rooted(own: Data, blocks: Layout, root: i32, comm: &Comm) -> Result<(Role, Buffer, Blocks)> {
+    let role = Role::of(root, comm)?;
+    let blocks = if role == Role::Root { blocks.check(comm.peer_count())? } else { Blocks::new() };
+    let own = match role {
+        Role::Member(_) => own.check()?,
+        Role::Root if !comm.is_inter() => Layout::own(own, &blocks, comm.rank())?,
+        _ => Buffer::EMPTY,
+    };
+    Ok((role, own, blocks))
+}
+
+/// The blocks of the other ranks, starting after this one's so that not everybody turns to the same rank first.
+#[inline(always)]
+fn others<'a>(
+    team: &Team,
+    blocks: &'a [Buffer],
+) -> impl DoubleEndedIterator<Item = (usize, &'a Buffer)> + Clone + use<'a> {
+    let rank = team.rank.min(blocks.len());
+    (rank + 1..blocks.len()).chain(0..rank).map(|rank| (rank, &blocks[rank]))
+}
+
+pub fn gather<'a>(
+    sent: Data,
+    received: Layout,
+    root: i32,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let (role, own, blocks) = rooted(sent, received, root, comm)?;
+    call(comm, async move |team| {
+        let team = team.peers();
+        match role {
+            Role::Member(root) => team.send(root, &own).await,
+            _ => {
+                team.exchange(
+                    empty(),
+                    others(&team, &blocks),
+                    blocks.get(team.rank).map(|block| (&own, block)),
+                )
+                .await
+            }
+        }
+    })
+}
+
+pub fn scatter<'a>(
+    sent: Layout,
+    received: Data,
+    root: i32,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let (role, own, blocks) = rooted(received, sent, root, comm)?;
+    call(comm, async move |team| {
+        let team = team.peers();
+        match role {
+            Role::Member(root) => team.receive(root, &own).await,
+            _ => {
+                team.exchange(
+                    others(&team, &blocks),
+                    empty(),
+                    blocks.get(team.rank).map(|block| (block, &own)),
+                )
+                .await
+            }
+        }
+    })
+}
+
+#[inline]
+pub fn allgather<'a>(
+    sent: Data,
+    received: Layout,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let blocks = received.check(comm.peer_count())?;
+    let own = if comm.is_inter() { sent.check()? } else { Layout::own(sent, &blocks, comm.rank())? };
+    call(comm, async move |team| match team.across() {
+        None => team.allgather(&own, &blocks).await,
+        Some(across) => {
+            Box::pin(across.exchange((0..blocks.len()).map(|to| (to, &own)), others(&across, &blocks), None))
+                .await
+        }
+    })
+}
+
+#[inline]
+pub fn alltoall<'a>(
+    sent: Layout,
+    received: Layout,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let received = received.check(comm.peer_count())?;
+    let sent =
+        if sent.is_in_place() && !comm.is_inter() { None } else { Some(sent.check(comm.peer_count())?) };
+    call(comm, async move |team| match &sent {
+        Some(sent) => team.peers().alltoall(sent, &received).await,
+        None => Box::pin(team.alltoall_in_place(&received)).await,
+    })
+}
+
+impl Team<'_> {
+    #[inline]
+    async fn alltoall(&self, sent: &[Buffer], received: &[Buffer]) -> Result {
+        let local = sent.get(self.rank).zip(received.get(self.rank));
+        self.exchange(others(self, sent), others(self, received).rev(), local).await
+    }
+
+    /// Pair by pair, so that only one block at a time needs a copy. In round r the ranks that add up to r meet.
+    async fn alltoall_in_place(&self, blocks: &[Buffer]) -> Result {
+        for round in 0..self.size() {
+            let partner = (round + self.size() - self.rank) % self.size();
+            if partner != self.rank {
+                let copy = blocks[partner].to_scratch()?;
+                self.exchange(
+                    [(partner, &copy)].into_iter(),
+                    [(partner, &blocks[partner])].into_iter(),
+                    None,
+                )
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// On an intercommunicator, everybody gets in `theirs` what the remote group's rank 0 has in `ours`.
+    pub(crate) async fn swap_between_groups(&self, ours: &Buffer, theirs: &Buffer) -> Result {
+        if self.rank == 0 {
+            self.peers().exchange_in_order([(0, ours)].into_iter(), [(0, theirs)].into_iter()).await?;
+        }
+        self.bcast(theirs, 0).await
+    }
+}
+
+/// Gives each rank the list that is meant for it, and returns those that came, by sender.
+pub fn exchange(comm: &Rc<Comm>, lists: Vec<Vec<i32>>) -> Result<Vec<Vec<i32>>> {
+    let team = Team::blocking(comm);
+    let swap = |sent: &[Buffer], lens: &[usize]| -> Result<Vec<Buffer>> {
+        let received = lens.iter().map(|&len| Buffer::scratch(len)).collect::<Result<Vec<_>>>()?;
+        block_on(team.alltoall(sent, &received))?;
+        Ok(received)
+    };
+    let lists = lists.iter().map(|list| Buffer::of_items(list)).collect::<Result<Vec<_>>>()?;
+    let lens = lists.iter().map(|list| Buffer::of_items(&[list.len() as u64])).collect::<Result<Vec<_>>>()?;
+    let lens: Vec<usize> =
+        swap(&lens, &vec![8; lists.len()])?.iter().map(|len| len.items::<u64>()[0] as usize).collect();
+    Ok(swap(&lists, &lens)?.iter().map(Buffer::items).collect())
+}

@@ -1,0 +1,60 @@
+//! Collectives among the neighbours of a topology.
+
+use super::blocks::{Blocks, Layout};
+use super::{Call, Plan, call};
+use crate::Result;
+use crate::buffer::{Buffer, Data};
+use crate::comm::Comm;
+use crate::topology::Neighbors;
+use std::rc::Rc;
+
+fn neighbors(comm: &Comm) -> Result<Neighbors> {
+    let topology = comm
+        .topology
+        .get()
+        .ok_or_else(|| error!(Topology, "comm has no topology, so its ranks have no neighbours"))?;
+    Ok(topology.neighbors(comm.rank()))
+}
+
+pub fn neighbor_allgather<'a>(
+    sent: Data,
+    received: Layout,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let neighbors = neighbors(comm)?;
+    let sent = Blocks::from_elem(sent.check()?, neighbors.destinations.len());
+    exchange(sent, received, &neighbors, comm)
+}
+
+pub fn neighbor_alltoall<'a>(
+    sent: Layout,
+    received: Layout,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let neighbors = neighbors(comm)?;
+    exchange(sent.check(neighbors.destinations.len())?, received, &neighbors, comm)
+}
+
+fn exchange<'a>(
+    sent: Blocks,
+    received: Layout,
+    neighbors: &Neighbors,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let received = received.check(neighbors.sources.len())?;
+    // What goes downwards arrives from above. That decides the match where both neighbours are one rank.
+    let swap = usize::from(neighbors.cartesian);
+    let edges = |ranks: &[i32], blocks: &[Buffer], swap: usize| -> Vec<(usize, Buffer)> {
+        let edge = |index: usize| Some((usize::try_from(ranks[index]).ok()?, blocks[index].clone()));
+        (0..ranks.len()).filter_map(|index| edge(index ^ swap)).collect()
+    };
+    let (sends, receives) =
+        (edges(&neighbors.destinations, &sent, 0), edges(&neighbors.sources, &received, swap));
+    call(comm, async move |team| {
+        team.exchange_in_order(
+            sends.iter().map(|(to, block)| (*to, block)),
+            receives.iter().map(|(from, block)| (*from, block)),
+        )
+        .await
+    })
+}

@@ -1,0 +1,209 @@
+//! The collectives that compute.
+
+use super::algorithm::Keep;
+use super::blocks::read_counts;
+use super::{Call, Plan, Role, Team, call};
+use crate::arg::List;
+use crate::buffer::{Buffer, Data, check_count, data};
+use crate::comm::Comm;
+use crate::op::{Op, Reduction};
+use crate::{Address, Arg, Handle, Input, Result};
+use std::iter::empty;
+use std::rc::Rc;
+
+/// A reduction's checked arguments.
+struct Operands {
+    reduction: Reduction,
+    input: Buffer,
+    output: Buffer,
+}
+
+impl Operands {
+    /// `sent` and `received` are `None` where they are insignificant.
+    #[inline(always)]
+    fn new(sent: Option<Data>, received: Option<Data>, op: &Op, comm: &Comm) -> Result<Self> {
+        let output = received.map_or(Ok(Buffer::EMPTY), Data::check)?;
+        let input = match (sent, received) {
+            (Some(sent), Some(received)) if sent.is_in_place() && !comm.is_inter() => {
+                Data { address: received.address, ..sent }.check()?
+            }
+            (Some(sent), _) => {
+                let input = sent.check()?;
+                ensure!(
+                    !input.aliases(&output),
+                    Buffer,
+                    "sendbuf and recvbuf are the same memory: pass MPI_IN_PLACE as sendbuf"
+                );
+                input
+            }
+            (None, _) => Buffer::EMPTY,
+        };
+        let reduction =
+            sent.or(received).map_or(Ok(Reduction::NOTHING), |data| Reduction::new(op, data.datatype))?;
+        Ok(Self { reduction, input, output })
+    }
+
+    /// Runs `algorithm` on an input and an output without gaps, by way of copies if the datatype has some.
+    #[inline(always)]
+    async fn packed(&self, algorithm: impl AsyncFnOnce(&Buffer, &Buffer) -> Result) -> Result {
+        let copies;
+        let (mut input, mut output) = (&self.input, &self.output);
+        if input.dense().is_none() || output.dense().is_none() {
+            copies = [input.to_scratch()?, Buffer::scratch(output.len())?];
+            [input, output] = copies.each_ref();
+        }
+        algorithm(input, output).await?;
+        if !std::ptr::eq(output, &self.output) {
+            self.output.copy_from(output, output.len());
+        }
+        Ok(())
+    }
+}
+
+impl Team<'_> {
+    /// This group's reduction at its rank 0, and nothing elsewhere: the first step on an intercommunicator.
+    async fn reduce_to_leader(&self, reduction: &Reduction, input: &Buffer) -> Result<Buffer> {
+        let result = Buffer::scratch(if self.rank == 0 { input.len() } else { 0 })?;
+        self.reduce(reduction, input.bytes(), result.bytes(), 0).await?;
+        Ok(result)
+    }
+}
+
+#[inline(always)]
+pub fn allreduce<'a>(
+    sent: Data,
+    recvbuf: Arg<Address>,
+    op: &Op,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let operands = Operands::new(Some(sent), Some(Data { address: recvbuf, ..sent }), op, comm)?;
+    call(comm, async move |team| {
+        let reduction = &operands.reduction;
+        let across = async |input: &Buffer, output: &Buffer| {
+            team.swap_between_groups(&team.reduce_to_leader(reduction, input).await?, output).await
+        };
+        let algorithm = async |input: &Buffer, output: &Buffer| match team.across() {
+            None => team.allreduce(reduction, input.bytes(), output.bytes()).await,
+            Some(_) => Box::pin(across(input, output)).await,
+        };
+        operands.packed(algorithm).await
+    })
+}
+
+#[inline]
+pub fn reduce<'a>(
+    sent: Data,
+    recvbuf: Arg<Address>,
+    op: &Op,
+    root: i32,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let role = Role::of(root, comm)?;
+    let sends = !comm.is_inter() || matches!(role, Role::Member(_));
+    let received = (role == Role::Root).then_some(Data { address: recvbuf, ..sent });
+    let operands = Operands::new(sends.then_some(sent), received, op, comm)?;
+    call(comm, async move |team| {
+        let reduction = &operands.reduction;
+        let across = async |input: &Buffer, output: &Buffer| match role {
+            Role::Root => team.peers().receive(0, output).await,
+            Role::Member(root) => {
+                team.peers().send(root, &team.reduce_to_leader(reduction, input).await?).await
+            }
+            Role::Bystander => Ok(()),
+        };
+        let algorithm = async |input: &Buffer, output: &Buffer| match team.across() {
+            None => team.reduce(reduction, input.bytes(), output.bytes(), root as usize).await,
+            Some(_) => Box::pin(across(input, output)).await,
+        };
+        operands.packed(algorithm).await
+    })
+}
+
+/// How many elements each rank gets of a reduce-scatter.
+pub enum Shares<'a> {
+    Even(Arg<i64>),
+    Varied(&'a dyn Input<i64>),
+}
+
+pub fn reduce_scatter<'a>(
+    [sendbuf, recvbuf]: [Arg<Address>; 2],
+    shares: Shares,
+    datatype: Arg<Handle>,
+    op: &Op,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    let counts = match shares {
+        Shares::Even(count) => List::from_elem(check_count(count)?, comm.size()),
+        Shares::Varied(counts) => read_counts(counts, comm.size())?,
+    };
+    let total = counts.iter().try_fold(0i64, |total, &count| total.checked_add(count as i64));
+    let total = total.ok_or_else(|| error!(Count, "the counts add up to more than any memory holds"))?;
+    let with = |address, value| data(address, Arg { name: "recvcounts", value }, datatype);
+    let operands =
+        Operands::new(Some(with(sendbuf, total)), Some(with(recvbuf, counts[comm.rank()] as i64)), op, comm)?;
+    let unit = operands.input.len() / (total as usize).max(1);
+    let mut starts = List::from_elem(0, 1);
+    counts.iter().for_each(|count| starts.push(starts[starts.len() - 1] + count * unit));
+
+    call(comm, async move |team| {
+        let (reduction, share) = (&operands.reduction, |rank: usize| starts[rank]..starts[rank + 1]);
+        let across = async |input: &Buffer, output: &Buffer| {
+            let ours = team.reduce_to_leader(reduction, input).await?;
+            if team.rank != 0 {
+                return team.receive(0, output).await;
+            }
+            let theirs = Buffer::scratch(input.len())?;
+            team.peers().exchange_in_order([(0, &ours)].into_iter(), [(0, &theirs)].into_iter()).await?;
+            let blocks: Vec<_> =
+                (0..team.size()).map(|rank| theirs.slice(starts[rank], share(rank).len())).collect();
+            team.exchange(blocks.iter().enumerate().skip(1), empty(), Some((&blocks[0], output))).await
+        };
+        let algorithm = async |input: &Buffer, output: &Buffer| {
+            if team.across().is_some() {
+                return Box::pin(across(input, output)).await;
+            }
+            // In place, the result would overwrite input that has yet to be sent.
+            let aside = if input.aliases(output) { Buffer::scratch(output.len())? } else { output.clone() };
+            team.reduce_shares(reduction, input.bytes(), aside.bytes(), share, Keep::Own).await?;
+            output.copy_from(&aside, aside.len());
+            Ok(())
+        };
+        operands.packed(algorithm).await
+    })
+}
+
+pub fn scan<'a>(
+    sent: Data,
+    recvbuf: Arg<Address>,
+    op: &Op,
+    inclusive: bool,
+    comm: &'a Rc<Comm>,
+) -> Result<Call<'a, impl Plan + use<>>> {
+    comm.ensure_intra("comm")?;
+    let has_result = inclusive || comm.rank() > 0;
+    let received = (has_result || sent.is_in_place()).then_some(Data { address: recvbuf, ..sent });
+    let mut operands = Operands::new(Some(sent), received, op, comm)?;
+    if !has_result {
+        operands.output = Buffer::EMPTY;
+    }
+    call(comm, async move |team| {
+        operands
+            .packed(async |input, output| {
+                team.scan(&operands.reduction, input.bytes(), output.bytes(), inclusive).await
+            })
+            .await
+    })
+}
+
+pub fn reduce_local(input: Data, inoutbuf: Arg<Address>, op: &Op) -> Result {
+    let reduction = Reduction::new(op, input.datatype)?;
+    let (left, right) = (input.check()?, Data { address: inoutbuf, ..input }.check()?);
+    ensure!(!left.aliases(&right), Buffer, "inbuf and inoutbuf are the same memory");
+    if right.dense().is_some() {
+        return reduction.combine(right.bytes(), left.bytes(), right.bytes());
+    }
+    let result = right.to_scratch()?;
+    reduction.combine(result.bytes(), left.to_scratch()?.bytes(), result.bytes())?;
+    right.copy_from(&result, right.len());
+    Ok(())
+}

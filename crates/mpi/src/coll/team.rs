@@ -1,0 +1,277 @@
+//! The ranks of one collective operation, and the steps that its algorithms are made of.
+//!
+//! `put` and `take` pass single frames, which are written and read where they lie in shared memory. `exchange` passes
+//! whole buffers by the protocols of point-to-point.
+
+use crate::arg::List;
+use crate::buffer::{Buffer, copy_bytes};
+use crate::comm::Comm;
+use crate::engine::{Context, Envelope, Lane, Manner, SHORT, Transfer, engine, note_activity};
+use crate::group::Group;
+use crate::progress::{finished, has_tasks, until};
+use crate::{Error, Result, world};
+use std::ops::Range;
+use tutti_transport::Bytes;
+
+/// From this length on, a frame for several ranks is written once, on the stage.
+const STAGED_LIMIT: usize = 2 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Team<'a> {
+    pub rank: usize,
+    group: &'a Group,
+    remote: Option<&'a Group>,
+    context: Context,
+    tag: i32,
+    is_blocking: bool,
+}
+
+/// Ranks at even distances.
+#[derive(Clone, Copy)]
+pub struct Ranks {
+    pub first: usize,
+    pub step: usize,
+    pub count: usize,
+}
+
+impl Ranks {
+    #[inline(always)]
+    pub fn one(rank: usize) -> Self {
+        Self { first: rank, step: 1, count: 1 }
+    }
+
+    #[inline(always)]
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..self.count).map(move |index| self.first + index * self.step)
+    }
+}
+
+/// The pieces of `len` bytes. There is one even for no bytes, so that it can serve as a signal.
+#[inline(always)]
+pub fn pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
+    let from = move |at: usize| at..len.min(at + piece);
+    std::iter::successors(Some(from(0)), move |last| (last.end < len).then(|| from(last.end)))
+}
+
+impl<'a> Team<'a> {
+    #[inline(always)]
+    pub fn new(comm: &'a Comm, tag: i32) -> Self {
+        let remote = comm.remote_group().map(|group| &**group);
+        let context = comm.context().lane(Lane::Collective);
+        Self { rank: comm.rank(), group: comm.group(), remote, context, tag, is_blocking: false }
+    }
+
+    /// For the next collective on `comm`, which the caller waits for.
+    #[inline(always)]
+    pub fn blocking(comm: &'a Comm) -> Self {
+        Self { is_blocking: true, ..Self::new(comm, comm.next_collective()) }
+    }
+
+    /// For a blocking collective over a group that has no communicator.
+    pub fn of_group(group: &'a Group, rank: usize, context: Context, tag: i32) -> Self {
+        Self { rank, group, remote: None, context, tag, is_blocking: true }
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    #[inline(always)]
+    pub fn all(&self) -> Ranks {
+        Ranks { first: 0, step: 1, count: self.size() }
+    }
+
+    /// On an intercommunicator, the same operation with ranks meaning those of the remote group.
+    #[inline(always)]
+    pub fn across(&self) -> Option<Self> {
+        self.remote.map(|group| Self { rank: usize::MAX, group, remote: None, ..*self })
+    }
+
+    /// The ranks that this one exchanges data with.
+    #[inline(always)]
+    pub fn peers(&self) -> Self {
+        self.across().unwrap_or(*self)
+    }
+
+    #[inline(always)]
+    pub fn frame_len(&self) -> usize {
+        engine().host().max_payload()
+    }
+
+    /// The source is a process, not a rank, so that groups which share a context cannot be confused.
+    #[inline(always)]
+    fn envelope(&self, source: u32) -> Envelope {
+        Envelope { context: self.context, source: source as i32, tag: self.tag }
+    }
+
+    /// Sends one frame, which `fill` writes.
+    #[inline(always)]
+    pub fn put(&self, to: usize, len: usize, fill: impl Fn(&Bytes)) -> impl Future<Output = ()> {
+        let (peer, envelope) = (self.group.process(to), self.envelope(world::process()));
+        until(
+            #[inline(always)]
+            move || engine().put(peer, envelope, len, &fill).then(note_activity),
+        )
+    }
+
+    /// Sends one frame to each of `ranks` but this one.
+    #[inline(always)]
+    pub async fn put_each(
+        &self,
+        ranks: impl Iterator<Item = usize> + Clone,
+        len: usize,
+        fill: impl Fn(&Bytes),
+    ) {
+        let others = ranks.filter(|&rank| rank != self.rank);
+        if len >= STAGED_LIMIT && self.put_staged(others.clone(), len, &fill).await {
+            return;
+        }
+        for to in others {
+            self.put(to, len, &fill).await;
+        }
+    }
+
+    async fn put_staged(
+        &self,
+        ranks: impl Iterator<Item = usize> + Clone,
+        len: usize,
+        fill: impl Fn(&Bytes),
+    ) -> bool {
+        let (readers, host) = (ranks.clone().count(), engine().host());
+        let Some(staged) = (readers > 1).then(|| host.stage(len, readers, fill)).flatten() else {
+            return false;
+        };
+        let envelope = self.envelope(world::process());
+        for peer in ranks.map(|rank| self.group.process(rank)) {
+            until(|| engine().put_staged(peer, envelope, &staged).then(note_activity)).await;
+        }
+        true
+    }
+
+    /// Lets `read` see the next frame from `from`, whatever its length. `read` runs no user code.
+    #[inline(always)]
+    fn take_any(
+        &self,
+        from: usize,
+        room: usize,
+        read: impl Fn(&Bytes) -> bool,
+    ) -> impl Future<Output = Result> {
+        let peer = self.group.process(from);
+        let (envelope, mut linger) = (self.envelope(peer), self.is_blocking && !has_tasks());
+        until(
+            #[inline(always)]
+            move || {
+                let check = |bytes: &Bytes| if read(bytes) { Ok(()) } else { Err(bytes.len()) };
+                let taken = engine().take(peer, envelope, std::mem::take(&mut linger), check)?;
+                Some(taken.flatten().map_err(|len| disagreement(from, len, room)))
+            },
+        )
+    }
+
+    /// Lets `read` see the next frame from `from`, which must have `len` bytes. `read` runs no user code.
+    #[inline(always)]
+    pub fn take(&self, from: usize, len: usize, read: impl Fn(&Bytes)) -> impl Future<Output = Result> {
+        self.take_any(from, len, move |bytes| (bytes.len() == len).then(|| read(bytes)).is_some())
+    }
+
+    /// Sends bytes of any length, in frames, to each of `ranks` but this one.
+    #[inline(always)]
+    pub async fn put_bytes(&self, ranks: Ranks, bytes: &Bytes) {
+        for piece in pieces(bytes.len(), self.frame_len()) {
+            self.put_each(ranks.iter(), piece.len(), |out| copy_bytes(out, &bytes[piece.clone()])).await;
+        }
+    }
+
+    #[inline(always)]
+    pub async fn take_bytes(&self, from: usize, into: &Bytes) -> Result {
+        for piece in pieces(into.len(), self.frame_len()) {
+            self.take(from, piece.len(), |bytes| copy_bytes(&into[piece.clone()], bytes)).await?;
+        }
+        Ok(())
+    }
+
+    fn start_receive(&self, from: usize, buffer: &Buffer) -> Transfer {
+        engine().receive(self.envelope(self.group.process(from)), buffer.clone())
+    }
+
+    #[inline(always)]
+    fn start_send(&self, to: usize, buffer: &Buffer) -> Option<Transfer> {
+        let manner = Manner { synchronous: false, attended: self.is_blocking };
+        engine().send(self.group.process(to), self.envelope(world::process()), buffer, manner)
+    }
+
+    /// Sends and receives whole buffers, all at once, and makes the `local` copy from one buffer to another meanwhile.
+    /// There is at most one receive from each rank. Empty buffers make no message, and a short message is no error.
+    #[inline]
+    pub async fn exchange<'b>(
+        &self,
+        sends: impl Iterator<Item = (usize, &'b Buffer)>,
+        receives: impl Iterator<Item = (usize, &'b Buffer)> + Clone,
+        local: Option<(&Buffer, &Buffer)>,
+    ) -> Result {
+        let mut transfers = List::new();
+        for (from, buffer) in receives.clone().filter(|(_, buffer)| buffer.len() > SHORT) {
+            transfers.push(self.start_receive(from, buffer));
+        }
+        for (to, buffer) in sends.filter(|(_, buffer)| !buffer.is_empty()) {
+            transfers.extend(self.start_send(to, buffer));
+        }
+        let mut result = local.map_or(Ok(()), |(from, to)| self.copy_local(from, to));
+        for (from, buffer) in receives.filter(|(_, buffer)| (1..=SHORT).contains(&buffer.len())) {
+            let read =
+                |bytes: &Bytes| (bytes.len() <= buffer.len()).then(|| buffer.write(0, bytes)).is_some();
+            result = result.and(self.take_any(from, buffer.len(), read).await);
+        }
+        if transfers.is_empty() { result } else { result.and(finish_all(transfers).await) }
+    }
+
+    /// Like `exchange`, for several messages between two ranks, which are matched in order.
+    pub async fn exchange_in_order<'b>(
+        &self,
+        sends: impl Iterator<Item = (usize, &'b Buffer)>,
+        receives: impl Iterator<Item = (usize, &'b Buffer)>,
+    ) -> Result {
+        let mut transfers: List<_> =
+            receives.map(|(from, buffer)| self.start_receive(from, buffer)).collect();
+        transfers.extend(sends.filter_map(|(to, buffer)| self.start_send(to, buffer)));
+        finish_all(transfers).await
+    }
+
+    pub async fn send(&self, to: usize, buffer: &Buffer) -> Result {
+        self.exchange([(to, buffer)].into_iter(), std::iter::empty(), None).await
+    }
+
+    pub async fn receive(&self, from: usize, buffer: &Buffer) -> Result {
+        self.exchange(std::iter::empty(), [(from, buffer)].into_iter(), None).await
+    }
+
+    #[inline]
+    pub fn copy_local(&self, from: &Buffer, to: &Buffer) -> Result {
+        if from.len() > to.len() {
+            return Err(disagreement(self.rank, from.len(), to.len()));
+        }
+        to.copy_from(from, from.len());
+        Ok(())
+    }
+}
+
+/// Waits for all even after a failure, since they use the caller's buffers.
+async fn finish_all(transfers: List<Transfer>) -> Result {
+    let mut result = Ok(());
+    for transfer in transfers {
+        result = result.and(finished(Some(transfer)).await.deliver(&mut None));
+    }
+    result
+}
+
+#[cold]
+fn disagreement(from: usize, len: usize, room: usize) -> Error {
+    let class = if len > room { crate::Class::Truncate } else { crate::Class::NotSame };
+    Error::new(
+        class,
+        format_args!(
+            "rank {from} sent {len} bytes where this rank expects {room}: their counts or datatypes disagree"
+        ),
+    )
+}

@@ -1,0 +1,177 @@
+//! Making a communicator from another.
+//!
+//! One rank draws the new context from its own endless supply, and tells the others. There is nothing to negotiate, and
+//! nothing to give back.
+
+use super::Comm;
+use crate::arg::UNDEFINED;
+use crate::buffer::Buffer;
+use crate::coll::Team;
+use crate::engine::{Context, Lane};
+use crate::group::Group;
+use crate::info::Info;
+use crate::lock::Global;
+use crate::progress::block_on;
+use crate::{Handle, Object, Result, request, world};
+use std::cell::Cell;
+use std::rc::Rc;
+
+/// The predefined communicators have 0 and 1.
+static LAST_SERIAL: Global<Cell<u64>> = Global::new(Cell::new(1));
+
+pub(super) fn fresh_context() -> Context {
+    LAST_SERIAL.set(LAST_SERIAL.get() + 1);
+    Context::new(world::process(), LAST_SERIAL.get())
+}
+
+/// A new context, the same for the whole team: both groups of an intercommunicator.
+pub(super) async fn agree_on_context(team: &Team<'_>) -> Result<Context> {
+    let ours = Buffer::of_items(&[fresh_context().0])?;
+    team.bcast(&ours, 0).await?;
+    let mut context = ours.item::<u64>(0);
+    if team.across().is_some() {
+        let theirs = Buffer::scratch(ours.len())?;
+        team.swap_between_groups(&ours, &theirs).await?;
+        context = context.min(theirs.item(0));
+    }
+    Ok(Context(context))
+}
+
+impl Comm {
+    /// A communicator that inherits this one's error handler.
+    pub(super) fn derive(
+        &self,
+        context: Context,
+        group: Rc<Group>,
+        remote: Option<Rc<Group>>,
+    ) -> Result<Rc<Self>> {
+        let rank =
+            if Rc::ptr_eq(&group, &self.group) { Some(self.rank) } else { group.rank_of(world::process()) };
+        Self::make(context, group, rank.expect("this process is a member"), remote, self.errhandler.clone())
+    }
+
+    /// All of a duplicate that needs no communication.
+    fn twin(&self, context: Context, info: Option<&Rc<Info>>) -> Result<Rc<Self>> {
+        let twin = self.derive(context, self.group.clone(), self.remote_group().cloned())?;
+        self.topology.get().map(|topology| twin.topology.get_or_init(|| topology.clone()));
+        twin.set_info(info);
+        self.attributes.copy_to(self.handle, &twin.attributes).inspect_err(|_| {
+            // The copy's failure is the one to report.
+            twin.attributes.clear(twin.handle).ok();
+            Self::unregister(&mut { twin.handle });
+        })?;
+        Ok(twin)
+    }
+}
+
+pub fn dup(comm: &Comm, info: Option<&Rc<Info>>) -> Result<Handle> {
+    let context = block_on(agree_on_context(&Team::blocking(comm)))?;
+    Ok(comm.twin(context, info)?.handle)
+}
+
+/// The new communicator and the request.
+pub fn idup(comm: &Rc<Comm>, info: Option<&Rc<Info>>) -> Result<(Handle, Handle)> {
+    let (parent, tag, twin) = (comm.clone(), comm.next_collective(), comm.twin(fresh_context(), info)?);
+    let handle = twin.handle;
+    let agree = async move {
+        agree_on_context(&Team::new(&parent, tag)).await.map(|context| twin.context.set(context)).into()
+    };
+    Ok((handle, request::spawn(agree, comm.handle)?))
+}
+
+fn handle_of(comm: Option<Rc<Comm>>) -> Handle {
+    comm.map_or(Handle::NULL, |comm| comm.handle)
+}
+
+pub fn split(comm: &Rc<Comm>, color: i32, key: i32) -> Result<Handle> {
+    ensure!(
+        color >= 0 || color == UNDEFINED,
+        Arg,
+        "color is {color}, but must be MPI_UNDEFINED or not negative"
+    );
+    split_by(comm, u32::try_from(color).ok(), key).map(handle_of)
+}
+
+/// All colours get the same context, since no process is in two of them.
+pub fn split_by(comm: &Rc<Comm>, color: Option<u32>, key: i32) -> Result<Option<Rc<Comm>>> {
+    const ENTRY: usize = 3;
+    let color = color.map_or(-1, i64::from);
+    let own = Buffer::of_items::<i64>(&[color, key.into(), fresh_context().0 as i64])?;
+    let (team, ours) = (Team::blocking(comm), Buffer::scratch(own.len() * comm.size())?);
+    let blocks: Vec<_> = (0..comm.size()).map(|rank| ours.slice(rank * own.len(), own.len())).collect();
+    block_on(team.allgather(&own, &blocks))?;
+    let mut theirs = ours.clone();
+    if comm.is_inter {
+        theirs = Buffer::scratch(own.len() * comm.peer_count())?;
+        block_on(team.swap_between_groups(&ours, &theirs))?;
+    }
+
+    let members = |group: &Group, entries: &Buffer| {
+        let mut ranks: Vec<_> =
+            (0..group.size()).filter(|rank| entries.item::<i64>(rank * ENTRY) == color).collect();
+        ranks.sort_by_key(|rank| entries.item::<i64>(rank * ENTRY + 1));
+        Rc::new(Group::list(ranks.into_iter().map(|rank| group.process(rank)).collect()))
+    };
+    let remote = comm.remote_group().map(|remote| members(remote, &theirs));
+    if color < 0 || remote.as_ref().is_some_and(|remote| remote.size() == 0) {
+        return Ok(None);
+    }
+    let context = Context(ours.item::<u64>(2).min(theirs.item(2)));
+    comm.derive(context, members(&comm.group, &ours), remote).map(Some)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SplitType {
+    Undefined,
+    Shared,
+    HwGuided,
+    HwUnguided,
+    ResourceGuided,
+}
+
+/// All ranks share one host and none is bound, so the host is the only resource that they can be grouped by.
+pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Info>>) -> Result<Handle> {
+    let hint = |key| info.and_then(|info| info.get(key));
+    let color = match (by, hint("mpi_hw_resource_type").as_deref(), hint("mpi_pset_name").as_deref()) {
+        (SplitType::Shared, ..)
+        | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
+        (SplitType::ResourceGuided, _, Some("mpi://WORLD")) => Some(0),
+        (SplitType::ResourceGuided, _, Some("mpi://SELF")) => Some(world::process()),
+        _ => None,
+    };
+    split_by(comm, color, key).map(handle_of)
+}
+
+/// The communicator of `group`, which this process is in, on an intracommunicator. Groups that differ are disjoint.
+pub fn subset(comm: &Rc<Comm>, group: Option<Rc<Group>>) -> Result<Option<Rc<Comm>>> {
+    let context = block_on(agree_on_context(&Team::blocking(comm)))?;
+    group
+        .filter(|group| group.contains(world::process()))
+        .map(|group| comm.derive(context, group, None))
+        .transpose()
+}
+
+fn ensure_subgroup(comm: &Comm, group: &Group) -> Result {
+    let stranger = group.iter().position(|process| !comm.group.contains(process));
+    stranger.map_or(Ok(()), |rank| Err(error!(Group, "rank {rank} of group is not in comm")))
+}
+
+pub fn create(comm: &Rc<Comm>, group: &Rc<Group>) -> Result<Handle> {
+    ensure_subgroup(comm, group)?;
+    let rank = group.rank_of(world::process());
+    let made = match comm.is_inter {
+        true => split_by(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32),
+        false => subset(comm, Some(group.clone())),
+    };
+    made.map(handle_of)
+}
+
+pub fn create_group(comm: &Comm, group: &Rc<Group>, tag: i32) -> Result<Handle> {
+    comm.ensure_intra("comm")?;
+    crate::p2p::check_tag(tag)?;
+    ensure_subgroup(comm, group)?;
+    let Some(rank) = group.rank_of(world::process()) else { return Ok(Handle::NULL) };
+    let context =
+        block_on(agree_on_context(&Team::of_group(group, rank, comm.context().lane(Lane::Subgroup), tag)))?;
+    Ok(comm.derive(context, group.clone(), None)?.handle)
+}

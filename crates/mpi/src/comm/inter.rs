@@ -1,0 +1,70 @@
+//! Joining two groups into an intercommunicator, and merging one.
+
+use super::Comm;
+use super::create::{agree_on_context, fresh_context};
+use crate::buffer::Buffer;
+use crate::coll::Team;
+use crate::engine::{Context, Lane};
+use crate::group::{Group, Process};
+use crate::progress::block_on;
+use crate::{Arg, Handle, Object, Result, world};
+use std::rc::Rc;
+
+/// `peer_comm` and `remote_leader` count only on the local leader.
+pub fn intercomm_create(
+    comm: &Comm,
+    local_leader: i32,
+    peer_comm: Arg<Handle>,
+    remote_leader: i32,
+    tag: i32,
+) -> Result<Handle> {
+    comm.ensure_intra("local_comm")?;
+    comm.peer(local_leader).ok_or_else(|| comm.no_such_peer("local_leader", local_leader))?;
+    let (team, leader) = (Team::blocking(comm), local_leader as usize);
+    let mut bridge = None;
+    if comm.rank == leader {
+        crate::p2p::check_tag(tag)?;
+        let peer_comm = Comm::get(peer_comm)?;
+        let other = peer_comm
+            .peer(remote_leader)
+            .ok_or_else(|| peer_comm.no_such_peer("remote_leader", remote_leader))?;
+        ensure!(
+            other != world::process(),
+            Rank,
+            "remote_leader is {remote_leader}, which is this process itself"
+        );
+        bridge = Some((Group::list(vec![world::process(), other]), peer_comm.context().lane(Lane::Leaders)));
+    }
+    let leaders = bridge.as_ref().map(|(pair, context)| Team::of_group(pair, 0, *context, tag));
+    let swap = |ours: &Buffer, len: usize| -> Result<Buffer> {
+        let theirs = Buffer::scratch(len)?;
+        if let Some(leaders) = &leaders {
+            block_on(leaders.exchange([(1, ours)].into_iter(), [(1, &theirs)].into_iter(), None))?;
+        }
+        block_on(team.bcast(&theirs, leader))?;
+        Ok(theirs)
+    };
+
+    let ours = Buffer::of_items(&[fresh_context().0, comm.size() as u64])?;
+    block_on(team.bcast(&ours, leader))?;
+    let theirs = swap(&ours, ours.len())?;
+    let members = Buffer::of_items(&comm.group.iter().collect::<Vec<_>>())?;
+    let remote = Group::list(swap(&members, theirs.item::<u64>(1) as usize * size_of::<Process>())?.items());
+    let shared = remote.iter().find_map(|process| comm.group.rank_of(process));
+    shared
+        .map_or(Ok(()), |rank| Err(error!(Comm, "rank {rank} of local_comm is in the remote group too")))?;
+    let context = Context(ours.item::<u64>(0).min(theirs.item(0)));
+    Ok(comm.derive(context, comm.group.clone(), Some(Rc::new(remote)))?.handle)
+}
+
+pub fn merge(comm: &Comm, high: bool) -> Result<Handle> {
+    let (remote, team) = (comm.remote("intercomm")?, Team::blocking(comm));
+    let context = block_on(agree_on_context(&team))?;
+    let (ours, theirs) = (Buffer::of_items(&[u32::from(high)])?, Buffer::scratch(size_of::<u32>())?);
+    block_on(team.bcast(&ours, 0))?;
+    block_on(team.swap_between_groups(&ours, &theirs))?;
+    // Groups that ask for the same end are ordered by their leaders.
+    let is_first = (ours.item::<u32>(0), comm.group.process(0)) < (theirs.item(0), remote.process(0));
+    let group = if is_first { comm.group.union(remote) } else { remote.union(&comm.group) };
+    Ok(comm.derive(context, Rc::new(group), None)?.handle)
+}

@@ -1,0 +1,240 @@
+//! Communicators.
+
+mod create;
+mod inter;
+
+pub use create::{SplitType, create, create_group, dup, idup, split, split_by, split_type, subset};
+pub use inter::{intercomm_create, merge};
+
+use crate::arg::{ANY_SOURCE, PROC_NULL};
+use crate::attr::Attributes;
+use crate::engine::Context;
+use crate::group::{Comparison, Group, Process};
+use crate::handle::{Kind, Registry, registry};
+use crate::info::Info;
+use crate::p2p::buffered;
+use crate::topology::Topology;
+use crate::{Arg, Error, Handle, Object, Result, errhandler, world};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::{CStr, CString};
+use std::rc::Rc;
+
+static COMMS: Registry<Comm> = registry(Kind::Comm);
+
+/// The tags of persistent collectives have this bit, so that the others can wrap round without meeting them.
+const PERSISTENT: i32 = 1 << 30;
+/// The hints that are kept, and reported as in use. None of them changes what a communicator does.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
+];
+
+pub struct Comm {
+    handle: Handle,
+    /// Not yet known while `MPI_Comm_idup` is under way.
+    context: Cell<Context>,
+    rank: usize,
+    group: Rc<Group>,
+    /// The group that ranks in messages refer to: the remote one if there is one.
+    peers: Rc<Group>,
+    is_inter: bool,
+    collectives: Cell<i32>,
+    persistent_collectives: Cell<i32>,
+    /// A bit for each of `ASSERTIONS`.
+    assertions: Cell<u8>,
+    name: RefCell<Option<CString>>,
+    pub errhandler: errhandler::Slot,
+    pub attributes: Attributes,
+    pub topology: OnceCell<Rc<Topology>>,
+    pub buffer: buffered::Slot,
+}
+
+impl Object for Comm {
+    #[inline(always)]
+    fn registry() -> &'static Registry<Self> {
+        &COMMS
+    }
+}
+
+impl Comm {
+    pub const WORLD: Handle = Handle::predefined(Kind::Comm, 0);
+    pub const SELF: Handle = Handle::predefined(Kind::Comm, 1);
+
+    /// Makes and registers a communicator. This process is `rank` in `group`.
+    fn make(
+        context: Context,
+        group: Rc<Group>,
+        rank: usize,
+        remote: Option<Rc<Group>>,
+        errhandler: errhandler::Slot,
+    ) -> Result<Rc<Self>> {
+        let mut comms = COMMS.borrow_mut();
+        let handle = comms.insert_with(|handle| {
+            Rc::new(Self {
+                handle,
+                context: Cell::new(context),
+                rank,
+                is_inter: remote.is_some(),
+                peers: remote.unwrap_or_else(|| group.clone()),
+                group,
+                collectives: Cell::new(0),
+                persistent_collectives: Cell::new(0),
+                assertions: Cell::new(0),
+                name: RefCell::new(None),
+                errhandler,
+                attributes: Attributes::default(),
+                topology: OnceCell::new(),
+                buffer: buffered::Slot::default(),
+            })
+        })?;
+        Ok(comms.find(handle).expect("just inserted").clone())
+    }
+
+    #[inline(always)]
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    #[inline(always)]
+    pub fn context(&self) -> Context {
+        self.context.get()
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    #[inline(always)]
+    pub fn group(&self) -> &Rc<Group> {
+        &self.group
+    }
+
+    #[inline(always)]
+    pub fn is_inter(&self) -> bool {
+        self.is_inter
+    }
+
+    #[inline(always)]
+    pub fn remote_group(&self) -> Option<&Rc<Group>> {
+        self.is_inter.then_some(&self.peers)
+    }
+
+    pub fn ensure_intra(&self, name: &str) -> Result {
+        ensure!(!self.is_inter, Comm, "{name} is an intercommunicator, but must be an intracommunicator");
+        Ok(())
+    }
+
+    /// The remote group of what must be an intercommunicator.
+    pub fn remote(&self, name: &str) -> Result<&Rc<Group>> {
+        self.remote_group()
+            .ok_or_else(|| error!(Comm, "{name} is an intracommunicator, but must be an intercommunicator"))
+    }
+
+    /// How many ranks messages can go to.
+    #[inline(always)]
+    pub fn peer_count(&self) -> usize {
+        self.peers.size()
+    }
+
+    #[inline(always)]
+    pub fn peer(&self, rank: i32) -> Option<Process> {
+        ((rank as u32 as usize) < self.peers.size()).then(|| self.peers.process(rank as usize))
+    }
+
+    #[cold]
+    pub fn no_such_peer(&self, name: &str, rank: i32) -> Error {
+        let whose = self
+            .name
+            .borrow()
+            .as_ref()
+            .map_or("the communicator".into(), |name| name.to_string_lossy().into_owned());
+        let ranks = if self.is_inter { "remote ranks" } else { "ranks" };
+        match rank {
+            ANY_SOURCE => error!(Rank, "{name} is MPI_ANY_SOURCE, which only a receive or a probe may use"),
+            PROC_NULL => error!(Rank, "{name} is MPI_PROC_NULL, but must be one of the {ranks} of {whose}"),
+            _ => error!(Rank, "{name} is {rank}, but {whose} has the {ranks} 0 to {}", self.peer_count() - 1),
+        }
+    }
+
+    /// The tag of the next collective. Every rank counts alike, since all call them in the same order.
+    #[inline(always)]
+    pub fn next_collective(&self) -> i32 {
+        self.collectives.replace((self.collectives.get() + 1) & (PERSISTENT - 1))
+    }
+
+    pub fn next_persistent_collective(&self) -> i32 {
+        PERSISTENT
+            | self.persistent_collectives.replace((self.persistent_collectives.get() + 1) & (PERSISTENT - 1))
+    }
+
+    pub fn compare(&self, other: &Self) -> Comparison {
+        match [self.group.compare(&other.group), self.peers.compare(&other.peers)] {
+            _ if self.handle == other.handle => Comparison::Ident,
+            both if both.contains(&Comparison::Unequal) || self.is_inter != other.is_inter => {
+                Comparison::Unequal
+            }
+            both if both.contains(&Comparison::Similar) => Comparison::Similar,
+            _ => Comparison::Congruent,
+        }
+    }
+
+    pub fn name(&self) -> CString {
+        self.name.borrow().clone().unwrap_or_default()
+    }
+
+    pub fn set_name(&self, name: &CStr) {
+        self.name.replace(Some(name.into()));
+    }
+
+    pub fn set_info(&self, info: Option<&Rc<Info>>) {
+        for (bit, key) in ASSERTIONS.iter().enumerate() {
+            if let Some(value) = info.and_then(|info| info.get(key)?.trim().parse::<bool>().ok()) {
+                self.assertions.set(self.assertions.get() & !(1 << bit) | u8::from(value) << bit);
+            }
+        }
+    }
+
+    pub fn info(&self) -> Info {
+        let info = Info::default();
+        for (bit, key) in ASSERTIONS.iter().enumerate() {
+            info.set(key, &(self.assertions.get() >> bit & 1 != 0).to_string());
+        }
+        info.set("mpi_memory_alloc_kinds", "mpi,system");
+        info
+    }
+
+    /// Operations under way go on, and messages that nobody received stay unmatched for ever.
+    pub fn free(comm: Arg<&mut Handle>) -> Result {
+        let this = Self::get(comm.peek())?;
+        let name = if this.handle == Self::WORLD { "MPI_COMM_WORLD" } else { "MPI_COMM_SELF" };
+        ensure!(
+            ![Self::WORLD, Self::SELF].contains(&this.handle),
+            Comm,
+            "comm is {name}, which cannot be freed"
+        );
+        this.attributes.clear(this.handle)?;
+        this.buffer.detach();
+        Self::unregister(comm.value);
+        Ok(())
+    }
+}
+
+pub(crate) fn init() -> Result {
+    let me = world::process();
+    let everybody = (Context::new(0, 0), Group::range(0, world::size()), me as usize, c"MPI_COMM_WORLD");
+    for (context, group, rank, name) in
+        [everybody, (Context::new(me, 1), Group::range(me, 1), 0, c"MPI_COMM_SELF")]
+    {
+        Comm::make(context, Rc::new(group), rank, None, errhandler::Slot::default())?.set_name(name);
+    }
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! The message engine: matching and the protocols, for point-to-point calls and collectives alike.
+//!
+//! A short message is one frame. A longer one follows at once in pieces, so that the two copies overlap. Past the eager
+//! limit the sender only offers it, and the receiver chooses how it moves (`rendezvous`).
+
+mod matching;
+mod receive;
+mod rendezvous;
+mod send;
+mod transfer;
+mod wire;
+
+pub use receive::Arrival;
+pub use send::Manner;
+pub use transfer::Transfer;
+pub use wire::{Context, Envelope, Lane};
+
+use crate::group::Process;
+use crate::lock::Global;
+use matching::{Posted, Unexpected};
+use receive::{Assembly, Body};
+use send::{Opening, Stream};
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::VecDeque;
+use transfer::{Id, Transfers};
+use tutti_transport::{Host, Link};
+
+/// The longest message that goes as one frame.
+pub const SHORT: usize = 8 << 10;
+/// A busy peer cannot keep a poll from the others for longer than this many frames.
+const FRAMES_A_POLL: usize = 128;
+
+static ENGINE: Global<RefCell<Engine>> = Global::new(RefCell::new(Engine::new()));
+static ACTIVITY: Global<Cell<u32>> = Global::new(Cell::new(0));
+
+/// Never keep it while waiting or while user code runs.
+#[inline(always)]
+pub fn engine() -> RefMut<'static, Engine> {
+    ENGINE.borrow_mut()
+}
+
+/// A number that changes whenever something has happened that a wait may be waiting for.
+#[inline(always)]
+pub fn activity() -> u32 {
+    ACTIVITY.get()
+}
+
+#[inline(always)]
+pub fn note_activity() {
+    ACTIVITY.set(ACTIVITY.get().wrapping_add(1));
+}
+
+pub struct Engine {
+    host: Option<&'static Host>,
+    /// Whether ranks outnumber cores.
+    crowded: bool,
+    peers: Vec<Peer>,
+    /// The peers that are connected, which are the only ones polled.
+    links: Vec<&'static Link>,
+    /// Where the next poll starts, so that a wildcard receive starves nobody.
+    first_link: usize,
+    /// The peers that have frames waiting for room.
+    backlogged: Vec<Process>,
+    posted: Posted<Id>,
+    unexpected: Unexpected<Body>,
+    transfers: Transfers,
+}
+
+#[derive(Default)]
+struct Peer {
+    link: Option<&'static Link>,
+    /// Frames that wait for room, in the order that matching must see.
+    openings: VecDeque<Opening>,
+    /// Matched messages that wait for room. Everything else may overtake them.
+    streams: VecDeque<Stream>,
+    is_listed_as_backlogged: bool,
+    /// Where the rest of the message goes whose first piece has come.
+    assembly: Option<Assembly>,
+}
+
+impl Engine {
+    const fn new() -> Self {
+        Self {
+            host: None,
+            crowded: false,
+            peers: Vec::new(),
+            links: Vec::new(),
+            first_link: 0,
+            backlogged: Vec::new(),
+            posted: Posted::new(),
+            unexpected: Unexpected::new(),
+            transfers: Transfers::new(),
+        }
+    }
+
+    pub fn start(&mut self, host: &'static Host, processes: usize, crowded: bool) {
+        (self.host, self.crowded) = (Some(host), crowded);
+        self.peers.resize_with(processes, Peer::default);
+    }
+
+    #[inline(always)]
+    pub fn host(&self) -> &'static Host {
+        self.host.expect("MPI is running")
+    }
+
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
+    /// The longest message that is sent without waiting for its receive.
+    #[inline]
+    pub fn eager_limit(&self) -> usize {
+        2 * self.host().max_payload()
+    }
+
+    /// Whether every frame has left, and every matched message has arrived whole.
+    pub fn is_settled(&self) -> bool {
+        self.backlogged.is_empty() && !self.transfers.any_receiving()
+    }
+
+    #[inline(always)]
+    fn link(&mut self, peer: Process) -> &'static Link {
+        self.peers[peer as usize].link.unwrap_or_else(|| self.connect(peer))
+    }
+
+    #[cold]
+    fn connect(&mut self, peer: Process) -> &'static Link {
+        let link = self.host().connect(peer as usize).unwrap_or_else(|cause| {
+            crate::world::fail_inside(&error!(
+                NoMem,
+                "the memory shared with rank {peer} cannot be mapped: {cause}"
+            ))
+        });
+        let link = &*Box::leak(Box::new(link));
+        self.peers[peer as usize].link = Some(link);
+        self.links.push(link);
+        link
+    }
+
+    /// Handles the frames that have come, and sends those that waited for room.
+    ///
+    /// A `patient` poll leaves collectives' frames in the rings, where their collective will read them without a copy.
+    #[inline]
+    pub fn poll(&mut self, patient: bool) {
+        while let Some(caller) = self.host().next_caller() {
+            self.link(caller as Process);
+        }
+        let (count, completed) = (self.links.len(), self.transfers.completed());
+        let mut index = self.first_link;
+        for _ in 0..count {
+            let link = self.links[index];
+            index = if index + 1 == count { 0 } else { index + 1 };
+            if link.has_frame() {
+                let before = self.transfers.completed();
+                self.drain(link, patient, completed);
+                if self.transfers.completed() != before {
+                    self.first_link = index;
+                }
+            }
+        }
+        if !self.backlogged.is_empty() {
+            self.push_backlogs();
+        }
+    }
+
+    fn drain(&mut self, link: &'static Link, patient: bool, completed_before: u32) {
+        for _ in 0..FRAMES_A_POLL {
+            let Some(frame) = link.peek() else { return };
+            // Once the caller has something to go on with, messages that nobody asked for stay in the ring. That saves
+            // a copy, and holds back a sender that runs ahead.
+            let keep = if self.transfers.completed() != completed_before {
+                receive::Keep::Nothing
+            } else if patient {
+                receive::Keep::PointToPoint
+            } else {
+                receive::Keep::All
+            };
+            if !self.dispatch(link, frame, keep) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,372 @@
+//! The receiving side: every frame that comes in, and the receives that take them.
+
+use super::rendezvous::Offer;
+use super::send::Stream;
+use super::transfer::{Id, Phase, Transfer};
+use super::wire::{self, Envelope};
+use super::{Engine, note_activity};
+use crate::buffer::Buffer;
+use crate::group::Process;
+use crate::{Status, lock};
+use std::cell::Cell;
+use tutti_transport::{Bytes, Frame, Link, start_of};
+
+/// The most bytes that fit in a [`Body`] itself.
+const TINY: usize = 22;
+/// How many looks a blocking receive takes at its sender's ring before it waits the general way.
+const DIRECT_SPINS: u32 = 256;
+
+/// A message that came before its receive.
+pub(super) enum Body {
+    Tiny(u8, [u8; TINY]),
+    Whole(Box<[u8]>),
+    /// Its sender waits for an answer.
+    Awaited(Box<Awaited>),
+}
+
+pub(super) struct Awaited {
+    peer: Process,
+    send: Id,
+    content: Content,
+}
+
+enum Content {
+    Whole(Box<[u8]>),
+    Offered(Offer),
+}
+
+impl Body {
+    fn copy_of(bytes: &Bytes) -> Self {
+        if bytes.len() > TINY {
+            return Self::Whole(boxed(bytes));
+        }
+        let mut tiny = [0; TINY];
+        crate::buffer::copy_bytes(&as_bytes(&mut tiny)[..bytes.len()], bytes);
+        Self::Tiny(bytes.len() as u8, tiny)
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Tiny(len, _) => *len as usize,
+            Self::Whole(bytes) => bytes.len(),
+            Self::Awaited(awaited) => match &awaited.content {
+                Content::Whole(bytes) => bytes.len(),
+                Content::Offered(offer) => offer.len,
+            },
+        }
+    }
+
+    /// The message, if it is all here and needs no answer.
+    fn bytes(&mut self) -> Option<&Bytes> {
+        match self {
+            Self::Tiny(len, bytes) => Some(as_bytes(&mut bytes[..*len as usize])),
+            Self::Whole(bytes) => Some(as_bytes(bytes)),
+            Self::Awaited(_) => None,
+        }
+    }
+}
+
+fn as_bytes(bytes: &mut [u8]) -> &Bytes {
+    Cell::from_mut(bytes).as_slice_of_cells()
+}
+
+fn boxed(bytes: &Bytes) -> Box<[u8]> {
+    unshared(bytes).into()
+}
+
+fn unshared(payload: &Bytes) -> &[u8] {
+    // SAFETY: nobody writes a frame's payload until the frame is released.
+    unsafe { std::slice::from_raw_parts(start_of(payload), payload.len()) }
+}
+
+/// A message that has been taken out of matching, for one receive to come.
+pub struct Arrival(Envelope, Body);
+
+impl Arrival {
+    pub fn status(&self) -> Status {
+        status_of(self.0, self.1.len())
+    }
+}
+
+#[inline(always)]
+fn status_of(envelope: Envelope, bytes: usize) -> Status {
+    Status { source: envelope.source, tag: envelope.tag, bytes, cancelled: false }
+}
+
+pub(super) enum Assembly {
+    Matched(Id),
+    /// It is matched again when it is whole. No later message of its sender's can get ahead of it meanwhile.
+    Early {
+        envelope: Envelope,
+        len: usize,
+        bytes: Vec<u8>,
+    },
+}
+
+/// Which messages without a receive are copied out of the ring.
+#[derive(Clone, Copy)]
+pub(super) enum Keep {
+    Nothing,
+    PointToPoint,
+    All,
+}
+
+impl Engine {
+    /// Starts a receive.
+    #[inline(always)]
+    pub fn receive(&mut self, pattern: Envelope, buffer: Buffer) -> Transfer {
+        if let Some(arrival) = self.take_arrival(pattern) {
+            return self.receive_arrival(arrival, buffer);
+        }
+        let id = self.transfers.open(Phase::Posted, 0, pattern, buffer);
+        self.posted.push(pattern, id);
+        Transfer(id)
+    }
+
+    #[inline(always)]
+    pub fn take_arrival(&mut self, pattern: Envelope) -> Option<Arrival> {
+        self.unexpected.take(pattern).map(|(envelope, body)| Arrival(envelope, body))
+    }
+
+    pub fn probe(&mut self, pattern: Envelope) -> Option<Status> {
+        self.unexpected.peek(pattern).map(|(envelope, body)| status_of(envelope, body.len()))
+    }
+
+    #[inline(never)]
+    pub fn receive_arrival(&mut self, Arrival(envelope, body): Arrival, buffer: Buffer) -> Transfer {
+        let id = self.transfers.open(Phase::Posted, 0, envelope, buffer);
+        self.deliver(id, envelope, body);
+        Transfer(id)
+    }
+
+    /// Receives a short message straight from the ring, with no transfer, if nothing else is going on and it comes soon.
+    #[inline(always)]
+    pub fn receive_directly(&mut self, peer: Process, pattern: Envelope, buffer: &Buffer) -> Option<Status> {
+        if !self.transfers.is_idle() || !self.unexpected.is_empty() {
+            return None;
+        }
+        let link = self.link(peer);
+        self.linger(link);
+        let frame = link.peek().filter(|frame| frame.kind() == wire::WHOLE)?;
+        let (envelope, payload) = (Envelope::from_words(frame.words()), frame.payload());
+        if !pattern.accepts(envelope) || payload.len() > buffer.len() {
+            return None;
+        }
+        let status = status_of(envelope, payload.len());
+        buffer.write(0, payload);
+        frame.release();
+        Some(status)
+    }
+
+    /// Watches one ring for a moment, which notices a frame sooner than a round of polling does.
+    #[inline(always)]
+    fn linger(&self, link: &Link) {
+        for _ in 0..DIRECT_SPINS {
+            if link.has_frame() || self.crowded || lock::is_shared() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Lets `consume` read the next message from `peer` with this envelope where it lies, if it has come. A message that
+    /// was only offered is dropped, and its length is the error.
+    #[inline(always)]
+    pub fn take<R>(
+        &mut self,
+        peer: Process,
+        envelope: Envelope,
+        linger: bool,
+        consume: impl FnOnce(&Bytes) -> R,
+    ) -> Option<Result<R, usize>> {
+        let link = self.link(peer);
+        if linger && self.transfers.is_idle() && self.unexpected.is_empty() {
+            self.linger(link);
+        }
+        loop {
+            if let Some(mut arrival) = self.take_arrival(envelope) {
+                note_activity();
+                return Some(arrival.1.bytes().map(consume).ok_or_else(|| self.discard(arrival)));
+            }
+            let frame = link.peek()?;
+            if frame.kind() == wire::WHOLE && frame.words() == envelope.to_words() {
+                let result = consume(frame.payload());
+                frame.release();
+                note_activity();
+                return Some(Ok(result));
+            }
+            self.dispatch_any(link, frame);
+        }
+    }
+
+    #[cold]
+    fn discard(&mut self, arrival: Arrival) -> usize {
+        let len = arrival.1.len();
+        let transfer = self.receive_arrival(arrival, Buffer::EMPTY);
+        self.detach(transfer);
+        len
+    }
+
+    #[inline(never)]
+    fn dispatch_any(&mut self, link: &'static Link, frame: Frame) {
+        self.dispatch(link, frame, Keep::All);
+    }
+
+    /// Handles a frame, and tells whether it has left the ring.
+    #[inline(always)]
+    pub(super) fn dispatch(&mut self, link: &'static Link, frame: Frame, keep: Keep) -> bool {
+        if frame.kind() > wire::FIRST && frame.kind() != wire::OFFER {
+            self.dispatch_sequel(link, frame);
+            return true;
+        }
+        let envelope = Envelope::from_words(frame.words());
+        match (self.posted.take(envelope), keep) {
+            (Some(id), _) if frame.kind() == wire::WHOLE => {
+                self.accept_whole(id, envelope, frame.payload());
+                frame.release();
+            }
+            (None, Keep::Nothing) => return false,
+            (None, Keep::PointToPoint) if !envelope.context.is_point_to_point() => return false,
+            (receive, _) => self.dispatch_opening(link, frame, receive),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn dispatch_opening(&mut self, link: &'static Link, frame: Frame, receive: Option<Id>) {
+        let (peer, envelope, payload) =
+            (link.peer() as Process, Envelope::from_words(frame.words()), frame.payload());
+        let [_, _, third] = frame.words();
+        let awaited = |send, content| Body::Awaited(Box::new(Awaited { peer, send, content }));
+        match (frame.kind(), receive) {
+            (wire::WHOLE, _) => self.keep(envelope, Body::copy_of(payload)),
+            (wire::SYNCHRONOUS, Some(id)) => {
+                self.control(peer, wire::DONE, [third]);
+                self.accept_whole(id, envelope, payload);
+            }
+            (wire::SYNCHRONOUS, None) => {
+                self.keep(envelope, awaited(third as Id, Content::Whole(boxed(payload))))
+            }
+            (wire::FIRST, _) => {
+                let len = third as usize;
+                let assembly = receive.map_or_else(
+                    || Assembly::Early { envelope, len, bytes: Vec::with_capacity(len) },
+                    |id| Assembly::Matched(self.accept(id, peer, envelope, len)),
+                );
+                self.peers[link.peer()].assembly = Some(assembly);
+                self.assemble(link, payload);
+            }
+            (_, Some(id)) => {
+                let (send, offer) = Offer::from_words(frame.words());
+                self.accept(id, peer, envelope, offer.len);
+                self.answer(id, send, offer);
+            }
+            (_, None) => {
+                let (send, offer) = Offer::from_words(frame.words());
+                self.keep(envelope, awaited(send, Content::Offered(offer)));
+            }
+        }
+        frame.release();
+        note_activity();
+    }
+
+    /// Handles a frame that continues something, and so needs no matching.
+    #[inline(never)]
+    fn dispatch_sequel(&mut self, link: &'static Link, frame: Frame) {
+        let (peer, [first, second, third]) = (link.peer() as Process, frame.words());
+        let id = first as Id;
+        match frame.kind() {
+            wire::MORE => self.assemble(link, frame.payload()),
+            wire::DATA => {
+                let record = &self.transfers[id];
+                record.buffer.write(record.len.min(record.buffer.len()) - record.left, frame.payload());
+                self.count_arrived(id, frame.payload().len());
+            }
+            wire::STREAM => self.stream(peer, Stream { send: id, receive: second }, third as usize),
+            wire::HELP => self.help(link, frame.words()),
+            wire::HELPED => self.count_copied(id, second as usize, third != 0),
+            wire::DONE => self.complete(id, Phase::Sent),
+            wire::RETRACT => {
+                let is_it =
+                    |body: &Body| matches!(body, Body::Awaited(it) if (it.peer, it.send) == (peer, id));
+                if self.unexpected.withdraw(is_it).is_some() {
+                    self.control(peer, wire::RETRACTED, [first]);
+                }
+            }
+            wire::RETRACTED => self.complete(id, Phase::Cancelled),
+            kind => unreachable!("no frame is of kind {kind}"),
+        }
+        frame.release();
+        note_activity();
+    }
+
+    fn assemble(&mut self, link: &Link, piece: &Bytes) {
+        match self.peers[link.peer()].assembly.as_mut().expect("a piece follows a first one") {
+            &mut Assembly::Matched(id) => {
+                let record = &self.transfers[id];
+                let at = record.len - record.left;
+                if let Some(room) = record.buffer.len().checked_sub(at) {
+                    record.buffer.write(at, &piece[..piece.len().min(room)]);
+                }
+                self.count_arrived(id, piece.len());
+            }
+            Assembly::Early { envelope, len, bytes } => {
+                bytes.extend_from_slice(unshared(piece));
+                if bytes.len() == *len {
+                    let (envelope, body) = (*envelope, Body::Whole(std::mem::take(bytes).into()));
+                    match self.posted.take(envelope) {
+                        Some(id) => self.deliver(id, envelope, body),
+                        None => self.keep(envelope, body),
+                    }
+                }
+            }
+        }
+    }
+
+    fn keep(&mut self, envelope: Envelope, body: Body) {
+        self.unexpected.push(envelope, body);
+        self.announce();
+    }
+
+    fn deliver(&mut self, id: Id, envelope: Envelope, mut body: Body) {
+        if let Some(bytes) = body.bytes() {
+            return self.accept_whole(id, envelope, bytes);
+        }
+        let Body::Awaited(awaited) = body else { unreachable!("the others are whole") };
+        match awaited.content {
+            Content::Whole(mut bytes) => {
+                self.control(awaited.peer, wire::DONE, [awaited.send.into()]);
+                self.accept_whole(id, envelope, as_bytes(&mut bytes));
+            }
+            Content::Offered(offer) => {
+                self.accept(id, awaited.peer, envelope, offer.len);
+                self.answer(id, awaited.send, offer);
+            }
+        }
+    }
+
+    /// Ties a receive to a message whose bytes are yet to come.
+    fn accept(&mut self, id: Id, peer: Process, envelope: Envelope, len: usize) -> Id {
+        let record = &mut self.transfers[id];
+        (record.phase, record.peer, record.envelope, record.len, record.left) =
+            (Phase::Receiving, peer, envelope, len, len);
+        id
+    }
+
+    #[inline(always)]
+    fn accept_whole(&mut self, id: Id, envelope: Envelope, bytes: &Bytes) {
+        let record = &mut self.transfers[id];
+        (record.envelope, record.len) = (envelope, bytes.len());
+        record.buffer.write(0, &bytes[..bytes.len().min(record.buffer.len())]);
+        self.complete(id, Phase::Received);
+    }
+
+    pub(super) fn count_arrived(&mut self, id: Id, len: usize) {
+        let record = &mut self.transfers[id];
+        record.left -= len;
+        if record.left == 0 {
+            let how = if record.has_faulted { Phase::Faulted } else { Phase::Received };
+            self.complete(id, how);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Sends and receives that are under way.
+
+use super::wire::{self, Envelope};
+use super::{Engine, note_activity};
+use crate::buffer::Buffer;
+use crate::group::Process;
+use crate::status::{Outcome, Status};
+use crate::{Error, lock};
+
+pub(super) type Id = u32;
+
+/// A send or receive, until its outcome is collected with [`Engine::finish`] or given up with [`Engine::detach`].
+#[must_use]
+pub struct Transfer(pub(super) Id);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Posted,
+    Receiving,
+    /// A send that needs nothing more from the receiver but room.
+    Sending,
+    /// A send that waits for its match, and can still be cancelled.
+    Unmatched,
+    // From here on it is over.
+    Received,
+    Sent,
+    Cancelled,
+    /// The kernel could not copy it.
+    Faulted,
+}
+
+pub(super) struct Record {
+    pub buffer: Buffer,
+    /// For a receive, the pattern and then the envelope that matched it.
+    pub envelope: Envelope,
+    /// The length of the message, which may exceed a receive's buffer.
+    pub len: usize,
+    /// How many bytes have yet to move.
+    pub left: usize,
+    pub peer: Process,
+    pub phase: Phase,
+    pub has_faulted: bool,
+    is_detached: bool,
+}
+
+impl Record {
+    #[inline(always)]
+    fn is_over(&self) -> bool {
+        self.phase as u8 >= Phase::Received as u8
+    }
+}
+
+pub(super) struct Transfers {
+    records: Vec<Record>,
+    vacant: Vec<Id>,
+    under_way: usize,
+    completed: u32,
+}
+
+impl Transfers {
+    pub const fn new() -> Self {
+        Self { records: Vec::new(), vacant: Vec::new(), under_way: 0, completed: 0 }
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, phase: Phase, peer: Process, envelope: Envelope, buffer: Buffer) -> Id {
+        let len = buffer.len();
+        let record =
+            Record { buffer, envelope, len, left: len, peer, phase, has_faulted: false, is_detached: false };
+        self.under_way += 1;
+        if let Some(id) = self.vacant.pop() {
+            // `vacate` has emptied the old buffer, so there is nothing to drop.
+            std::mem::forget(std::mem::replace(&mut self[id], record));
+            return id;
+        }
+        self.records.push(record);
+        (self.records.len() - 1) as Id
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, id: Id) {
+        self[id].buffer.release();
+        self.vacant.push(id);
+    }
+
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.under_way == 0
+    }
+
+    /// Counts the transfers that have ended, and wraps round.
+    #[inline(always)]
+    pub fn completed(&self) -> u32 {
+        self.completed
+    }
+
+    pub fn any_receiving(&self) -> bool {
+        self.records.iter().any(|record| record.phase == Phase::Receiving)
+    }
+}
+
+impl std::ops::Index<Id> for Transfers {
+    type Output = Record;
+
+    #[inline(always)]
+    fn index(&self, id: Id) -> &Record {
+        &self.records[id as usize]
+    }
+}
+
+impl std::ops::IndexMut<Id> for Transfers {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id) -> &mut Record {
+        &mut self.records[id as usize]
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn complete(&mut self, id: Id, how: Phase) {
+        let transfers = &mut self.transfers;
+        transfers[id].phase = how;
+        transfers.under_way -= 1;
+        transfers.completed = transfers.completed.wrapping_add(1);
+        if transfers[id].is_detached {
+            transfers.vacate(id);
+        }
+        self.announce();
+    }
+
+    /// Tells waits in this process, also those of threads that sleep, to look again.
+    #[inline(always)]
+    pub fn announce(&self) {
+        note_activity();
+        if lock::is_shared() {
+            self.host().bell().ring();
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_over(&self, transfer: &Transfer) -> bool {
+        self.transfers[transfer.0].is_over()
+    }
+
+    /// The outcome of a transfer that is over.
+    #[inline(always)]
+    pub fn outcome(&self, transfer: &Transfer) -> Outcome {
+        let Record { buffer, envelope, len, phase, .. } = &self.transfers[transfer.0];
+        let status = Status {
+            source: envelope.source,
+            tag: envelope.tag,
+            bytes: buffer.len().min(*len),
+            cancelled: false,
+        };
+        match phase {
+            Phase::Received if *len <= buffer.len() => status.into(),
+            Phase::Sent => Status::EMPTY.into(),
+            Phase::Cancelled => Status::CANCELLED.into(),
+            _ => Outcome { status, error: Some(self.transfers[transfer.0].failure()) },
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self, transfer: Transfer) -> Outcome {
+        let outcome = self.outcome(&transfer);
+        self.transfers.vacate(transfer.0);
+        outcome
+    }
+
+    /// Lets the transfer run to its end unobserved.
+    pub fn detach(&mut self, transfer: Transfer) {
+        if self.is_over(&transfer) {
+            self.transfers.vacate(transfer.0);
+        } else {
+            self.transfers[transfer.0].is_detached = true;
+        }
+    }
+
+    /// Cancels the transfer unless it has been matched, or is a send that needs no match to complete.
+    pub fn cancel(&mut self, &Transfer(id): &Transfer) {
+        match self.transfers[id].phase {
+            Phase::Posted => {
+                self.posted.withdraw(|&posted| posted == id);
+                self.complete(id, Phase::Cancelled);
+            }
+            Phase::Unmatched => self.control(self.transfers[id].peer, wire::RETRACT, [id.into()]),
+            _ => {}
+        }
+    }
+}
+
+impl Record {
+    #[cold]
+    fn failure(&self) -> Error {
+        let (len, room, Envelope { context, source, tag }) = (self.len, self.buffer.len(), self.envelope);
+        let origin = if context.is_point_to_point() {
+            format!("rank {source} with tag {tag}")
+        } else {
+            format!("rank {source} of MPI_COMM_WORLD")
+        };
+        if self.phase == Phase::Faulted {
+            return error!(
+                Buffer,
+                "the {len} bytes from {origin} cannot be copied: the send or receive buffer is not all valid memory"
+            );
+        }
+        error!(
+            Truncate,
+            "the message from {origin} has {len} bytes, but the receive buffer holds only {room}"
+        )
+    }
+}

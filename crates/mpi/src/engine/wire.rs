@@ -1,0 +1,97 @@
+//! The frames of the protocols, and the envelope that messages are matched by.
+
+use crate::arg::{ANY_SOURCE, ANY_TAG};
+use crate::group::Process;
+
+// The kinds of frame, each with its words. A send and a receive are named by their transfer's id.
+
+/// envelope; the whole message
+pub const WHOLE: u8 = 0;
+/// envelope, send; the whole message, whose match is answered with `DONE`
+pub const SYNCHRONOUS: u8 = 1;
+/// envelope, length; the first piece
+pub const FIRST: u8 = 2;
+/// the next piece of the message that the last `FIRST` opened
+pub const MORE: u8 = 3;
+/// envelope, length, send and whether the sender waits for it, region
+pub const OFFER: u8 = 4;
+/// send, receive, length: asks for `DATA`
+pub const STREAM: u8 = 5;
+/// receive; the next piece
+pub const DATA: u8 = 6;
+/// send, receive, region, offset, length: asks the sender to copy that part itself, if it can claim it
+pub const HELP: u8 = 7;
+/// receive, length, whether the copy worked
+pub const HELPED: u8 = 8;
+/// send: its buffer is no longer needed
+pub const DONE: u8 = 9;
+/// send: cancel it unless it has been matched
+pub const RETRACT: u8 = 10;
+/// send
+pub const RETRACTED: u8 = 11;
+
+/// The kinds of traffic on one communicator, which never match each other.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    PointToPoint,
+    Collective,
+    /// Collectives over a part of the communicator, told apart by the user's tag.
+    Subgroup,
+    /// The leaders of two groups that are about to be joined.
+    Leaders,
+}
+
+/// A message space: the process that made it (24 bits), that process's serial number (38) and the lane (2).
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub struct Context(pub u64);
+
+impl Context {
+    pub const fn new(maker: Process, serial: u64) -> Self {
+        Self((maker as u64) << 40 | serial << 2)
+    }
+
+    #[inline(always)]
+    pub fn lane(self, lane: Lane) -> Self {
+        Self(self.0 | lane as u64)
+    }
+
+    #[inline(always)]
+    pub fn is_point_to_point(self) -> bool {
+        self.0 & 3 == Lane::PointToPoint as u64
+    }
+}
+
+/// What a message is matched by. In a receive, the source and the tag may be wildcards.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Envelope {
+    pub context: Context,
+    pub source: i32,
+    pub tag: i32,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub(super) fn to_words(self) -> [u64; 2] {
+        [self.context.0, u64::from(self.source as u32) | u64::from(self.tag as u32) << 32]
+    }
+
+    #[inline(always)]
+    pub(super) fn from_words([context, rest]: [u64; 2]) -> Self {
+        Self { context: Context(context), source: rest as i32, tag: (rest >> 32) as i32 }
+    }
+
+    #[inline(always)]
+    pub(super) fn accepts(self, message: Self) -> bool {
+        self.context == message.context
+            && (self.source == message.source || self.source == ANY_SOURCE)
+            && (self.tag == message.tag || self.tag == ANY_TAG)
+    }
+}
+
+impl std::hash::Hash for Envelope {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let [context, rest] = self.to_words();
+        state.write_u128(u128::from(context) << 64 | u128::from(rest));
+    }
+}

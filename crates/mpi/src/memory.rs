@@ -1,0 +1,45 @@
+//! `MPI_Alloc_mem`: memory that the host's other ranks can map, so that a message from it takes one plain copy.
+
+use crate::engine::engine;
+use crate::info::Info;
+use crate::lock::Global;
+use crate::{Address, Arg, Result};
+use std::alloc::Layout;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+const CACHE_LINE: usize = 64;
+
+/// The blocks that came from the ordinary allocator because the shared heap had no room.
+static PRIVATE: Global<RefCell<BTreeMap<usize, Layout>>> = Global::new(RefCell::new(BTreeMap::new()));
+
+pub fn allocate(size: i64, info: Option<&Rc<Info>>) -> Result<*mut u8> {
+    let len = usize::try_from(size).map_err(|_| error!(Size, "size is {size}, but must not be negative"))?;
+    let asked = info.and_then(|info| info.get("mpi_minimum_memory_alignment")?.trim().parse::<usize>().ok());
+    let alignment = asked.filter(|asked| asked.is_power_of_two()).unwrap_or(0).max(CACHE_LINE);
+    let shared = engine().host().heap().and_then(|heap| heap.allocate(len, alignment));
+    shared
+        .or_else(|| allocate_private(len, alignment))
+        .ok_or_else(|| error!(NoMem, "there is no memory for {len} bytes"))
+}
+
+fn allocate_private(len: usize, alignment: usize) -> Option<*mut u8> {
+    let layout = Layout::from_size_align(len.max(1), alignment).ok()?;
+    // SAFETY: the size is not 0.
+    let start = Some(unsafe { std::alloc::alloc(layout) }).filter(|start| !start.is_null())?;
+    PRIVATE.borrow_mut().insert(start.addr(), layout);
+    Some(start)
+}
+
+pub fn free(base: Arg<Address>) -> Result {
+    let start = base.value.pointer();
+    if let Some(layout) = PRIVATE.borrow_mut().remove(&start.addr()) {
+        // SAFETY: `allocate_private` made this block with this layout.
+        unsafe { std::alloc::dealloc(start, layout) };
+        return Ok(());
+    }
+    let is_freed = start.is_null() || engine().host().heap().is_some_and(|heap| heap.free(start));
+    ensure!(is_freed, Base, "base is {start:p}, which MPI_Alloc_mem did not return, or which has been freed");
+    Ok(())
+}

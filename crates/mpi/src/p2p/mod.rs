@@ -1,0 +1,186 @@
+//! Point-to-point communication.
+
+pub mod buffered;
+mod probe;
+mod sendrecv;
+
+pub use probe::{Message, improbe, imrecv, iprobe, mprobe, mrecv, probe};
+pub use sendrecv::{Sendrecv, sendrecv, sendrecv_replace};
+
+use crate::arg::{ANY_SOURCE, ANY_TAG, PROC_NULL};
+use crate::buffer::{Buffer, Data};
+use crate::comm::Comm;
+use crate::engine::{Envelope, Manner, Transfer, engine};
+use crate::group::Process;
+use crate::progress::{has_tasks, wait_for};
+use crate::request::{self, Work};
+use crate::{Error, Handle, Result, Status};
+use std::rc::Rc;
+
+/// A ready send is a standard one: knowing that the receive is posted would save nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Standard,
+    Synchronous,
+    Buffered,
+}
+
+/// A send whose arguments have been checked.
+struct Send {
+    buffer: Buffer,
+    /// `None` for `MPI_PROC_NULL`.
+    peer: Option<Process>,
+    envelope: Envelope,
+}
+
+impl Send {
+    #[inline(always)]
+    fn new(data: Data, dest: i32, tag: i32, comm: &Comm) -> Result<Self> {
+        let buffer = data.check()?;
+        let peer = match comm.peer(dest) {
+            None if dest != PROC_NULL => return Err(comm.no_such_peer("dest", dest)),
+            peer => peer,
+        };
+        check_tag(tag)?;
+        Ok(Self {
+            buffer,
+            peer,
+            envelope: Envelope { context: comm.context(), source: comm.rank() as i32, tag },
+        })
+    }
+
+    #[inline(always)]
+    fn transfer(&self, manner: Manner) -> Option<Transfer> {
+        engine().send(self.peer?, self.envelope, &self.buffer, manner)
+    }
+
+    #[inline(always)]
+    fn start(&self, mode: Mode, attended: bool, comm: &Comm) -> Result<Option<Transfer>> {
+        if mode == Mode::Buffered {
+            return buffered::send(self, comm).map(|()| None);
+        }
+        Ok(self.transfer(Manner { synchronous: mode == Mode::Synchronous, attended }))
+    }
+
+    #[inline(always)]
+    fn work(&self, mode: Mode, comm: &Comm) -> Result<Work> {
+        Ok(self.start(mode, false, comm)?.map_or(Work::Sent, Work::Transfer))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn check_tag(tag: i32) -> Result {
+    if tag < 0 { Err(bad_tag(tag)) } else { Ok(()) }
+}
+
+#[cold]
+fn bad_tag(tag: i32) -> Error {
+    match tag {
+        ANY_TAG => error!(Tag, "tag is MPI_ANY_TAG, which only a receive or a probe may use"),
+        _ => error!(Tag, "tag is {tag}, but must be from 0 to {}", i32::MAX),
+    }
+}
+
+/// The messages that a receive or probe accepts.
+#[derive(Clone, Copy)]
+struct Pattern {
+    envelope: Envelope,
+    /// The sender, if it is one process.
+    peer: Option<Process>,
+}
+
+impl Pattern {
+    /// `None` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    fn new(source: i32, tag: i32, comm: &Comm) -> Result<Option<Self>> {
+        if tag != ANY_TAG {
+            check_tag(tag)?;
+        }
+        let envelope = Envelope { context: comm.context(), source, tag };
+        match comm.peer(source) {
+            None if source == PROC_NULL => Ok(None),
+            None if source != ANY_SOURCE => Err(comm.no_such_peer("source", source)),
+            peer => Ok(Some(Self { envelope, peer })),
+        }
+    }
+}
+
+/// A receive whose arguments have been checked.
+#[derive(Clone)]
+struct Receive {
+    buffer: Buffer,
+    pattern: Option<Pattern>,
+}
+
+impl Receive {
+    #[inline(always)]
+    fn new(data: Data, source: i32, tag: i32, comm: &Comm) -> Result<Self> {
+        Ok(Self { buffer: data.check()?, pattern: Pattern::new(source, tag, comm)? })
+    }
+
+    #[inline(always)]
+    fn transfer(self) -> Option<Transfer> {
+        Some(engine().receive(self.pattern?.envelope, self.buffer))
+    }
+
+    #[inline(always)]
+    fn work(self) -> Work {
+        self.transfer().map_or(Work::ProcNull, Work::Transfer)
+    }
+
+    #[inline(always)]
+    fn run(self, status: &mut Option<Status>) -> Result {
+        let Some(Pattern { envelope, peer }) = self.pattern else {
+            *status = Some(Status::PROC_NULL);
+            return Ok(());
+        };
+        if let Some(peer) = peer.filter(|_| !has_tasks()) {
+            *status = engine().receive_directly(peer, envelope, &self.buffer);
+            if status.is_some() {
+                return Ok(());
+            }
+        }
+        post_and_wait(envelope, self.buffer, status)
+    }
+}
+
+#[inline(never)]
+fn post_and_wait(pattern: Envelope, buffer: Buffer, status: &mut Option<Status>) -> Result {
+    let transfer = engine().receive(pattern, buffer);
+    wait_for(transfer).deliver(status)
+}
+
+#[inline(never)]
+fn wait_for_send(transfer: Transfer) -> Result {
+    wait_for(transfer).deliver(&mut None)
+}
+
+#[inline(always)]
+pub fn send(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result {
+    Send::new(data, dest, tag, comm)?.start(mode, true, comm)?.map_or(Ok(()), wait_for_send)
+}
+
+#[inline(always)]
+pub fn isend(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result<Handle> {
+    request::publish(Send::new(data, dest, tag, comm)?.work(mode, comm)?, comm.handle())
+}
+
+pub fn send_init(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Rc<Comm>) -> Result<Handle> {
+    let (send, kept) = (Send::new(data, dest, tag, comm)?, comm.clone());
+    request::publish_persistent(move || send.work(mode, &kept), comm.handle())
+}
+
+#[inline(always)]
+pub fn recv(data: Data, source: i32, tag: i32, comm: &Comm, status: &mut Option<Status>) -> Result {
+    Receive::new(data, source, tag, comm)?.run(status)
+}
+
+#[inline(always)]
+pub fn irecv(data: Data, source: i32, tag: i32, comm: &Comm) -> Result<Handle> {
+    request::publish(Receive::new(data, source, tag, comm)?.work(), comm.handle())
+}
+
+pub fn recv_init(data: Data, source: i32, tag: i32, comm: &Comm) -> Result<Handle> {
+    let receive = Receive::new(data, source, tag, comm)?;
+    request::publish_persistent(move || Ok(receive.clone().work()), comm.handle())
+}

@@ -1,0 +1,179 @@
+//! Waiting for requests, testing them and asking after them: one, all, any or some.
+
+use super::{REQUESTS, State, complete, observe, state};
+use crate::arg::UNDEFINED;
+use crate::progress::{self, wait_until};
+use crate::status::Outcome;
+use crate::{Arg, Error, Handle, Output, Result, Status};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Wait,
+    Test,
+    /// Like a test, but the requests stay as they are.
+    Observe,
+}
+
+impl Action {
+    #[inline(always)]
+    fn attempt<T>(self, ready: impl FnMut() -> Option<T>) -> Option<T> {
+        if self == Self::Wait { Some(wait_until(ready)) } else { progress::test(ready) }
+    }
+
+    /// The outcome of a request that is over.
+    #[inline(always)]
+    fn collect(self, handle: &mut Handle) -> Outcome {
+        if self == Self::Observe { observe(*handle) } else { complete(handle) }
+    }
+}
+
+#[inline(always)]
+fn one(action: Action, request: Arg<&mut Handle>, status: &mut Option<Status>) -> Result<bool> {
+    let outcome =
+        match action.attempt(|| Some(state(*request.value)).filter(|&state| state != Some(State::Pending))) {
+            None => return Ok(false),
+            Some(None) => return Err(REQUESTS.borrow().explain(request.name, *request.value)),
+            Some(Some(State::Idle)) => Status::EMPTY.into(),
+            Some(Some(_)) => action.collect(request.value),
+        };
+    outcome.deliver(status).map(|()| true)
+}
+
+#[inline]
+pub fn wait(request: Arg<&mut Handle>, status: &mut Option<Status>) -> Result {
+    one(Action::Wait, request, status).map(drop)
+}
+
+#[inline]
+pub fn test(request: Arg<&mut Handle>, status: &mut Option<Status>) -> Result<bool> {
+    one(Action::Test, request, status)
+}
+
+pub fn get_status(Arg { name, mut value }: Arg<Handle>, status: &mut Option<Status>) -> Result<bool> {
+    one(Action::Observe, Arg { name, value: &mut value }, status)
+}
+
+/// An array of requests, and what to do with those that are over.
+pub struct Requests<'a>(pub Action, pub &'a mut [Handle]);
+
+impl Requests<'_> {
+    /// Checks every handle, and tells whether any request is active.
+    #[inline(always)]
+    fn check(&self) -> Result<bool> {
+        let requests = REQUESTS.borrow();
+        self.1.iter().enumerate().try_fold(false, |any, (index, &handle)| match requests.find(handle) {
+            Some(request) => Ok(any | !matches!(request.work, super::Work::Inactive)),
+            None if handle == Handle::NULL => Ok(any),
+            None => Err(bad_element(index, handle)),
+        })
+    }
+
+    /// Whether all were over.
+    #[inline(always)]
+    pub fn all(self, statuses: &mut dyn Output<Outcome>) -> Result<bool> {
+        self.check()?;
+        statuses.expect(self.1.len())?;
+        let Self(action, handles) = self;
+        let is_settled = |handle: Handle| state(handle) != Some(State::Pending);
+        if action != Action::Wait
+            && progress::test(|| handles.iter().copied().all(is_settled).then_some(())).is_none()
+        {
+            return Ok(false);
+        }
+        let mut report = Report::new(statuses);
+        for (index, handle) in handles.iter_mut().enumerate() {
+            // Each is completed as soon as it can be, while the later ones are still on their way.
+            let outcome =
+                match wait_until(|| Some(state(*handle)).filter(|&state| state != Some(State::Pending))) {
+                    Some(State::Over) => action.collect(handle),
+                    Some(_) => Status::EMPTY.into(),
+                    None => return Err(bad_element(index, *handle)),
+                };
+            report.add(index, index, outcome)?;
+        }
+        report.end().map(|()| true)
+    }
+
+    /// The index of one that was over, and whether there was one or none is active.
+    pub fn any(self, status: &mut Option<Status>) -> Result<(i32, bool)> {
+        if !self.check()? {
+            *status = Some(Status::EMPTY);
+            return Ok((UNDEFINED, true));
+        }
+        let Some(index) = self.first_over() else { return Ok((UNDEFINED, false)) };
+        self.0.collect(&mut self.1[index]).deliver(status)?;
+        Ok((index as i32, true))
+    }
+
+    /// How many were over.
+    pub fn some(
+        self,
+        indices: &mut dyn Output<usize>,
+        statuses: &mut dyn Output<Outcome>,
+        count: &mut i32,
+    ) -> Result {
+        *count = UNDEFINED;
+        if !self.check()? {
+            return Ok(());
+        }
+        indices.expect(self.1.len())?;
+        statuses.expect(self.1.len())?;
+        *count = 0;
+        let mut report = Report::new(statuses);
+        for index in self.first_over().unwrap_or(self.1.len())..self.1.len() {
+            if state(self.1[index]) == Some(State::Over) {
+                indices.set(*count as usize, index)?;
+                report.add(*count as usize, index, self.0.collect(&mut self.1[index]))?;
+                *count += 1;
+            }
+        }
+        report.end()
+    }
+
+    fn first_over(&self) -> Option<usize> {
+        let mut scanned_at = None;
+        self.0.attempt(|| {
+            // A long array is scanned again only when something has happened.
+            let activity = Some(crate::engine::activity());
+            let is_news = std::mem::replace(&mut scanned_at, activity) != activity;
+            is_news.then(|| self.1.iter().position(|&handle| state(handle) == Some(State::Over)))?
+        })
+    }
+}
+
+#[cold]
+fn bad_element(index: usize, handle: Handle) -> Error {
+    REQUESTS.borrow().explain(&format!("array_of_requests[{index}]"), handle)
+}
+
+/// Writes the statuses of several requests, and remembers the first failure.
+struct Report<'a> {
+    statuses: Option<&'a mut dyn Output<Outcome>>,
+    failure: Option<Error>,
+}
+
+impl<'a> Report<'a> {
+    #[inline(always)]
+    fn new(statuses: &'a mut dyn Output<Outcome>) -> Self {
+        Self { statuses: (!statuses.is_ignored()).then_some(statuses), failure: None }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, place: usize, index: usize, outcome: Outcome) -> Result {
+        if let (Some(error), None) = (&outcome.error, &self.failure) {
+            let failure = error!(
+                InStatus,
+                "array_of_requests[{index}] failed with {}: {}",
+                error.class().name(),
+                error.cause()
+            );
+            self.failure = Some(failure.on(error.object().unwrap_or(Handle::NULL)));
+        }
+        self.statuses.as_mut().map_or(Ok(()), |statuses| statuses.set(place, outcome))
+    }
+
+    #[inline(always)]
+    fn end(self) -> Result {
+        self.failure.map_or(Ok(()), Err)
+    }
+}

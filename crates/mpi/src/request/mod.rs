@@ -1,0 +1,194 @@
+//! Requests: the handles of operations that the user completes later.
+
+mod completion;
+mod generalized;
+
+pub use completion::{Action, Requests, get_status, test, wait};
+pub use generalized::{CancelFn, FreeFn, QueryFn, complete_generalized, start_generalized};
+
+use crate::engine::{Transfer, engine};
+use crate::handle::{Kind, Table};
+use crate::lock::Global;
+use crate::progress::Task;
+use crate::status::Outcome;
+use crate::{Arg, Handle, Result, Status};
+use generalized::Generalized;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+static REQUESTS: Global<RefCell<Table<Request>>> = Global::new(RefCell::new(Table::new(Kind::Request)));
+
+pub struct Request {
+    work: Work,
+    /// The object whose error handler applies.
+    owner: Handle,
+    /// Starts the operation of a persistent request.
+    start: Option<Rc<dyn Fn() -> Result<Work>>>,
+}
+
+/// What a request stands for.
+pub enum Work {
+    Inactive,
+    /// A send that was over at once.
+    Sent,
+    /// A receive from `MPI_PROC_NULL`.
+    ProcNull,
+    Transfer(Transfer),
+    Task(Rc<Task>),
+    Generalized(Rc<Generalized>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Null or inactive.
+    Idle,
+    Pending,
+    Over,
+}
+
+#[inline(always)]
+pub fn publish(work: Work, owner: Handle) -> Result<Handle> {
+    REQUESTS.borrow_mut().insert(Request { work, owner, start: None })
+}
+
+pub fn publish_persistent(start: impl Fn() -> Result<Work> + 'static, owner: Handle) -> Result<Handle> {
+    REQUESTS.borrow_mut().insert(Request { work: Work::Inactive, owner, start: Some(Rc::new(start)) })
+}
+
+/// A request for an operation of several steps.
+#[inline]
+pub fn spawn(future: impl Future<Output = Outcome> + 'static, owner: Handle) -> Result<Handle> {
+    publish(Work::Task(Task::spawn(future)), owner)
+}
+
+/// `None` if the handle is no request.
+#[inline(always)]
+fn state(handle: Handle) -> Option<State> {
+    let requests = REQUESTS.borrow();
+    let Some(request) = requests.find(handle) else { return (handle == Handle::NULL).then_some(State::Idle) };
+    let is_over = match &request.work {
+        Work::Inactive => return Some(State::Idle),
+        Work::Sent | Work::ProcNull => true,
+        Work::Transfer(transfer) => engine().is_over(transfer),
+        Work::Task(task) => task.is_over(),
+        Work::Generalized(generalized) => generalized.is_complete(),
+    };
+    Some(if is_over { State::Over } else { State::Pending })
+}
+
+impl Work {
+    /// The outcome of work that is over and is not a transfer. This may run user code.
+    fn plain_outcome(&self) -> Outcome {
+        match self {
+            Self::ProcNull => Status::PROC_NULL.into(),
+            Self::Task(task) => task.outcome(),
+            Self::Generalized(generalized) => generalized.query(),
+            _ => Status::EMPTY.into(),
+        }
+    }
+}
+
+#[inline(always)]
+fn blame(outcome: Outcome, owner: Handle) -> Outcome {
+    Outcome { status: outcome.status, error: outcome.error.map(|error| error.on(owner)) }
+}
+
+/// The outcome of a request that is over, which stays as it is.
+fn observe(handle: Handle) -> Outcome {
+    let requests = REQUESTS.borrow();
+    let Request { work, owner, .. } = requests.find(handle).expect("it is over");
+    let owner = *owner;
+    let outcome = match work {
+        Work::Transfer(transfer) => engine().outcome(transfer),
+        Work::Generalized(generalized) => {
+            let generalized = generalized.clone();
+            drop(requests);
+            generalized.query()
+        }
+        _ => work.plain_outcome(),
+    };
+    blame(outcome, owner)
+}
+
+/// The outcome of a request that is over, which becomes null, or inactive if it is persistent.
+#[inline(always)]
+fn complete(handle: &mut Handle) -> Outcome {
+    let mut requests = REQUESTS.borrow_mut();
+    let request = requests.find_mut(*handle).expect("it is over");
+    let (work, owner) = (std::mem::replace(&mut request.work, Work::Inactive), request.owner);
+    if request.start.is_none() {
+        // It holds nothing any more.
+        std::mem::forget(requests.remove(std::mem::replace(handle, Handle::NULL)));
+    }
+    drop(requests);
+    match work {
+        Work::Sent => Status::EMPTY.into(),
+        Work::Transfer(transfer) => blame(engine().finish(transfer), owner),
+        work => blame(complete_other(work), owner),
+    }
+}
+
+#[inline(never)]
+fn complete_other(work: Work) -> Outcome {
+    let mut outcome = work.plain_outcome();
+    if let Work::Generalized(generalized) = work {
+        outcome.error = generalized.free().err().or(outcome.error);
+    }
+    outcome
+}
+
+pub fn start(request: Arg<Handle>) -> Result {
+    let (start, owner) = {
+        let requests = REQUESTS.borrow();
+        let Request { work, owner, start } = requests.get(request)?;
+        let refuse = |why| Err(error!(Request, "{} {why}", request.name).on(*owner));
+        match (start, work) {
+            (Some(start), Work::Inactive) => (start.clone(), *owner),
+            (Some(_), _) => return refuse("is still active: complete it with a wait or a test first"),
+            (None, _) => {
+                return refuse("is not persistent: only the _init calls make requests that can be started");
+            }
+        }
+    };
+    let work = start().map_err(|error| error.on(owner))?;
+    REQUESTS.borrow_mut().get_mut(request)?.work = work;
+    Ok(())
+}
+
+pub fn start_all(requests: &[Handle]) -> Result {
+    requests.iter().try_for_each(|&value| start(Arg { name: "an element of array_of_requests", value }))
+}
+
+/// An operation that is under way goes on.
+pub fn free(request: Arg<&mut Handle>) -> Result {
+    REQUESTS.borrow().get(request.peek())?;
+    let handle = std::mem::replace(request.value, Handle::NULL);
+    if generalized::outlives_free(handle) {
+        return Ok(());
+    }
+    let request = REQUESTS.borrow_mut().remove(handle);
+    match request.map(|request| request.work) {
+        Some(Work::Transfer(transfer)) => engine().detach(transfer),
+        Some(Work::Generalized(generalized)) => generalized.free()?,
+        _ => {}
+    }
+    Ok(())
+}
+
+pub fn cancel(request: Arg<Handle>) -> Result {
+    let requests = REQUESTS.borrow();
+    let Request { work, owner, .. } = requests.get(request)?;
+    match work {
+        Work::Inactive => {
+            return Err(error!(Request, "request is persistent and has not been started").on(*owner));
+        }
+        Work::Transfer(transfer) => engine().cancel(transfer),
+        Work::Generalized(generalized) => {
+            let generalized = generalized.clone();
+            drop(requests);
+            generalized.cancel()?;
+        }
+        Work::Sent | Work::ProcNull | Work::Task(_) => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! The life of this process in its job: starting, ending and failing.
+
+use crate::comm::{self, Comm};
+use crate::engine::engine;
+use crate::group::Process;
+use crate::lock::{self, Global};
+use crate::progress::{has_tasks, test, wait_until};
+use crate::{Error, Object, Result, attr, coll, datatype, errhandler, group, info, op};
+use std::cell::{Cell, OnceCell};
+use std::io::Write;
+use tutti_job::{Job, Settings, State};
+use tutti_sys::arch::thread_id;
+use tutti_transport::Host;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThreadLevel {
+    Single,
+    Funneled,
+    Serialized,
+    Multiple,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Before,
+    Running,
+    /// `MPI_Finalize` is running the callbacks, in which all of MPI still works.
+    Closing,
+    After,
+}
+
+struct World {
+    stage: Cell<Stage>,
+    process: Cell<Process>,
+    thread_level: Cell<ThreadLevel>,
+    main_thread: Cell<usize>,
+    job: OnceCell<Job>,
+}
+
+static WORLD: Global<World> = Global::new(World {
+    stage: Cell::new(Stage::Before),
+    process: Cell::new(0),
+    thread_level: Cell::new(ThreadLevel::Single),
+    main_thread: Cell::new(0),
+    job: OnceCell::new(),
+});
+
+#[inline(always)]
+pub fn process() -> Process {
+    WORLD.process.get()
+}
+
+pub fn size() -> usize {
+    WORLD.job.get().map_or(1, Job::size)
+}
+
+pub fn app_number() -> usize {
+    WORLD.job.get().map_or(0, |job| job.app_number(process() as usize))
+}
+
+pub fn thread_level() -> ThreadLevel {
+    WORLD.thread_level.get()
+}
+
+pub fn is_main_thread() -> bool {
+    WORLD.main_thread.get() == thread_id()
+}
+
+#[inline(always)]
+pub fn is_running() -> bool {
+    matches!(WORLD.stage.get(), Stage::Running | Stage::Closing)
+}
+
+pub fn is_initialized() -> bool {
+    WORLD.stage.get() != Stage::Before
+}
+
+pub fn is_finalized() -> bool {
+    WORLD.stage.get() == Stage::After
+}
+
+#[inline(always)]
+pub fn ensure_running() -> Result {
+    if is_running() { Ok(()) } else { Err(not_running()) }
+}
+
+#[cold]
+fn not_running() -> Error {
+    if is_finalized() {
+        error!(Other, "MPI_Finalize has been called already")
+    } else {
+        error!(Other, "MPI_Init has not been called yet")
+    }
+}
+
+/// Every level is provided as asked, and all are as safe as the highest.
+pub fn init(required: ThreadLevel) -> Result<ThreadLevel> {
+    ensure!(!is_finalized(), Other, "MPI_Finalize has been called, and MPI cannot be initialised again");
+    ensure!(!is_initialized(), Other, "MPI has been initialised already: ask MPI_Initialized first");
+    let (job, rank) = Job::join().map_err(|cause| error!(Other, "{cause}"))?;
+    let job = WORLD.job.get_or_init(|| job);
+    WORLD.process.set(rank as Process);
+    lock::show_calls_at(&job.line(rank).call);
+    job.line(rank).set_state(State::Running);
+    start_engine(job, rank)?;
+
+    WORLD.thread_level.set(required);
+    WORLD.main_thread.set(thread_id());
+    WORLD.stage.set(Stage::Running);
+    for init in [errhandler::init, datatype::init, op::init, group::init, info::init, comm::init, attr::init]
+    {
+        init()?;
+    }
+    Ok(required)
+}
+
+fn start_engine(job: &'static Job, rank: usize) -> Result {
+    let settings = Settings::from_env().map_err(|cause| error!(Other, "{cause}"))?;
+    if job.size() > 1 {
+        if settings.kernel_copy {
+            tutti_sys::remote::admit_descendants_of(job.launcher_pid());
+        }
+        // Ranks start on their launcher's core, and the kernel takes milliseconds to part those that spin. This binds
+        // nothing, so a failure costs only that time.
+        tutti_sys::cpus::start_on(job.launcher_pid() as usize + rank).ok();
+    }
+    let host = Host::join(job.segment(), job.free_offset(), rank, job.size(), settings.kernel_copy)
+        .map_err(|cause| error!(NoMem, "the job's shared memory cannot be set up: {cause}"))?;
+    engine().start(Box::leak(Box::new(host)), job.size(), job.size() > job.cores());
+    Ok(())
+}
+
+pub fn finalize() -> Result {
+    ensure!(WORLD.stage.get() == Stage::Running, Other, "MPI_Finalize is running already");
+    WORLD.stage.set(Stage::Closing);
+    let predefined = [Comm::SELF, Comm::WORLD].map(|handle| Comm::find(handle).expect("it cannot be freed"));
+    let cleared = predefined.iter().try_for_each(|comm| comm.attributes.clear(comm.handle()));
+    cleared.inspect_err(|_| WORLD.stage.set(Stage::Running))?;
+
+    // After the first barrier every message has been sent or offered, and after the second every one that a receive
+    // matched has arrived: also those whose requests were freed.
+    for _ in 0..2 {
+        test(|| None::<()>);
+        wait_until(|| (engine().is_settled() && !has_tasks()).then_some(()));
+        coll::barrier(&predefined[1])?.run()?;
+    }
+    WORLD.stage.set(Stage::After);
+    WORLD.job.get().inspect(|job| job.line(process() as usize).set_state(State::Finalized));
+    Ok(())
+}
+
+pub fn abort(code: i32) {
+    end_job(&format!("MPI_Abort was called with the error code {code}"), code)
+}
+
+/// Reports a fatal error in `call`, and ends the job.
+pub fn fail(call: &str, error: &Error, code: i32) -> ! {
+    end_job(&format!("{call}\n  {} ({})", error.cause(), error.class().name()), code)
+}
+
+/// For a failure that belongs to no call of the user's.
+pub(crate) fn fail_inside(error: &Error) -> ! {
+    fail("the library cannot go on", error, 1)
+}
+
+fn end_job(report: &str, code: i32) -> ! {
+    // SAFETY: a null stream stands for all of them. What the program printed comes before the report.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    // Before `MPI_Init`, joining gives the report its rank and keeps the other ranks from repeating it.
+    let joined = if WORLD.job.get().is_none() { Job::join().ok() } else { None };
+    let place = WORLD
+        .job
+        .get()
+        .map(|job| (job, process() as usize))
+        .or(joined.as_ref().map(|(job, rank)| (job, *rank)));
+    if place.is_none_or(|(job, _)| job.claim_report()) {
+        let rank = place.map_or(String::new(), |(_, rank)| format!("rank {rank}: "));
+        std::io::stderr().write_all(format!("tutti: {rank}{report}\n").as_bytes()).ok();
+    }
+    let status = place.map_or(1, |(job, rank)| {
+        job.line(rank).abort(code);
+        job.line(rank).abort_status()
+    });
+    // SAFETY: ends the process. Exit handlers are skipped, since they may call MPI and wait for ranks that are gone.
+    unsafe { libc::_exit(status.into()) }
+}

@@ -1,0 +1,28 @@
+//! Moves frames and bytes between the processes of one host. Knows no tags.
+//!
+//! A frame is a kind, up to seven words and a payload. Frames between two processes arrive in order.
+
+pub mod doorbell;
+pub mod ring;
+mod sync;
+
+#[cfg(not(loom))]
+mod shm;
+#[cfg(not(loom))]
+pub use shm::{Frame, Heap, Host, Link, Reach, Region, Staged};
+
+/// Memory that others may hold too: another process, the user's program, or another operand of the same reduction.
+pub type Bytes = [std::cell::Cell<u8>];
+
+/// # Safety
+/// `len` bytes at `start` stay valid for `'a`.
+#[inline(always)]
+pub unsafe fn bytes_at<'a>(start: *mut u8, len: usize) -> &'a Bytes {
+    // SAFETY: the caller's contract, and `Cell<u8>` is laid out as `u8`.
+    unsafe { std::slice::from_raw_parts(start.cast(), len) }
+}
+
+#[inline(always)]
+pub fn start_of(bytes: &Bytes) -> *mut u8 {
+    bytes.as_ptr().cast_mut().cast()
+}

@@ -1,0 +1,254 @@
+//! A queue of frames from one process to one other.
+//!
+//! Every frame takes one cache line, a slot, whose first word says that it is ready: a small message crosses between
+//! cores in a single transfer. A payload that does not fit there goes into a separate circle of bytes, so that old
+//! payloads can never be mistaken for a ready word, and nothing needs clearing.
+
+use crate::sync::AtomicU64;
+use crate::{Bytes, bytes_at};
+use std::cell::{Cell, UnsafeCell};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+const LINE: u32 = 64;
+const WORDS: usize = 7;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Slot {
+    label: AtomicU64,
+    words: UnsafeCell<[u64; WORDS]>,
+}
+
+/// A slot's first word: a stamp that counts frames (16 bits), the kind (8), the payload's place (8) and length (32).
+#[derive(Clone, Copy)]
+struct Label(u64);
+
+/// Places up to `WORDS` are in the slot, after that many words.
+const IN_CIRCLE: u8 = WORDS as u8 + 1;
+/// Places from here on are the writer's numbers for memory outside the ring.
+const ELSEWHERE: u8 = IN_CIRCLE + 1;
+
+impl Label {
+    #[inline(always)]
+    fn new(frames_before: u32, kind: u8, place: u8, len: usize) -> Self {
+        Self(
+            u64::from(Self::stamp(frames_before))
+                | u64::from(kind) << 16
+                | u64::from(place) << 24
+                | (len as u64) << 32,
+        )
+    }
+
+    /// Differs from the zeros of fresh memory, and from the stamp of the lap before.
+    #[inline(always)]
+    fn stamp(frames_before: u32) -> u16 {
+        frames_before.wrapping_add(1) as u16
+    }
+}
+
+/// How many frames and bytes of the circle have passed. Both wrap round.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    frames: u32,
+    bytes: u32,
+}
+
+/// Where a ring lies.
+#[derive(Clone, Copy)]
+pub struct Ring {
+    /// The reader's position, which the writer looks at only when it runs out of room.
+    credit: *const AtomicU64,
+    slots: *const Slot,
+    circle: *mut u8,
+    slot_count: u32,
+    circle_len: u32,
+}
+
+impl Ring {
+    /// # Safety
+    /// The memory starts as zeros, outlives the ring, and is used by one [`Writer`] and one [`Reader`] alone.
+    pub unsafe fn new(credit: *const AtomicU64, slots: *const [Slot], circle: *mut [u8]) -> Self {
+        assert!(slots.len().is_power_of_two() && slots.len() < 1 << 16 && circle.len().is_power_of_two());
+        Self {
+            credit,
+            slots: slots.cast(),
+            circle: circle.cast(),
+            slot_count: slots.len() as u32,
+            circle_len: circle.len() as u32,
+        }
+    }
+
+    #[inline(always)]
+    fn credit(&self) -> &AtomicU64 {
+        // SAFETY: the contract of `new`.
+        unsafe { &*self.credit }
+    }
+
+    #[inline(always)]
+    fn slot(&self, frames: u32) -> &Slot {
+        // SAFETY: the contract of `new`, and the mask keeps the index in range.
+        unsafe { &*self.slots.add((frames & (self.slot_count - 1)) as usize) }
+    }
+
+    /// The payload of `len` bytes that follows position `bytes`, and the position after it. A payload never wraps.
+    #[inline(always)]
+    fn allot(&self, bytes: u32, len: usize) -> (&Bytes, u32) {
+        assert!(len <= self.circle_len as usize / 2);
+        let (at, padded) = (bytes & (self.circle_len - 1), (len as u32).next_multiple_of(LINE));
+        let (at, skipped) = if at + padded <= self.circle_len { (at, 0) } else { (0, self.circle_len - at) };
+        // SAFETY: the range lies in the circle.
+        (unsafe { bytes_at(self.circle.add(at as usize), len) }, bytes.wrapping_add(skipped + padded))
+    }
+}
+
+pub struct Writer {
+    ring: Ring,
+    written: Cell<Position>,
+    /// The reader's position when it was last looked at.
+    read: Cell<Position>,
+}
+
+impl Writer {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, written: Cell::default(), read: Cell::default() }
+    }
+
+    /// Writes a frame, if there is room. `fill` writes the payload, of at most half the circle, in its place.
+    #[inline(always)]
+    pub fn write<const N: usize>(
+        &self,
+        kind: u8,
+        words: [u64; N],
+        len: usize,
+        fill: impl FnOnce(&Bytes),
+    ) -> bool {
+        let written = self.written.get();
+        let (place, payload, bytes) = if len <= 8 * (WORDS - N) {
+            let after_words = self.ring.slot(written.frames).words.get().cast::<u8>().wrapping_add(8 * N);
+            // SAFETY: the payload fits in the slot.
+            (N as u8, unsafe { bytes_at(after_words, len) }, written.bytes)
+        } else {
+            let (payload, bytes) = self.ring.allot(written.bytes, len);
+            (IN_CIRCLE, payload, bytes)
+        };
+        if !self.has_room(bytes) {
+            return false;
+        }
+        fill(payload);
+        self.publish(Label::new(written.frames, kind, place, len), words, bytes);
+        true
+    }
+
+    /// Writes a frame whose payload lies at the writer's `place` outside the ring. It takes its room in the circle all
+    /// the same, which bounds how much of that memory one slow reader can hold.
+    pub fn write_elsewhere<const N: usize>(&self, kind: u8, words: [u64; N], len: usize, place: u8) -> bool {
+        let written = self.written.get();
+        let (_, bytes) = self.ring.allot(written.bytes, len);
+        let has_room = self.has_room(bytes);
+        if has_room {
+            self.publish(Label::new(written.frames, kind, ELSEWHERE + place, len), words, bytes);
+        }
+        has_room
+    }
+
+    /// Whether one more frame fits, which takes the circle up to position `bytes`.
+    #[inline(always)]
+    fn has_room(&self, bytes: u32) -> bool {
+        let fits = |read: Position| {
+            self.written.get().frames.wrapping_sub(read.frames) < self.ring.slot_count
+                && bytes.wrapping_sub(read.bytes) <= self.ring.circle_len
+        };
+        fits(self.read.get()) || fits(self.fetch_credit())
+    }
+
+    #[cold]
+    fn fetch_credit(&self) -> Position {
+        // Pairs with the store in `Reader::release`.
+        let credit = self.ring.credit().load(Acquire);
+        self.read.set(Position { frames: credit as u32, bytes: (credit >> 32) as u32 });
+        self.read.get()
+    }
+
+    #[inline(always)]
+    fn publish<const N: usize>(&self, label: Label, words: [u64; N], bytes: u32) {
+        const { assert!(N <= WORDS) };
+        let frames = self.written.get().frames;
+        let slot = self.ring.slot(frames);
+        // SAFETY: the reader has released this slot, and does not look past the label until the store below.
+        unsafe { slot.words.get().cast::<[u64; N]>().write(words) };
+        // Pairs with the load in `Reader::peek`.
+        slot.label.store(label.0, Release);
+        self.written.set(Position { frames: frames.wrapping_add(1), bytes });
+    }
+}
+
+pub enum Payload<'a> {
+    Here(&'a Bytes),
+    Elsewhere { place: u8, len: usize },
+}
+
+/// The oldest frame of a ring. It stays there until it is released.
+pub struct Head<'a> {
+    pub kind: u8,
+    pub payload: Payload<'a>,
+    slot: &'a Slot,
+    after: Position,
+}
+
+impl Head<'_> {
+    #[inline(always)]
+    pub fn words<const N: usize>(&self) -> [u64; N] {
+        const { assert!(N <= WORDS) };
+        // SAFETY: the writer leaves the slot alone until it is released.
+        unsafe { self.slot.words.get().cast::<[u64; N]>().read() }
+    }
+}
+
+pub struct Reader {
+    ring: Ring,
+    read: Cell<Position>,
+}
+
+impl Reader {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, read: Cell::default() }
+    }
+
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        let frames = self.read.get().frames;
+        self.ring.slot(frames).label.load(Relaxed) as u16 == Label::stamp(frames)
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Head<'_>> {
+        let read = self.read.get();
+        let slot = self.ring.slot(read.frames);
+        // Pairs with the store in `Writer::publish`.
+        let label = slot.label.load(Acquire);
+        if label as u16 != Label::stamp(read.frames) {
+            return None;
+        }
+        let (kind, place, len) = ((label >> 16) as u8, (label >> 24) as u8, (label >> 32) as usize);
+        let (payload, bytes) = if place < IN_CIRCLE {
+            // SAFETY: the writer chose this place because the payload fits in the slot.
+            let payload = unsafe { bytes_at(slot.words.get().cast::<u8>().add(8 * place as usize), len) };
+            (Payload::Here(payload), read.bytes)
+        } else {
+            let (payload, bytes) = self.ring.allot(read.bytes, len);
+            match place {
+                IN_CIRCLE => (Payload::Here(payload), bytes),
+                _ => (Payload::Elsewhere { place: place - ELSEWHERE, len }, bytes),
+            }
+        };
+        Some(Head { kind, payload, slot, after: Position { frames: read.frames.wrapping_add(1), bytes } })
+    }
+
+    /// Gives the frame's room back to the writer.
+    #[inline(always)]
+    pub fn release(&self, head: Head) {
+        self.read.set(head.after);
+        // Pairs with the load in `Writer::fetch_credit`.
+        self.ring.credit().store(u64::from(head.after.frames) | u64::from(head.after.bytes) << 32, Release);
+    }
+}

@@ -1,0 +1,64 @@
+//! Where everything lies in the segment. Every process computes the same from the number of processes.
+
+use super::{Door, stage};
+use crate::ring::Slot;
+use tutti_sys::segment::{GRANULE, Segment, host_memory};
+
+pub const SLOTS: usize = 256;
+/// A ring starts with its credit and its claim, each on cache lines of their own.
+pub const CLAIM_AT: usize = 128;
+pub const SLOTS_AT: usize = 256;
+pub const CIRCLE_AT: usize = (SLOTS_AT + SLOTS * size_of::<Slot>()).next_multiple_of(4096);
+
+/// What a process's outgoing circles may add up to when it talks to everybody.
+const CIRCLES_BUDGET: usize = 16 << 20;
+const SMALLEST_CIRCLE: usize = 64 << 10;
+const LARGEST_CIRCLE: usize = 8 * stage::PLACE_LEN;
+
+pub struct Layout {
+    pub size: usize,
+    pub door_len: usize,
+    pub circle_len: usize,
+    pub heap_len: usize,
+    start: usize,
+}
+
+impl Layout {
+    pub fn new(start: usize, size: usize) -> Self {
+        let circle_len = 1 << (CIRCLES_BUDGET / size).clamp(SMALLEST_CIRCLE, LARGEST_CIRCLE).ilog2();
+        let door_len = (size_of::<Door>() + size * size_of::<u32>()).next_multiple_of(align_of::<Door>());
+        let mut layout = Self { size, door_len, circle_len, heap_len: 0, start };
+        let room = Segment::longest().saturating_sub(layout.end()) / size;
+        layout.heap_len = host_memory().next_power_of_two().min(room) / GRANULE * GRANULE;
+        layout
+    }
+
+    pub fn doors_len(&self) -> usize {
+        (self.size * self.door_len).next_multiple_of(GRANULE)
+    }
+
+    pub fn ring_len(&self) -> usize {
+        CIRCLE_AT + self.circle_len
+    }
+
+    pub fn pair_len(&self) -> usize {
+        (2 * self.ring_len()).next_multiple_of(GRANULE)
+    }
+
+    pub fn pair(&self, a: usize, b: usize) -> usize {
+        let (low, high) = (a.min(b), a.max(b));
+        self.start + self.doors_len() + (high * (high + 1) / 2 + low) * self.pair_len()
+    }
+
+    pub fn stage(&self, process: usize) -> usize {
+        self.pair(0, self.size) + process * stage::SPAN
+    }
+
+    pub fn heap(&self, process: usize) -> usize {
+        self.stage(self.size) + process * self.heap_len
+    }
+
+    pub fn end(&self) -> usize {
+        self.heap(self.size)
+    }
+}

@@ -1,0 +1,239 @@
+//! Everything between this process and one peer: frames both ways, and direct access to the peer's memory.
+
+use super::layout::{CIRCLE_AT, CLAIM_AT, SLOTS, SLOTS_AT};
+use super::stage::{Stage, Staged};
+use super::{Door, Host};
+use crate::ring::{Head, Payload, Reader, Ring, Writer};
+use crate::{Bytes, start_of};
+use std::cell::{OnceCell, RefCell};
+use std::io;
+use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use tutti_sys::remote::{self, Direction};
+use tutti_sys::segment::Mapping;
+
+const SMALLEST_HEAP_VIEW: usize = 64 << 20;
+
+pub struct Link {
+    writer: Writer,
+    reader: Reader,
+    door: &'static Door,
+    host: &'static Host,
+    peer: usize,
+    rings: Mapping,
+    stage: OnceCell<Stage>,
+    /// Ever longer views of the start of the peer's heap. The older ones stay, since pointers into them may.
+    heap_views: RefCell<Vec<Mapping>>,
+    kernel_copies: OnceCell<bool>,
+}
+
+/// Memory of one process, as another can find it.
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub address: usize,
+    pub heap_offset: Option<usize>,
+}
+
+impl Region {
+    pub fn to_words(self) -> [u64; 2] {
+        [self.address as u64, self.heap_offset.map_or(0, |offset| offset as u64 + 1)]
+    }
+
+    pub fn from_words([address, heap_offset]: [u64; 2]) -> Self {
+        Self { address: address as usize, heap_offset: (heap_offset as usize).checked_sub(1) }
+    }
+}
+
+/// How this process can get at a region of its peer's.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    Mapped(*mut u8),
+    Kernel { pid: i32, address: usize },
+}
+
+impl Reach {
+    /// Copies between `local` and the bytes from `at` on in the region.
+    ///
+    /// # Safety
+    /// Those bytes lie in the region, and the peer has lent it for this.
+    pub unsafe fn copy(self, direction: Direction, at: usize, local: &Bytes) -> io::Result<()> {
+        let (start, len) = (start_of(local), local.len());
+        // SAFETY: the caller's contract.
+        unsafe {
+            match (self, direction) {
+                (Self::Mapped(region), Direction::Read) => start.copy_from(region.add(at), len),
+                (Self::Mapped(region), Direction::Write) => start.copy_to(region.add(at), len),
+                (Self::Kernel { pid, address }, _) => remote::copy(direction, pid, start, address + at, len)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The oldest frame from a peer, read in place.
+pub struct Frame<'a> {
+    link: &'a Link,
+    head: Head<'a>,
+}
+
+impl Frame<'_> {
+    #[inline(always)]
+    pub fn kind(&self) -> u8 {
+        self.head.kind
+    }
+
+    #[inline(always)]
+    pub fn words<const N: usize>(&self) -> [u64; N] {
+        self.head.words()
+    }
+
+    #[inline(always)]
+    pub fn payload(&self) -> &Bytes {
+        match self.head.payload {
+            Payload::Here(bytes) => bytes,
+            Payload::Elsewhere { place, len } => self.link.stage().payload(place, len),
+        }
+    }
+
+    /// Makes way for the next frame.
+    #[inline(always)]
+    pub fn release(self) {
+        if let Payload::Elsewhere { place, .. } = self.head.payload {
+            self.link.stage().release(place);
+        }
+        self.link.reader.release(self.head);
+        // The peer may have gone to sleep on a full ring.
+        self.link.door.bell.ring();
+    }
+}
+
+impl Link {
+    pub(super) fn open(host: &'static Host, peer: usize) -> io::Result<Self> {
+        let layout = &host.layout;
+        let rings = host.segment.map(layout.pair(host.me, peer), layout.pair_len())?;
+        let ring = |from: usize, to: usize| {
+            let start = Self::ring_start(host, &rings, from, to);
+            let slots = slice_from_raw_parts(start.wrapping_add(SLOTS_AT).cast(), SLOTS);
+            let circle = slice_from_raw_parts_mut(start.wrapping_add(CIRCLE_AT), layout.circle_len);
+            // SAFETY: the link owns the mapping, and the two ends of a pair each open it once.
+            unsafe { Ring::new(start.cast(), slots, circle) }
+        };
+        Ok(Self {
+            writer: Writer::new(ring(host.me, peer)),
+            reader: Reader::new(ring(peer, host.me)),
+            door: host.door(peer),
+            host,
+            peer,
+            rings,
+            stage: OnceCell::new(),
+            heap_views: RefCell::default(),
+            kernel_copies: OnceCell::new(),
+        })
+    }
+
+    fn ring_start(host: &Host, rings: &Mapping, from: usize, to: usize) -> *mut u8 {
+        rings.start().wrapping_add(usize::from(from > to) * host.layout.ring_len())
+    }
+
+    #[inline(always)]
+    pub fn peer(&self) -> usize {
+        self.peer
+    }
+
+    /// Sends a frame, if there is room for it now. `fill` writes the payload in its place.
+    #[inline(always)]
+    pub fn post<const N: usize>(
+        &self,
+        kind: u8,
+        words: [u64; N],
+        len: usize,
+        fill: impl FnOnce(&Bytes),
+    ) -> bool {
+        self.ring_if(self.writer.write(kind, words, len, fill))
+    }
+
+    /// Sends a frame whose payload is on this process's stage, if there is room for it now.
+    pub fn post_staged<const N: usize>(&self, kind: u8, words: [u64; N], staged: &Staged) -> bool {
+        self.ring_if(self.writer.write_elsewhere(kind, words, staged.len, staged.place))
+    }
+
+    #[inline(always)]
+    fn ring_if(&self, posted: bool) -> bool {
+        if posted {
+            self.door.bell.ring();
+        }
+        posted
+    }
+
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        self.reader.is_ready()
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Frame<'_>> {
+        Some(Frame { link: self, head: self.reader.peek()? })
+    }
+
+    fn stage(&self) -> &Stage {
+        self.stage.get_or_init(|| {
+            self.host.map_stage(self.peer).expect("there is address space for a peer's stage")
+        })
+    }
+
+    /// How to get at `len` bytes of a region that the peer described, if there is a way.
+    pub fn reach(&self, region: Region, len: usize) -> Option<Reach> {
+        if self.peer == self.host.me {
+            return Some(Reach::Mapped(region.address as *mut u8));
+        }
+        if let Some(start) = region.heap_offset.and_then(|offset| self.map_heap(offset, len)) {
+            return Some(Reach::Mapped(start));
+        }
+        let pid = self.door.pid.load(Relaxed);
+        self.kernel_copies
+            .get_or_init(|| self.try_kernel_copy(pid))
+            .then_some(Reach::Kernel { pid, address: region.address })
+    }
+
+    fn map_heap(&self, offset: usize, len: usize) -> Option<*mut u8> {
+        let (layout, views) = (&self.host.layout, &mut *self.heap_views.borrow_mut());
+        if views.last().is_none_or(|view| view.size() < offset + len) {
+            let view_len = (offset + len).next_power_of_two().max(SMALLEST_HEAP_VIEW).min(layout.heap_len);
+            views.push(self.host.segment.map(layout.heap(self.peer), view_len).ok()?);
+        }
+        Some(views.last()?.start().wrapping_add(offset))
+    }
+
+    fn try_kernel_copy(&self, pid: i32) -> bool {
+        let allows = |door: &Door| door.identity_address.load(Relaxed) != 0;
+        let (address, mut identity) = (self.door.identity_address.load(Relaxed), 0u64);
+        allows(self.door)
+            && allows(self.host.door(self.host.me))
+            // SAFETY: the destination is a local variable of that length.
+            && unsafe { remote::copy(Direction::Read, pid, (&raw mut identity).cast(), address, 8) }.is_ok()
+            && identity == self.door.identity.load(Relaxed)
+    }
+
+    /// Puts up a piece of work, on a message from the peer, that either side may claim. `job` is not 0.
+    /// It replaces the one before, which must have been claimed. The next frame publishes it.
+    pub fn put_up(&self, job: u64) {
+        self.claim_word(self.peer, self.host.me).store(job, Relaxed);
+    }
+
+    /// Claims the work that this process put up, unless the peer has.
+    pub fn claim_own(&self, job: u64) -> bool {
+        self.claim_word(self.peer, self.host.me).compare_exchange(job, 0, Relaxed, Relaxed).is_ok()
+    }
+
+    /// Claims the work that the peer put up, unless the peer has.
+    pub fn claim_peers(&self, job: u64) -> bool {
+        self.claim_word(self.host.me, self.peer).compare_exchange(job, 0, Relaxed, Relaxed).is_ok()
+    }
+
+    /// It decides who works and publishes nothing: frames do that.
+    fn claim_word(&self, from: usize, to: usize) -> &AtomicU64 {
+        // SAFETY: the word lies in the mapping, which lives as long as the link.
+        unsafe { &*Self::ring_start(self.host, &self.rings, from, to).add(CLAIM_AT).cast() }
+    }
+}

@@ -1,0 +1,148 @@
+//! The shared memory of one host: a doorbell, a stage and a heap for each process, and two rings for each pair.
+//!
+//! All of it lies in one sparse segment. A part is mapped when it is first used, and costs memory only where touched.
+
+mod heap;
+mod layout;
+mod link;
+mod stage;
+
+pub use heap::Heap;
+pub use link::{Frame, Link, Reach, Region};
+pub use stage::Staged;
+
+use crate::Bytes;
+use crate::doorbell::Doorbell;
+use layout::Layout;
+use stage::Stage;
+use std::cell::{Cell, OnceCell};
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use tutti_sys::segment::{Mapping, Segment};
+
+/// What a process shows to the others. The list of its callers follows.
+#[repr(C, align(128))]
+struct Door {
+    bell: Doorbell,
+    pid: AtomicI32,
+    callers: AtomicU32,
+    /// Where `IDENTITY` lies in its address space, or 0 if it allows no copies by the kernel.
+    identity_address: AtomicUsize,
+    identity: AtomicU64,
+}
+
+/// A peer reads this through the kernel, to learn that it may and that the process id means the same to both.
+static IDENTITY: AtomicU64 = AtomicU64::new(0);
+
+/// This process's view of the host.
+pub struct Host {
+    segment: &'static Segment,
+    layout: Layout,
+    doors: Mapping,
+    me: usize,
+    callers_seen: Cell<usize>,
+    stage: OnceCell<Option<Stage>>,
+    heap: OnceCell<Option<Heap>>,
+}
+
+impl Host {
+    /// Joins the `size` processes that share `segment` from `offset` on.
+    pub fn join(
+        segment: &'static Segment,
+        offset: usize,
+        me: usize,
+        size: usize,
+        kernel_copy: bool,
+    ) -> io::Result<Self> {
+        let layout = Layout::new(offset, size);
+        segment.grow_to(layout.end())?;
+        let doors = segment.map(offset, layout.doors_len())?;
+        let host = Self {
+            segment,
+            layout,
+            doors,
+            me,
+            callers_seen: Cell::new(0),
+            stage: OnceCell::new(),
+            heap: OnceCell::new(),
+        };
+        let (door, pid) = (host.door(me), std::process::id());
+        // These are published by this process's first frame.
+        door.pid.store(pid as i32, Relaxed);
+        if kernel_copy {
+            IDENTITY.store(u64::from(pid) << 32 | me as u64, Relaxed);
+            door.identity.store(IDENTITY.load(Relaxed), Relaxed);
+            door.identity_address.store(IDENTITY.as_ptr().addr(), Relaxed);
+        }
+        Ok(host)
+    }
+
+    /// The longest payload of a frame. A ring holds eight of them.
+    #[inline]
+    pub fn max_payload(&self) -> usize {
+        self.layout.circle_len / 8
+    }
+
+    #[inline]
+    pub fn bell(&self) -> &Doorbell {
+        &self.door(self.me).bell
+    }
+
+    /// Opens the link to `peer`, which learns of it from `next_caller`. At most once for each peer.
+    pub fn connect(&'static self, peer: usize) -> io::Result<Link> {
+        let link = Link::open(self, peer)?;
+        let turn = self.door(peer).callers.fetch_add(1, Relaxed);
+        // Pairs with the load in `next_caller`.
+        self.callers(peer)[turn as usize].store(self.me as u32 + 1, Release);
+        Ok(link)
+    }
+
+    /// A process that has connected to this one since the last call.
+    #[inline]
+    pub fn next_caller(&self) -> Option<usize> {
+        let seen = self.callers_seen.get();
+        // Pairs with the store in `connect`.
+        let caller = self.callers(self.me).get(seen)?.load(Acquire).checked_sub(1)?;
+        self.callers_seen.set(seen + 1);
+        Some(caller as usize)
+    }
+
+    /// Writes a payload once, for [`Link::post_staged`] to each of `readers` peers. Fails if the stage is full.
+    pub fn stage(&self, len: usize, readers: usize, fill: impl FnOnce(&Bytes)) -> Option<Staged> {
+        self.stage.get_or_init(|| self.map_stage(self.me).ok()).as_ref()?.put(len, readers, fill)
+    }
+
+    /// Memory that every process of the host can reach with plain loads and stores, if there is address space for it.
+    pub fn heap(&self) -> Option<&Heap> {
+        self.heap
+            .get_or_init(|| Heap::open(self.segment, self.layout.heap(self.me), self.layout.heap_len).ok())
+            .as_ref()
+    }
+
+    /// Describes `len` bytes of this process's memory to its peers.
+    #[inline]
+    pub fn region(&self, start: *mut u8, len: usize) -> Region {
+        let heap = self.heap.get().and_then(Option::as_ref);
+        Region { address: start.addr(), heap_offset: heap.and_then(|heap| heap.offset_of(start, len)) }
+    }
+
+    fn map_stage(&self, process: usize) -> io::Result<Stage> {
+        Ok(Stage::new(self.segment.map(self.layout.stage(process), stage::SPAN)?))
+    }
+
+    #[inline]
+    fn door(&self, process: usize) -> &Door {
+        assert!(process < self.layout.size);
+        // SAFETY: the mapping has a door for each process, and zeros are a valid one.
+        unsafe { &*self.doors.start().add(process * self.layout.door_len).cast() }
+    }
+
+    /// The processes that have connected to `process`, each plus one, in order of arrival.
+    #[inline]
+    fn callers(&self, process: usize) -> &[AtomicU32] {
+        let start = self.doors.start().wrapping_add(process * self.layout.door_len + size_of::<Door>());
+        // SAFETY: `door_len` leaves room for a word for each process after the door.
+        unsafe { std::slice::from_raw_parts(start.cast(), self.layout.size) }
+    }
+}
