@@ -87,7 +87,13 @@ impl Slot {
 
     pub fn start_flush(&self, owner: Handle) -> Result<Handle> {
         let flushed = self.flushed();
-        request::spawn(async { Ok(flushed.await).into() }, owner)
+        request::spawn(
+            async {
+                flushed.await;
+                Ok(()).into()
+            },
+            owner,
+        )
     }
 
     /// Ends when the messages that are buffered now have been sent.

@@ -48,7 +48,7 @@ impl Team<'_> {
             (wrapped(self.rank + size - root), if len > SHORT { STAGED_RADIX } else { RADIX }.ilog2());
         let parent = place.checked_sub(1).map(|before| wrapped((before >> shift) + root));
         let children =
-            ((place << shift) + 1..size.min((place + 1 << shift) + 1)).map(|child| wrapped(child + root));
+            ((place << shift) + 1..size.min(((place + 1) << shift) + 1)).map(|child| wrapped(child + root));
         let mut piece_len = SHORT;
         if len > SHORT {
             self.await_reader(len, self.rank, parent.unwrap_or(self.rank)).await?;
