@@ -6,7 +6,7 @@ mod tree;
 
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 use tree::Tree;
 use tutti_api::Api;
@@ -19,7 +19,12 @@ const TOOLS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++"];
 /// The names that build systems ask `pkg-config` for.
 const PACKAGES: &[&str] = &["mpi", "mpi-c", "mpi-cxx", "mpich"];
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let result = run_task().inspect_err(|error| eprintln!("xtask: {error:#}"));
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run_task() -> Result<()> {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let (prefix, profile) = match &arguments[..] {
         [task, prefix] if task == "install" => (prefix, "release".into()),

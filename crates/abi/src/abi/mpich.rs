@@ -54,10 +54,9 @@ impl Abi for Mpich {
         if handle == Handle::NULL {
             return const { &NULLS }[kind as usize];
         }
-        match BY_HANDLE[kind as usize].get(offset(kind, handle)) {
-            Some(&value) if kind != Kind::Request && value != 0 => value,
-            _ => handle.0 as i32,
-        }
+        let (value, predefined) =
+            BY_VALUE[SLOTS[kind as usize][handle.index() % PER_KIND] as usize % BY_VALUE.len()];
+        if kind != Kind::Request && predefined == handle { value } else { handle.0 as i32 }
     }
 
     #[inline(always)]
@@ -73,6 +72,8 @@ impl Abi for Mpich {
 
 /// A handle has four bits for its kind.
 const KINDS: usize = 16;
+/// The indices of one kind's predefined handles differ modulo this.
+const PER_KIND: usize = 128;
 const SLOT_BITS: u32 = 9;
 
 /// A perfect hash of the predefined handles.
@@ -81,21 +82,16 @@ const fn slot(value: i32) -> usize {
     ((value as u32).wrapping_mul(0x264c_679b) >> (u32::BITS - SLOT_BITS)) as usize
 }
 
-/// How far a handle lies from the first of its kind.
-#[inline(always)]
-const fn offset(kind: Kind, handle: Handle) -> usize {
-    (handle.0 ^ Handle::predefined(kind, 0).0) as usize
-}
-
 /// One table serves all kinds, so that the core can say when a communicator stands where a datatype should.
 static BY_VALUE: [(i32, Handle); 1 << SLOT_BITS] = TABLES.0;
-static BY_HANDLE: [[i32; 128]; KINDS] = TABLES.1;
+/// Where in `BY_VALUE` a handle is, if it is predefined.
+static SLOTS: [[u16; PER_KIND]; KINDS] = TABLES.1;
 const NULLS: [i32; KINDS] = TABLES.2;
 
-type Tables = ([(i32, Handle); 1 << SLOT_BITS], [[i32; 128]; KINDS], [i32; KINDS]);
+type Tables = ([(i32, Handle); 1 << SLOT_BITS], [[u16; PER_KIND]; KINDS], [i32; KINDS]);
 
 const TABLES: Tables = {
-    let (mut by_value, mut by_handle, mut nulls): Tables = ([(0, Handle(0)); _], [[0; _]; _], [0; _]);
+    let (mut by_value, mut slots, mut nulls): Tables = ([(0, Handle(0)); _], [[0; _]; _], [0; _]);
     let mut rest = generated::HANDLES;
     while let [row, tail @ ..] = rest {
         if row.handle.0 == Handle::NULL.0 {
@@ -103,11 +99,11 @@ const TABLES: Tables = {
         } else {
             assert!(by_value[slot(row.value)].0 == 0, "two handles collide: `slot` needs another multiplier");
             by_value[slot(row.value)] = (row.value, row.handle);
-            by_handle[row.kind as usize][offset(row.kind, row.handle)] = row.value;
+            slots[row.kind as usize][row.handle.index() % PER_KIND] = slot(row.value) as u16;
         }
         rest = tail;
     }
-    (by_value, by_handle, nulls)
+    (by_value, slots, nulls)
 };
 
 #[derive(Clone, Copy, PartialEq, Default)]
