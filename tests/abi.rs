@@ -37,15 +37,16 @@ fn the_header_is_clean_in_every_dialect() {
     let source = directory.path().join("uses");
     let text = format!(
         "#include <mpi.h>\n#include <mpi.h>\n#if MPI_VERSION != 5 || MPI_MAX_ERROR_STRING < 1\n#error\n#endif\n\
-         int main(void) {{\n{uses} return MPI_Type_create_keyval(MPI_TYPE_DUP_FN, MPI_TYPE_NULL_DELETE_FN, 0, 0); }}\n"
+         int main(void) {{\n{uses} MPI_Waitall(0, 0, MPI_STATUSES_IGNORE);\n\
+         return MPI_Type_create_keyval(MPI_TYPE_DUP_FN, MPI_TYPE_NULL_DELETE_FN, 0, 0); }}\n"
     );
     fs::write(&source, text).unwrap();
     let c = ["c89", "c99", "c11", "c17", "c2x"].map(|dialect| ("mpicc", "-xc", dialect));
     let cxx = ["c++98", "c++11", "c++14", "c++17", "c++20"].map(|dialect| ("mpicxx", "-xc++", dialect));
     for (wrapper, language, dialect) in c.into_iter().chain(cxx) {
         let mut compiler = tool(wrapper);
-        compiler.args(["-fsyntax-only", "-Wall", "-Wextra", "-Wundef", "-pedantic", "-Werror", language]);
-        run(compiler.arg(format!("-std={dialect}")).arg(&source)).expect_success();
+        compiler.args(["-c", "-O2", "-Wall", "-Wextra", "-Wundef", "-pedantic", "-Werror", language]);
+        run(compiler.arg(format!("-std={dialect}")).arg(&source).current_dir(&directory)).expect_success();
     }
 }
 

@@ -86,8 +86,10 @@ impl Parameter {
         match self.shape {
             _ if c.contains('$') => c.replace('$', name),
             Shape::Text(_) => format!("char *{name}"),
+            // With brackets, GCC warns of an overflow wherever `MPI_STATUSES_IGNORE` is passed.
+            _ if self.kind.family == Family::Structure => format!("{constness}{c} *{name}"),
             Shape::Open | Shape::Counted(_) => format!("{constness}{c} {name}[]"),
-            Shape::Single if !is_input || self.kind.family == Family::Structure => {
+            Shape::Single if !is_input => {
                 format!("{constness}{c} *{name}")
             }
             Shape::Single if c.ends_with('*') => format!("{c}{name}"),
