@@ -119,7 +119,7 @@ named! {
     LongDouble: "MPI_LONG_DOUBLE", LongDouble, Real;
     Wchar: "MPI_WCHAR", U32, Opaque;
     CBool: "MPI_C_BOOL", I8, Logical;
-    CFloatComplex: "MPI_C_FLOAT_COMPLEX", F32, Complex;
+    CFloatComplex: "MPI_C_COMPLEX", F32, Complex;
     CDoubleComplex: "MPI_C_DOUBLE_COMPLEX", F64, Complex;
     CLongDoubleComplex: "MPI_C_LONG_DOUBLE_COMPLEX", LongDouble, Complex;
     // C++
