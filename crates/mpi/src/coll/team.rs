@@ -102,7 +102,7 @@ impl<'a> Team<'a> {
     /// The source is a process, not a rank, so that groups which share a context cannot be confused.
     #[inline(always)]
     fn envelope(&self, source: u32) -> Envelope {
-        Envelope { context: self.context, source: source as i32, tag: self.tag }
+        Envelope::new(self.context, source as i32, self.tag)
     }
 
     /// Sends one frame, which `fill` writes.

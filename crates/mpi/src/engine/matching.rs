@@ -17,13 +17,13 @@ impl Wildcards {
 
     #[inline(always)]
     fn of(pattern: Envelope) -> Self {
-        Self(u8::from(pattern.source == ANY_SOURCE) | u8::from(pattern.tag == ANY_TAG) << 1)
+        Self(u8::from(pattern.source() == ANY_SOURCE) | u8::from(pattern.tag() == ANY_TAG) << 1)
     }
 
     #[inline]
     fn apply(self, envelope: Envelope) -> Envelope {
-        let source = if self.0 & 1 != 0 { ANY_SOURCE } else { envelope.source };
-        Envelope { source, tag: if self.0 & 2 != 0 { ANY_TAG } else { envelope.tag }, ..envelope }
+        let source = if self.0 & 1 != 0 { ANY_SOURCE } else { envelope.source() };
+        Envelope::new(envelope.context, source, if self.0 & 2 != 0 { ANY_TAG } else { envelope.tag() })
     }
 }
 
@@ -233,7 +233,7 @@ mod tests {
     fn envelope(wild: bool) -> impl Strategy<Value = Envelope> {
         (0..2u64, 0..3, 0..5, 0..if wild { 12u8 } else { 1 }).prop_map(|(serial, source, tag, wildcards)| {
             let wildcards = Wildcards(if wildcards < 4 { wildcards } else { 0 });
-            wildcards.apply(Envelope { context: Context::new(0, serial), source, tag })
+            wildcards.apply(Envelope::new(Context::new(0, serial), source, tag))
         })
     }
 

@@ -147,8 +147,8 @@ impl Engine {
     pub fn outcome(&self, transfer: &Transfer) -> Outcome {
         let Record { buffer, envelope, len, phase, .. } = &self.transfers[transfer.0];
         let status = Status {
-            source: envelope.source,
-            tag: envelope.tag,
+            source: envelope.source(),
+            tag: envelope.tag(),
             bytes: buffer.len().min(*len),
             cancelled: false,
         };
@@ -192,8 +192,9 @@ impl Engine {
 impl Record {
     #[cold]
     fn failure(&self) -> Error {
-        let (len, room, Envelope { context, source, tag }) = (self.len, self.buffer.len(), self.envelope);
-        let origin = if context.is_point_to_point() {
+        let (len, room, source, tag) =
+            (self.len, self.buffer.len(), self.envelope.source(), self.envelope.tag());
+        let origin = if self.envelope.context.is_point_to_point() {
             format!("rank {source} with tag {tag}")
         } else {
             format!("rank {source} of MPI_COMM_WORLD")

@@ -62,29 +62,46 @@ impl Context {
 }
 
 /// What a message is matched by. In a receive, the source and the tag may be wildcards.
+///
+/// It is two words, as in a frame, so that it travels in registers. Fields that are stored one by one and loaded as a
+/// whole would make the processor wait for all earlier stores, the last frame's among them.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Envelope {
     pub context: Context,
-    pub source: i32,
-    pub tag: i32,
+    source_and_tag: u64,
 }
 
 impl Envelope {
     #[inline(always)]
-    pub(super) fn to_words(self) -> [u64; 2] {
-        [self.context.0, u64::from(self.source as u32) | u64::from(self.tag as u32) << 32]
+    pub fn new(context: Context, source: i32, tag: i32) -> Self {
+        Self { context, source_and_tag: u64::from(source as u32) | u64::from(tag as u32) << 32 }
     }
 
     #[inline(always)]
-    pub(super) fn from_words([context, rest]: [u64; 2]) -> Self {
-        Self { context: Context(context), source: rest as i32, tag: (rest >> 32) as i32 }
+    pub fn source(self) -> i32 {
+        self.source_and_tag as i32
+    }
+
+    #[inline(always)]
+    pub fn tag(self) -> i32 {
+        (self.source_and_tag >> 32) as i32
+    }
+
+    #[inline(always)]
+    pub(super) fn to_words(self) -> [u64; 2] {
+        [self.context.0, self.source_and_tag]
+    }
+
+    #[inline(always)]
+    pub(super) fn from_words([context, source_and_tag]: [u64; 2]) -> Self {
+        Self { context: Context(context), source_and_tag }
     }
 
     #[inline(always)]
     pub(super) fn accepts(self, message: Self) -> bool {
         self.context == message.context
-            && (self.source == message.source || self.source == ANY_SOURCE)
-            && (self.tag == message.tag || self.tag == ANY_TAG)
+            && (self.source() == message.source() || self.source() == ANY_SOURCE)
+            && (self.tag() == message.tag() || self.tag() == ANY_TAG)
     }
 }
 

@@ -42,11 +42,7 @@ impl Send {
             peer => peer,
         };
         check_tag(tag)?;
-        Ok(Self {
-            buffer,
-            peer,
-            envelope: Envelope { context: comm.context(), source: comm.rank() as i32, tag },
-        })
+        Ok(Self { buffer, peer, envelope: Envelope::new(comm.context(), comm.rank() as i32, tag) })
     }
 
     #[inline(always)]
@@ -96,7 +92,7 @@ impl Pattern {
         if tag != ANY_TAG {
             check_tag(tag)?;
         }
-        let envelope = Envelope { context: comm.context(), source, tag };
+        let envelope = Envelope::new(comm.context(), source, tag);
         match comm.peer(source) {
             None if source == PROC_NULL => Ok(None),
             None if source != ANY_SOURCE => Err(comm.no_such_peer("source", source)),
