@@ -62,8 +62,9 @@ pub unsafe fn callback<A, K: Callback<A>>(name: &str, function: K::C, state: usi
     unsafe { K::wrap(name, function, state) }
 }
 
-/// The handle at `pointer`, if there is one.
-#[inline(always)]
+/// The handle at `pointer`, if there is one. Inlined, it would tie up registers during calls that succeed.
+#[cold]
+#[inline(never)]
 pub unsafe fn peek<A, K: Handled<A>>(pointer: *const K::C) -> Option<Handle> {
     // SAFETY: the module's contract.
     unsafe { structure::<A, K>("", pointer.cast_mut()) }.ok()
