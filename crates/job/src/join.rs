@@ -104,10 +104,7 @@ impl Job {
         if ticket.rank >= job.size() {
             return Err(unreachable());
         }
-        // SAFETY: the variable exists, so the C library swaps one pointer, and frees and moves nothing
-        // that another thread may be reading.
-        unsafe { env::set_var(TICKET_VARIABLE, SPENT) };
-        match job.take_line(ticket.rank) {
+        let joined = match job.take_line(ticket.rank) {
             Ok(()) => Ok((job, ticket.rank)),
             // A rank may hand on a copy of its environment from before it joined, as Python does.
             Err(holder) if job.size() == 1 || Pid::from_raw(holder).is_some_and(family::is_ancestor) => {
@@ -117,7 +114,11 @@ impl Job {
                 "process {holder} has already been rank {} of this job; give each MPI program its own mpirun",
                 ticket.rank
             ))),
-        }
+        }?;
+        // SAFETY: the variable exists, so the C library swaps one pointer, and frees and moves nothing
+        // that another thread may be reading.
+        unsafe { env::set_var(TICKET_VARIABLE, SPENT) };
+        Ok(joined)
     }
 
     /// Here the counts in the environment are our own launcher's, and tell nothing.

@@ -1,0 +1,186 @@
+//! The launcher with MPI programs: how jobs end, and which process is which rank.
+
+use std::fs;
+use std::process::Command;
+use tutti_tests::{Outcome, Program, prefix, run, tool};
+
+fn program(body: &str) -> Program {
+    let headers = "#include \"check.h\"\n#include <signal.h>\n#include <unistd.h>";
+    Program::from_c(&format!("{headers}\nint main(void) {{\n{body}\n}}\n"))
+}
+
+/// Rank 1 does something while the others wait for it.
+fn rank_1_does(deed: &str) -> Program {
+    program(&format!(
+        "start(); if (world_rank == 1) {{ {deed}; }} MPI_Barrier(MPI_COMM_WORLD); return finish();"
+    ))
+}
+
+fn greeter() -> Program {
+    program(r#"start(); printf("%d of %d\n", world_rank, world_size); return finish();"#)
+}
+
+/// Three ranks that each run a script, in which `$0` is the program.
+fn below_script(script: &str, program: &Program) -> Outcome {
+    run(tool("mpirun").args(["-n", "3", "bash", "-c", script]).arg(program.path()))
+}
+
+#[track_caller]
+fn expect_lines(outcome: Outcome, expected: &[&str]) {
+    let outcome = outcome.expect_success();
+    let mut lines: Vec<_> = outcome.stdout.lines().collect();
+    lines.sort();
+    assert_eq!(lines, expected, "{outcome}");
+}
+
+#[track_caller]
+fn expect_failure(outcome: &Outcome, status: i32, words: &str) {
+    let is_said_once = outcome.stderr.matches("tutti:").count() == 1 && outcome.stderr.contains(words);
+    assert!(outcome.status.code() == Some(status) && is_said_once, "{outcome}");
+}
+
+const THREE_GREETINGS: [&str; 3] = ["0 of 3", "1 of 3", "2 of 3"];
+
+#[test]
+fn a_killed_rank_is_named_with_its_call() {
+    let outside = rank_1_does("raise(SIGKILL)");
+    expect_failure(&run(&mut outside.on(3)), 137, "rank 1 was killed by signal 9 (SIGKILL)\n");
+    let inside = program(
+        "start(); if (world_rank != 1) pause(); alarm(1); MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);",
+    );
+    let outcome = run(&mut inside.on(3));
+    expect_failure(&outcome, 142, "rank 1 was killed by signal 14 (SIGALRM) in MPI_Probe\n");
+}
+
+#[test]
+fn an_abort_gives_its_code_and_keeps_the_output() {
+    let program = rank_1_does(r#"printf("last words"); MPI_Abort(MPI_COMM_WORLD, atoi(getenv("CODE")))"#);
+    for (code, status) in [("3", 3), ("256", 1), ("-1", 255), ("0", 0)] {
+        let outcome = run(program.on(3).env("CODE", code));
+        expect_failure(&outcome, status, "MPI_Abort");
+        assert_eq!(outcome.stdout, "last words");
+    }
+}
+
+#[test]
+fn an_error_on_every_rank_is_told_once() {
+    let program = program("start(); MPI_Send(NULL, 0, MPI_INT, 99, 0, MPI_COMM_WORLD); return finish();");
+    let outcome = run(&mut program.on(17));
+    assert!(!outcome.status.success() && outcome.stderr.matches("tutti:").count() == 1, "{outcome}");
+}
+
+#[test]
+fn an_exit_without_finalize_ends_the_job() {
+    for (code, status) in [(0, 1), (5, 5)] {
+        let outcome = run(&mut rank_1_does(&format!("exit({code})")).on(3));
+        expect_failure(
+            &outcome,
+            status,
+            &format!("rank 1 exited with status {code} without calling MPI_Finalize"),
+        );
+    }
+}
+
+#[test]
+fn an_exit_without_init_ends_the_job_whoever_comes_first() {
+    let program = rank_1_does("");
+    for script in ["[ $PMI_RANK = 2 ] && exit; sleep 0.2; exec $0", "[ $PMI_RANK = 2 ] && exec sleep 0.2; $0"]
+    {
+        expect_failure(&below_script(script, &program), 1, "rank 2 exited without calling MPI_Init");
+    }
+}
+
+#[test]
+fn a_failure_after_finalize_lets_the_others_finish() {
+    let program =
+        program(r#"start(); finish(); if (world_rank == 1) return 4; usleep(300000); puts("done");"#);
+    let outcome = run(&mut program.on(3));
+    expect_failure(&outcome, 4, "rank 1 exited with status 4 after MPI_Finalize");
+    assert_eq!(outcome.stdout, "done\ndone\n");
+}
+
+#[test]
+fn a_wrapper_cannot_hide_a_failure() {
+    let aborts = rank_1_does("MPI_Abort(MPI_COMM_WORLD, 3)");
+    expect_failure(&below_script("$0; sleep 600", &aborts), 3, "MPI_Abort");
+    expect_failure(&below_script("$0; true", &aborts), 3, "MPI_Abort");
+    let exits = rank_1_does("exit(6)");
+    expect_failure(&below_script("$0; sleep 600", &exits), 1, "rank 1 ended without calling MPI_Finalize");
+    expect_failure(&below_script("$0; exit $?", &exits), 6, "rank 1 exited with status 6");
+}
+
+#[test]
+fn a_rank_joins_through_a_wrapper_that_closes_descriptors() {
+    let script = r#"for fd in $(seq 3 30); do eval "exec $fd< /dev/null"; done; env $0; true"#;
+    expect_lines(below_script(script, &greeter()), &THREE_GREETINGS);
+}
+
+#[test]
+fn groups_make_one_world() {
+    let program = program(
+        r#"start();
+        int *app, found;
+        MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_APPNUM, &app, &found);
+        CHECK(found);
+        printf("%d of %d in %d\n", world_rank, world_size, *app);
+        return finish();"#,
+    );
+    let outcome = run(program.on(1).args([":", "-n", "2"]).arg(program.path()));
+    expect_lines(outcome, &["0 of 3 in 0", "1 of 3 in 1", "2 of 3 in 1"]);
+}
+
+#[test]
+fn rank_0_reads_the_input() {
+    let program = program(r#"start(); printf("%d: %d\n", world_rank, getchar()); return finish();"#);
+    let input = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&input, "AAA").unwrap();
+    expect_lines(run(program.on(3).stdin(input.reopen().unwrap())), &["0: 65", "1: -1", "2: -1"]);
+}
+
+#[test]
+fn a_lone_program_is_a_world_of_one_unless_another_launcher_started_it() {
+    let program = greeter();
+    expect_lines(run(&mut Command::new(program.path())), &["0 of 1"]);
+    for name in ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"] {
+        expect_lines(run(Command::new(program.path()).env(name, "1")), &["0 of 1"]);
+        expect_lines(run(program.on(3).env(name, "2")), &THREE_GREETINGS);
+    }
+    for name in ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMIX_RANK", "TUTTI_JOB"] {
+        let outcome = run(Command::new(program.path()).env(name, "2"));
+        assert!(!outcome.status.success() && outcome.stderr.contains(&format!("unset {name}")), "{outcome}");
+    }
+}
+
+#[test]
+fn what_a_rank_starts_is_no_part_of_its_job() {
+    let (parent, child) = (rank_1_does(r#"CHECK_EQ(system(getenv("COMMAND")), 0)"#), greeter());
+    let start = |command| {
+        let script = format!("EARLY=$TUTTI_JOB CHILD={} COMMAND='{command}' $0", child.path().display());
+        below_script(&format!("MPIRUN={} {script}", prefix().join("bin/mpirun").display()), &parent)
+    };
+    expect_lines(start("$CHILD"), &["0 of 1"]);
+    expect_lines(start("TUTTI_JOB=$EARLY $CHILD"), &["0 of 1"]);
+    expect_lines(start("$MPIRUN -n 3 $CHILD"), &THREE_GREETINGS);
+    expect_lines(start("! ls -l /proc/self/fd | grep memfd"), &[]);
+}
+
+#[test]
+fn a_rank_runs_one_mpi_program() {
+    let outcome = below_script("$0 && $0", &greeter());
+    assert!(!outcome.status.success() && outcome.stderr.contains("its own mpirun"), "{outcome}");
+    assert!(!outcome.stdout.contains("of 1"), "{outcome}");
+}
+
+#[test]
+fn a_moved_tree_uses_its_own_library() {
+    let place = tempfile::tempdir().unwrap();
+    let moved = place.path().canonicalize().unwrap().join("a tree");
+    run(Command::new("cp").arg("-a").arg(prefix().join(".")).arg(&moved)).expect_success();
+    let body = r#"start(); char command[99];
+        sprintf(command, "grep -o '/.*libmpi.*' /proc/%d/maps", getpid());
+        return system(command) || finish();"#;
+    let program = program(body);
+    let outcome =
+        run(Command::new(moved.join("bin/mpirun")).args(["-n", "2"]).arg(program.path())).expect_success();
+    assert!(outcome.stdout.lines().all(|library| library.starts_with(moved.to_str().unwrap())), "{outcome}");
+}
