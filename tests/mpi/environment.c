@@ -1,7 +1,9 @@
 /* ranks: 1 3 */
 /* What MPI says of itself and its surroundings. */
+#define _GNU_SOURCE
 #include "check.h"
 #include <limits.h>
+#include <sched.h>
 #include <unistd.h>
 
 static int predefined(int key) {
@@ -9,6 +11,22 @@ static int predefined(int key) {
     MPI_Comm_get_attr(MPI_COMM_WORLD, key, &value, &found);
     CHECK(found);
     return *value;
+}
+
+/* A process is told that it is confined to a resource exactly when a split by that resource gives it a place. */
+static void check_confinement(const char *resource, int confined) {
+    MPI_Info info;
+    MPI_Comm sharers;
+    char answer[8] = "";
+    int length = sizeof answer, found;
+    MPI_Get_hw_resource_info(&info);
+    MPI_Info_get_string(info, resource, &length, answer, &found);
+    CHECK_STR(answer, confined ? "true" : "false");
+    MPI_Info_set(info, "mpi_hw_resource_type", resource);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, info, &sharers);
+    CHECK_EQ(sharers != MPI_COMM_NULL, confined);
+    if (confined) MPI_Comm_free(&sharers);
+    MPI_Info_free(&info);
 }
 
 int main(void) {
@@ -37,15 +55,14 @@ int main(void) {
     CHECK(predefined(MPI_UNIVERSE_SIZE) >= world_size);
     CHECK(predefined(MPI_LASTUSEDCODE) >= MPI_ERR_LASTCODE);
 
-    MPI_Info hardware;
-    MPI_Get_hw_resource_info(&hardware);
-    char confined[8];
-    int found;
-    length = sizeof confined;
-    MPI_Info_get_string(hardware, "hwloc://Machine", &length, confined, &found);
-    CHECK(found);
-    CHECK_STR(confined, "true");
-    MPI_Info_free(&hardware);
+    cpu_set_t cpus;
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    check_confinement("hwloc://Machine", 1);
+    check_confinement("hwloc://PU", CPU_COUNT(&cpus) == 1);
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    check_confinement("hwloc://PU", 1);
 
     return_errors();
     CHECK_ERROR(MPI_Comm_set_attr(MPI_COMM_WORLD, key, NULL), MPI_ERR_KEYVAL, "MPI_TAG_UB");

@@ -186,6 +186,13 @@ impl Job {
         self.line(rank).app_number.load(Relaxed) as usize
     }
 
+    /// An app's ranks are consecutive, so this reads only a few lines.
+    pub fn app_size(&self, app_number: usize) -> usize {
+        let before =
+            |app| self.lines().partition_point(|line| (line.app_number.load(Relaxed) as usize) < app);
+        before(app_number + 1) - before(app_number)
+    }
+
     pub fn segment(&self) -> &Segment {
         &self.segment
     }

@@ -106,7 +106,6 @@ impl Attributes {
 
     pub fn set(&self, owner: Handle, key: &Rc<Keyval>, value: usize) -> Result {
         key.ensure_writable(owner.kind())?;
-        // Held first, since the old attribute may be all that keeps a freed key alive.
         let key = Hold::new(key.clone());
         self.remove(owner, &key)?;
         self.push(key, value);
@@ -116,7 +115,7 @@ impl Attributes {
     /// Deleting an attribute that is not set does nothing.
     pub fn delete(&self, owner: Handle, key: &Rc<Keyval>) -> Result {
         key.ensure_writable(owner.kind())?;
-        self.remove(owner, key)
+        self.remove(owner, &Hold::new(key.clone()))
     }
 
     /// Runs the copy callbacks, oldest first. After a failure `into` has the earlier copies, and needs clearing.
@@ -160,7 +159,9 @@ impl Attributes {
     }
 
     /// The callback still sees the attribute, which stays if the callback fails.
-    fn remove(&self, owner: Handle, key: &Rc<Keyval>) -> Result {
+    ///
+    /// The key is held, since the attribute may be all that keeps a freed one alive.
+    fn remove(&self, owner: Handle, key: &Hold<Keyval>) -> Result {
         let mark = |dying| {
             self.find(key)
                 .map(|mut attribute| (attribute.value, std::mem::replace(&mut attribute.dying, dying)))

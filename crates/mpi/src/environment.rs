@@ -48,6 +48,12 @@ pub fn hardware() -> Info {
     info
 }
 
+/// Which instance of the hardware called `name` this process is confined to, if any.
+pub(crate) fn hardware_instance(name: &str) -> Option<u32> {
+    let (_, resource) = RESOURCES.iter().find(|(known, _)| *known == name)?;
+    resource.confinement().map(|instance| instance as u32)
+}
+
 /// An attribute as C reads it: a predefined one is the address of an `int`, and every communicator has it.
 ///
 /// `encode_rank` turns a special rank into the ABI's value.

@@ -1,7 +1,7 @@
 //! Info objects: keys and values, both bytes as the user gave them. They work before and after MPI runs.
 
 use crate::handle::{Kind, Registry, registry};
-use crate::{Arg, Handle, Object, Output, Result};
+use crate::{Arg, Handle, Object, Output, Result, world};
 use std::cell::RefCell;
 use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStringExt;
@@ -140,7 +140,10 @@ pub fn free(info: Arg<&mut Handle>) -> Result {
     Ok(())
 }
 
+/// Adds to `MPI_INFO_ENV` what is known only once MPI runs.
 pub(crate) fn init() -> Result {
-    Info::registry();
+    let environment = Info::find(Info::ENV).expect("it cannot be freed");
+    environment.set("maxprocs", &world::app_size().to_string());
+    environment.set("thread_level", &format!("MPI_THREAD_{:?}", world::thread_level()).to_uppercase());
     Ok(())
 }

@@ -12,7 +12,7 @@ use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
 use tutti_transport::Host;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum ThreadLevel {
     Single,
     Funneled,
@@ -56,6 +56,11 @@ pub fn size() -> usize {
 
 pub fn app_number() -> usize {
     WORLD.job.get().map_or(0, |job| job.app_number(process() as usize))
+}
+
+/// How many ranks run the same `:` group of the command line as this one.
+pub fn app_size() -> usize {
+    WORLD.job.get().map_or(1, |job| job.app_size(app_number()))
 }
 
 pub fn thread_level() -> ThreadLevel {

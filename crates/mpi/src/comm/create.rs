@@ -129,7 +129,7 @@ pub enum SplitType {
     ResourceGuided,
 }
 
-/// All ranks share one host and none is bound, so the host is the only resource that they can be grouped by.
+/// All ranks share one host. A smaller resource groups those that are confined to one instance of it.
 pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Info>>) -> Result<Handle> {
     let hint = |key| info.and_then(|info| info.get(key));
     let color = match (by, hint("mpi_hw_resource_type").as_deref(), hint("mpi_pset_name").as_deref()) {
@@ -137,6 +137,9 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
         | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
         (SplitType::ResourceGuided, _, Some("mpi://WORLD")) => Some(0),
         (SplitType::ResourceGuided, _, Some("mpi://SELF")) => Some(world::process()),
+        (SplitType::HwGuided | SplitType::ResourceGuided, Some(name), _) => {
+            crate::environment::hardware_instance(name)
+        }
         _ => None,
     };
     split_by(comm, color, key).map(handle_of)

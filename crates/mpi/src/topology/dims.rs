@@ -27,7 +27,9 @@ pub fn dims_create(nnodes: i32, dims: &mut [i32]) -> Result {
     Ok(())
 }
 
-/// `count` factors of `product`, descending, whose ends differ least. Among equals, the first factors are smallest.
+/// `count` factors of `product`, descending, whose ends differ least.
+///
+/// Among equals, the one whose smallest factor is largest wins, then the next smallest, and so on.
 fn balanced(product: u32, count: usize) -> Vec<u32> {
     let small = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor));
     let mut divisors: Vec<_> =
@@ -40,10 +42,14 @@ fn balanced(product: u32, count: usize) -> Vec<u32> {
             primes.push(divisor);
         }
     }
-    let mut search =
-        Search { divisors: &divisors, primes: &primes, chosen: vec![], best: vec![], spread: u32::MAX };
+    let mut search = Search {
+        divisors: &divisors,
+        primes: &primes,
+        chosen: vec![],
+        best: vec![1; count],
+        spread: u32::MAX,
+    };
     search.split(product, count);
-    search.best.resize(count, 1);
     search.best
 }
 
@@ -68,8 +74,8 @@ impl Search<'_> {
         let first =
             self.divisors.partition_point(|&factor| factor < largest_prime || power(factor, count) < rest);
         for &factor in self.divisors[first..].iter().take_while(|&&factor| factor <= ceiling) {
-            // To do better, every later factor must be at least this.
-            let floor = (self.chosen.first().unwrap_or(&factor) + 1).saturating_sub(self.spread);
+            // To be as good as the best, every later factor must be at least this.
+            let floor = self.chosen.first().unwrap_or(&factor).saturating_sub(self.spread);
             if power(floor, count - 1) > rest / factor {
                 break;
             }
@@ -83,11 +89,16 @@ impl Search<'_> {
 
     /// Weighs the chosen factors, followed by `ones` ones.
     fn consider(&mut self, ones: usize) {
-        let (Some(&largest), Some(&last)) = (self.chosen.first(), self.chosen.last()) else { return };
-        let spread = largest - if ones > 0 { 1 } else { last };
-        if spread < self.spread {
+        let factors = self.chosen.iter().copied().chain(std::iter::repeat_n(1, ones));
+        let (Some(largest), Some(smallest)) = (self.chosen.first(), factors.clone().next_back()) else {
+            return;
+        };
+        let spread = largest - smallest;
+        if spread < self.spread
+            || spread == self.spread && factors.clone().rev().gt(self.best.iter().copied().rev())
+        {
             self.spread = spread;
-            self.best.clone_from(&self.chosen);
+            self.best = factors.collect();
         }
     }
 }
@@ -95,6 +106,7 @@ impl Search<'_> {
 #[cfg(test)]
 mod tests {
     use super::balanced;
+    use std::cmp::Reverse;
 
     fn factorisations(product: u32, count: usize, ceiling: u32) -> Vec<Vec<u32>> {
         if count == 0 {
@@ -110,10 +122,12 @@ mod tests {
 
     #[test]
     fn agrees_with_trying_everything() {
-        for product in 1..=1500 {
+        for product in (1..=1500).chain([5040, 6240, 10800]) {
             for count in 1..=5 {
                 let all = factorisations(product, count, product);
-                let best = all.into_iter().min_by_key(|factors| factors[0] - factors[count - 1]);
+                let best = all.into_iter().min_by_key(|factors| {
+                    (factors[0] - factors[count - 1], Reverse(Vec::from_iter(factors.iter().copied().rev())))
+                });
                 assert_eq!(Some(balanced(product, count)), best);
             }
         }
