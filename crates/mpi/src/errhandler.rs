@@ -112,14 +112,19 @@ pub fn free(errhandler: Arg<&mut Handle>) -> Result {
     Ok(())
 }
 
-/// Raises an error of the user's on `object`.
-pub fn call(object: Handle, code: i32) -> Result {
+/// Raises an error of the user's on `object`. `text` gives a code's string, which only the ABI can.
+pub fn call(object: Handle, code: i32, text: fn(i32) -> Result<Vec<u8>>) -> Result {
     match for_object(Some(object)).1 {
         Action::Return => {}
         Action::Call(callback) => crate::lock::unlocked(|| callback(object, code)),
         // The call itself fails, so the same handler reports it and ends the job.
         Action::Fatal | Action::Abort => {
-            return Err(error!(Other, "the program raised the error code {code}"));
+            let text = text(code)?;
+            return Err(error!(
+                Other,
+                "the program raised the error code {code}, \"{}\"",
+                String::from_utf8_lossy(&text)
+            ));
         }
     }
     Ok(())
