@@ -28,29 +28,35 @@ impl Action {
 }
 
 #[inline(always)]
-fn one(action: Action, request: Arg<&mut Handle>, status: &mut Option<Status>) -> Result<bool> {
+fn one(action: Action, request: Arg<&mut Handle>, flag: &mut bool, status: &mut Option<Status>) -> Result {
+    *flag = false;
     let outcome =
         match action.attempt(|| Some(state(*request.value)).filter(|&state| state != Some(State::Pending))) {
-            None => return Ok(false),
+            None => return Ok(()),
             Some(None) => return Err(REQUESTS.borrow().explain(request.name, *request.value)),
             Some(Some(State::Idle)) => Status::EMPTY.into(),
             Some(Some(_)) => action.collect(request.value),
         };
-    outcome.deliver(status).map(|()| true)
+    *flag = true;
+    outcome.deliver(status)
 }
 
 #[inline]
 pub fn wait(request: Arg<&mut Handle>, status: &mut Option<Status>) -> Result {
-    one(Action::Wait, request, status).map(drop)
+    one(Action::Wait, request, &mut false, status)
 }
 
 #[inline]
-pub fn test(request: Arg<&mut Handle>, status: &mut Option<Status>) -> Result<bool> {
-    one(Action::Test, request, status)
+pub fn test(request: Arg<&mut Handle>, flag: &mut bool, status: &mut Option<Status>) -> Result {
+    one(Action::Test, request, flag, status)
 }
 
-pub fn get_status(Arg { name, mut value }: Arg<Handle>, status: &mut Option<Status>) -> Result<bool> {
-    one(Action::Observe, Arg { name, value: &mut value }, status)
+pub fn get_status(
+    Arg { name, mut value }: Arg<Handle>,
+    flag: &mut bool,
+    status: &mut Option<Status>,
+) -> Result {
+    one(Action::Observe, Arg { name, value: &mut value }, flag, status)
 }
 
 /// An array of requests, and what to do with those that are over.
@@ -68,17 +74,17 @@ impl Requests<'_> {
         })
     }
 
-    /// Whether all were over.
+    /// `flag` tells whether all were over.
     #[inline(always)]
-    pub fn all(self, statuses: &mut dyn Output<Outcome>) -> Result<bool> {
+    pub fn all(self, flag: &mut bool, statuses: &mut dyn Output<Outcome>) -> Result {
         self.check()?;
         statuses.expect(self.1.len())?;
         let Self(action, handles) = self;
         let is_settled = |handle: Handle| state(handle) != Some(State::Pending);
-        if action != Action::Wait
-            && progress::test(|| handles.iter().copied().all(is_settled).then_some(())).is_none()
-        {
-            return Ok(false);
+        *flag = action == Action::Wait
+            || progress::test(|| handles.iter().copied().all(is_settled).then_some(())).is_some();
+        if !*flag {
+            return Ok(());
         }
         let mut report = Report::new(statuses);
         for (index, handle) in handles.iter_mut().enumerate() {
@@ -91,18 +97,19 @@ impl Requests<'_> {
                 };
             report.add(index, index, outcome)?;
         }
-        report.end().map(|()| true)
+        report.end()
     }
 
-    /// The index of one that was over, and whether there was one or none is active.
-    pub fn any(self, status: &mut Option<Status>) -> Result<(i32, bool)> {
-        if !self.check()? {
+    /// `index` names one that was over, and `flag` tells whether there was one or none is active.
+    pub fn any(self, index: &mut i32, flag: &mut bool, status: &mut Option<Status>) -> Result {
+        (*index, *flag) = (UNDEFINED, !self.check()?);
+        if *flag {
             *status = Some(Status::EMPTY);
-            return Ok((UNDEFINED, true));
+            return Ok(());
         }
-        let Some(index) = self.first_over() else { return Ok((UNDEFINED, false)) };
-        self.0.collect(&mut self.1[index]).deliver(status)?;
-        Ok((index as i32, true))
+        let Some(over) = self.first_over() else { return Ok(()) };
+        (*index, *flag) = (over as i32, true);
+        self.0.collect(&mut self.1[over]).deliver(status)
     }
 
     /// How many were over.
