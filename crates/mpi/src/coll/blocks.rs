@@ -2,7 +2,7 @@
 
 use crate::arg::List;
 use crate::buffer::{Buffer, Data, check_count, committed_map};
-use crate::{Address, Arg, Handle, Input, Result};
+use crate::{Address, Arg, Error, Handle, Input, Result};
 
 pub type Blocks = smallvec::SmallVec<[Buffer; 4]>;
 
@@ -52,6 +52,18 @@ pub fn read_counts(counts: &dyn Input<i64>, len: usize) -> Result<List<usize>> {
             .map_err(|_| error!(Count, "{}[{index}] is {count}, but must not be negative", counts.name()))
     };
     counts.read(len)?.into_iter().enumerate().map(check).collect()
+}
+
+/// Buffers with gaps are let pass, since two datatypes can pick different bytes from one address.
+#[inline]
+pub fn ensure_apart(one: &Buffer, other: &Buffer, in_place: &str) -> Result {
+    let overlap = one.aliases(other) && one.dense().is_some() && other.dense().is_some();
+    if overlap { Err(aliased(in_place)) } else { Ok(()) }
+}
+
+#[cold]
+pub fn aliased(in_place: &str) -> Error {
+    error!(Buffer, "sendbuf and recvbuf are the same memory: pass MPI_IN_PLACE as {in_place}")
 }
 
 impl Layout<'_> {
@@ -105,6 +117,11 @@ impl Layout<'_> {
     /// This rank's own data: `data`, or in place the block `rank` of `blocks`.
     #[inline]
     pub fn own(data: Data, blocks: &[Buffer], rank: usize) -> Result<Buffer> {
-        if data.is_in_place() { Ok(blocks[rank].clone()) } else { data.check() }
+        if data.is_in_place() {
+            return Ok(blocks[rank].clone());
+        }
+        let own = data.check()?;
+        ensure_apart(&own, &blocks[rank], data.address.name)?;
+        Ok(own)
     }
 }

@@ -1,6 +1,6 @@
 //! The collectives that only move data.
 
-use super::blocks::{Blocks, Layout};
+use super::blocks::{Blocks, Layout, ensure_apart};
 use super::{Call, Plan, Role, Team, call};
 use crate::Result;
 use crate::buffer::{Buffer, Data};
@@ -134,6 +134,11 @@ pub fn alltoall<'a>(
     let received = received.check(comm.peer_count())?;
     let sent =
         if sent.is_in_place() && !comm.is_inter() { None } else { Some(sent.check(comm.peer_count())?) };
+    if let Some(sent) = &sent {
+        // One pair of blocks is enough to catch a buffer that was passed twice.
+        let next = if comm.rank() + 1 < sent.len() { comm.rank() + 1 } else { 0 };
+        ensure_apart(&sent[next], &received[next], "sendbuf")?;
+    }
     call(comm, async move |team| match &sent {
         Some(sent) => team.peers().alltoall(sent, &received).await,
         None => Box::pin(team.alltoall_in_place(&received)).await,

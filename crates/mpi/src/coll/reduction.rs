@@ -1,7 +1,7 @@
 //! The collectives that compute.
 
 use super::algorithm::Keep;
-use super::blocks::read_counts;
+use super::blocks::{aliased, read_counts};
 use super::{Call, Plan, Role, Team, call};
 use crate::arg::List;
 use crate::buffer::{Buffer, Data, check_count, data};
@@ -29,11 +29,9 @@ impl Operands {
             }
             (Some(sent), _) => {
                 let input = sent.check()?;
-                ensure!(
-                    !input.aliases(&output),
-                    Buffer,
-                    "sendbuf and recvbuf are the same memory: pass MPI_IN_PLACE as sendbuf"
-                );
+                if input.aliases(&output) {
+                    return Err(aliased("sendbuf"));
+                }
                 input
             }
             (None, _) => Buffer::EMPTY,
