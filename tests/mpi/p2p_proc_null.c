@@ -24,6 +24,7 @@ int main(void) {
     MPI_Message held;
     int out = 8, found = 0;
     CHECK_NULL(MPI_Recv(CELL, NOBODY, WORLD, &status));
+    CHECK_NULL(MPI_Recv(NULL, 0, MPI_DATATYPE_NULL, NOBODY, WORLD, &status));
     CHECK_NULL(WAIT(MPI_Irecv(CELL, NOBODY, WORLD, &request)));
     CHECK_NULL((MPI_Irecv(CELL, NOBODY, WORLD, &request), MPI_Waitall(1, &request, &status)));
     CHECK_NULL(MPI_Sendrecv(&out, 1, MPI_INT, NOBODY, CELL, NOBODY, WORLD, &status));

@@ -58,6 +58,18 @@ static void send_not_received(int bytes, int synchronous) {
     release(in);
 }
 
+static void both_halves(void) {
+    Message in = room(5, PLAIN);
+    MPI_Request request;
+    int found;
+    MPI_Isendrecv(pattern(1), MAX_BYTES, MPI_BYTE, NEXT, 2, BUF(in), PREVIOUS, 3, WORLD, &request);
+    CHECK(cancel(&request));
+    MPI_Barrier(WORLD);
+    MPI_Iprobe(PREVIOUS, 2, WORLD, &found, MPI_STATUS_IGNORE);
+    CHECK(!found);
+    release(in);
+}
+
 int main(void) {
     start();
     for (int wild = 0; wild < 4; wild++) receives(wild & 1 ? MPI_ANY_SOURCE : PREVIOUS, wild & 2 ? MPI_ANY_TAG : 6);
@@ -66,5 +78,6 @@ int main(void) {
         send_not_received(typical_sizes[size], 0);
         send_not_received(typical_sizes[size], 1);
     }
+    both_halves();
     return finish();
 }

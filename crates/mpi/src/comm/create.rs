@@ -171,7 +171,7 @@ pub fn create(comm: &Rc<Comm>, group: &Rc<Group>) -> Result<Handle> {
 
 pub fn create_group(comm: &Comm, group: &Rc<Group>, tag: i32) -> Result<Handle> {
     comm.ensure_intra("comm")?;
-    crate::p2p::check_tag(tag)?;
+    crate::p2p::check_tag("tag", tag)?;
     ensure_subgroup(comm, group)?;
     let Some(rank) = group.rank_of(world::process()) else { return Ok(Handle::NULL) };
     let context =

@@ -23,7 +23,7 @@ pub fn intercomm_create(
     let (team, leader) = (Team::blocking(comm), local_leader as usize);
     let mut bridge = None;
     if comm.rank == leader {
-        crate::p2p::check_tag(tag)?;
+        crate::p2p::check_tag("tag", tag)?;
         let peer_comm = Comm::get(peer_comm)?;
         let other = peer_comm
             .peer(remote_leader)

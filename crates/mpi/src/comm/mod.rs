@@ -187,8 +187,9 @@ impl Comm {
         }
     }
 
-    pub fn name(&self) -> CString {
-        self.name.borrow().clone().unwrap_or_default()
+    /// The null handle has a name too.
+    pub fn name_of(comm: Option<&Rc<Self>>) -> CString {
+        comm.map_or(c"MPI_COMM_NULL".into(), |comm| comm.name.borrow().clone().unwrap_or_default())
     }
 
     pub fn set_name(&self, name: &CStr) {

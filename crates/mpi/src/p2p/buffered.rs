@@ -14,6 +14,9 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+/// A longer copy stays here until its receive is posted, so that the receiver does not have to keep a second one.
+const HELD_LIMIT: usize = 64 << 10;
+
 /// The process's buffer, which serves communicators that have none.
 pub static PROCESS: Global<Slot> = Global::new(Slot(RefCell::new(None)));
 
@@ -135,7 +138,7 @@ pub(super) fn send(send: &Send, comm: &Comm) -> Result {
     }
     let copy = send.buffer.to_scratch()?;
     if let Some(transfer) =
-        engine().send(peer, send.envelope, &copy, Manner { synchronous: false, attended: false })
+        engine().send(peer, send.envelope, &copy, Manner { synchronous: len > HELD_LIMIT, attended: false })
     {
         pool.sends.push_back((pool.next_serial, len, transfer));
         pool.next_serial += 1;

@@ -36,12 +36,12 @@ struct Send {
 impl Send {
     #[inline(always)]
     fn new(data: Data, dest: i32, tag: i32, comm: &Comm) -> Result<Self> {
-        let buffer = data.check()?;
+        let buffer = check_data(data)?;
         let peer = match comm.peer(dest) {
             None if dest != PROC_NULL => return Err(comm.no_such_peer("dest", dest)),
             peer => peer,
         };
-        check_tag(tag)?;
+        check_tag("tag", tag)?;
         Ok(Self { buffer, peer, envelope: Envelope::new(comm.context(), comm.rank() as i32, tag) })
     }
 
@@ -64,16 +64,25 @@ impl Send {
     }
 }
 
+/// MPICH lets a message of no elements go without a datatype, and programs rely on that.
 #[inline(always)]
-pub(crate) fn check_tag(tag: i32) -> Result {
-    if tag < 0 { Err(bad_tag(tag)) } else { Ok(()) }
+fn check_data(data: Data) -> Result<Buffer> {
+    match data.check() {
+        Err(_) if data.count.value == 0 && data.datatype.value == Handle::NULL => Ok(Buffer::EMPTY),
+        checked => checked,
+    }
+}
+
+#[inline(always)]
+pub(crate) fn check_tag(name: &str, tag: i32) -> Result {
+    if tag < 0 { Err(bad_tag(name, tag)) } else { Ok(()) }
 }
 
 #[cold]
-fn bad_tag(tag: i32) -> Error {
+fn bad_tag(name: &str, tag: i32) -> Error {
     match tag {
-        ANY_TAG => error!(Tag, "tag is MPI_ANY_TAG, which only a receive or a probe may use"),
-        _ => error!(Tag, "tag is {tag}, but must be from 0 to {}", i32::MAX),
+        ANY_TAG => error!(Tag, "{name} is MPI_ANY_TAG, which only a receive or a probe may use"),
+        _ => error!(Tag, "{name} is {tag}, but must be from 0 to {}", i32::MAX),
     }
 }
 
@@ -90,7 +99,7 @@ impl Pattern {
     #[inline(always)]
     fn new(source: i32, tag: i32, comm: &Comm) -> Result<Option<Self>> {
         if tag != ANY_TAG {
-            check_tag(tag)?;
+            check_tag("tag", tag)?;
         }
         let envelope = Envelope::new(comm.context(), source, tag);
         match comm.peer(source) {
@@ -111,7 +120,7 @@ struct Receive {
 impl Receive {
     #[inline(always)]
     fn new(data: Data, source: i32, tag: i32, comm: &Comm) -> Result<Self> {
-        Ok(Self { buffer: data.check()?, pattern: Pattern::new(source, tag, comm)? })
+        Ok(Self { buffer: check_data(data)?, pattern: Pattern::new(source, tag, comm)? })
     }
 
     #[inline(always)]

@@ -1,12 +1,11 @@
 //! A send and a receive in one call.
 
-use super::{Receive, Send, wait_for_send};
+use super::{Receive, Send, check_tag, wait_for_send};
+use crate::arg::ANY_TAG;
 use crate::buffer::Data;
 use crate::comm::Comm;
 use crate::engine::Manner;
-use crate::progress::finished;
-use crate::request;
-use crate::status::Outcome;
+use crate::request::{self, Work};
 use crate::{Handle, Result, Status};
 
 pub struct Sendrecv {
@@ -24,6 +23,10 @@ pub fn sendrecv(
     from: (i32, i32),
     comm: &Comm,
 ) -> Result<Sendrecv> {
+    check_tag("sendtag", to.1)?;
+    if from.1 != ANY_TAG {
+        check_tag("recvtag", from.1)?;
+    }
     let (send, receive) = (Send::new(sent, to.0, to.1, comm)?, Receive::new(received, from.0, from.1, comm)?);
     Ok(Sendrecv { send, receive, comm: comm.handle() })
 }
@@ -47,12 +50,10 @@ impl Sendrecv {
     pub fn start(self) -> Result<Handle> {
         let receiving = self.receive.transfer();
         let sending = self.send.transfer(Manner { synchronous: false, attended: false });
-        let both = async {
-            let sent = finished(sending).await;
-            let received =
-                if receiving.is_some() { finished(receiving).await } else { Status::PROC_NULL.into() };
-            Outcome { status: received.status, error: received.error.or(sent.error) }
+        let work = match sending {
+            Some(send) => Work::Both { send, receive: receiving },
+            None => receiving.map_or(Work::ProcNull, Work::Transfer),
         };
-        request::spawn(both, self.comm)
+        request::publish(work, self.comm)
     }
 }

@@ -34,6 +34,11 @@ pub enum Work {
     /// A receive from `MPI_PROC_NULL`.
     ProcNull,
     Transfer(Transfer),
+    /// The halves of `MPI_Isendrecv`. There is no receive from `MPI_PROC_NULL`.
+    Both {
+        send: Transfer,
+        receive: Option<Transfer>,
+    },
     Task(Rc<Task>),
     Generalized(Rc<Generalized>),
 }
@@ -70,6 +75,7 @@ fn state(handle: Handle) -> Option<State> {
         Work::Inactive => return Some(State::Idle),
         Work::Sent | Work::ProcNull => true,
         Work::Transfer(transfer) => engine().is_over(transfer),
+        Work::Both { send, receive } => receive.iter().chain([send]).all(|half| engine().is_over(half)),
         Work::Task(task) => task.is_over(),
         Work::Generalized(generalized) => generalized.is_complete(),
     };
@@ -77,14 +83,31 @@ fn state(handle: Handle) -> Option<State> {
 }
 
 impl Work {
-    /// The outcome of work that is over and is not a transfer. This may run user code.
+    /// The outcome of work that is over and is not a single transfer. This may run user code.
     fn plain_outcome(&self) -> Outcome {
         match self {
             Self::ProcNull => Status::PROC_NULL.into(),
+            Self::Both { send, receive } => {
+                let received = receive.as_ref().map_or(Status::PROC_NULL.into(), |it| engine().outcome(it));
+                Outcome { status: received.status, error: received.error.or(engine().outcome(send).error) }
+            }
             Self::Task(task) => task.outcome(),
             Self::Generalized(generalized) => generalized.query(),
             _ => Status::EMPTY.into(),
         }
+    }
+
+    /// Lets go of the work. What is under way goes on. This may run user code.
+    fn release(self) -> Result {
+        match self {
+            Self::Transfer(transfer) => engine().detach(transfer),
+            Self::Both { send, receive } => {
+                receive.into_iter().chain([send]).for_each(|half| engine().detach(half))
+            }
+            Self::Generalized(generalized) => generalized.free()?,
+            _ => {}
+        }
+        Ok(())
     }
 }
 
@@ -131,9 +154,7 @@ fn complete(handle: &mut Handle) -> Outcome {
 #[inline(never)]
 fn complete_other(work: Work) -> Outcome {
     let mut outcome = work.plain_outcome();
-    if let Work::Generalized(generalized) = work {
-        outcome.error = generalized.free().err().or(outcome.error);
-    }
+    outcome.error = work.release().err().or(outcome.error);
     outcome
 }
 
@@ -167,28 +188,24 @@ pub fn free(request: Arg<&mut Handle>) -> Result {
         return Ok(());
     }
     let request = REQUESTS.borrow_mut().remove(handle);
-    match request.map(|request| request.work) {
-        Some(Work::Transfer(transfer)) => engine().detach(transfer),
-        Some(Work::Generalized(generalized)) => generalized.free()?,
-        _ => {}
-    }
-    Ok(())
+    request.map_or(Ok(()), |request| request.work.release())
 }
 
 pub fn cancel(request: Arg<Handle>) -> Result {
     let requests = REQUESTS.borrow();
     let Request { work, owner, .. } = requests.get(request)?;
+    let refuse = |why| Err(error!(Request, "request {why}").on(*owner));
     match work {
-        Work::Inactive => {
-            return Err(error!(Request, "request is persistent and has not been started").on(*owner));
-        }
+        Work::Inactive => return refuse("is persistent and has not been started"),
+        Work::Task(_) => return refuse("belongs to a collective or a flush, which cannot be cancelled"),
         Work::Transfer(transfer) => engine().cancel(transfer),
+        Work::Both { send, receive } => receive.iter().chain([send]).for_each(|half| engine().cancel(half)),
         Work::Generalized(generalized) => {
             let generalized = generalized.clone();
             drop(requests);
             generalized.cancel()?;
         }
-        Work::Sent | Work::ProcNull | Work::Task(_) => {}
+        Work::Sent | Work::ProcNull => {}
     }
     Ok(())
 }
