@@ -52,7 +52,7 @@ impl Bounds {
     }
 
     /// The bounds of `count` copies, the first at `offset` and each `stride` after the one before.
-    #[inline]
+    #[inline(always)]
     pub fn repeated(self, offset: isize, count: usize, stride: isize) -> Option<Self> {
         if count == 0 || self.is_empty() {
             return Some(Self::EMPTY);
@@ -68,7 +68,7 @@ impl Bounds {
         Some(Self { size: self.size.checked_mul(count)?, lower, upper, true_lower, true_upper, ..self })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn joined(self, other: Self) -> Option<Self> {
         if self.is_empty() || other.is_empty() {
             return Some(if self.is_empty() { other } else { self });
@@ -94,7 +94,7 @@ impl Bounds {
     }
 
     /// Rounds the extent up to the alignment, unless a marker fixes it, and checks that both extents fit.
-    #[inline]
+    #[inline(always)]
     pub fn padded(mut self) -> Option<Self> {
         if !self.upper.marked {
             self.upper =

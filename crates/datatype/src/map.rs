@@ -77,7 +77,7 @@ pub struct TypeMap {
 }
 
 impl TypeMap {
-    #[inline]
+    #[inline(always)]
     fn new(layout: Option<Layout>, signature: Signature) -> Built {
         let Layout { bounds, data } = layout.ok_or(Error::Overflow)?;
         let bounds = bounds.padded().ok_or(Error::Overflow)?;
@@ -86,7 +86,7 @@ impl TypeMap {
     }
 
     /// A type made only of copies of this one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn derive(&self, layout: Option<Layout>) -> Built {
         Self::new(layout, self.signature.clone())
     }

@@ -30,7 +30,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(element: Strided, extent: isize) -> Self {
         let size = element.size();
         let dense_count = match element.is_run() {

@@ -1,10 +1,11 @@
 //! The constructors of subarrays and distributed arrays.
 
-use super::recipe::{Combiner, Integer, Recipe};
+use super::recipe::{Combiner, Integer, Recipe, register};
 use super::{Datatype, Order};
 use crate::arg::List;
 use crate::{Handle, Result};
 use std::rc::Rc;
+use std::slice::from_ref;
 use tutti_datatype::{Distribution as Dealing, Share, Slice, TypeMap};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -59,10 +60,11 @@ pub fn subarray(
         );
         Ok(Slice { size, start: start as usize, length: length as usize })
     })?;
-    let mut recipe = Recipe::new(Combiner::Subarray, large, old);
-    recipe.integers([Integer::Plain(sizes.len() as i32)]);
-    recipe.counts(sizes).counts(subsizes).counts(starts).integers([Integer::Order(order)]);
-    recipe.register(TypeMap::subarray(&slices, order, &old.map))
+    let map = TypeMap::subarray(&slices, order, &old.map);
+    register(map, Recipe::new(Combiner::Subarray, large), from_ref(old), |recipe| {
+        recipe.integers([Integer::Plain(sizes.len() as i32)]);
+        recipe.counts(sizes).counts(subsizes).counts(starts).integers([Integer::Order(order)])
+    })
 }
 
 impl Grid<'_> {
@@ -105,10 +107,11 @@ pub fn darray(grid: Grid, gsizes: &[i64], order: Order, old: &Rc<Datatype>, larg
     for share in shares.iter_mut().rev() {
         (share.coordinate, rest) = (rest % share.processes, rest / share.processes);
     }
-    let mut recipe = Recipe::new(Combiner::Darray, large, old);
-    recipe.integers([size, rank, gsizes.len() as i32].map(Integer::Plain)).counts(gsizes);
-    recipe.integers(distribs.iter().copied().map(Integer::Distribution));
-    recipe.integers(dargs.iter().map(|darg| darg.map_or(Integer::DefaultBlock, Integer::Plain)));
-    recipe.integers(psizes.iter().copied().map(Integer::Plain)).integers([Integer::Order(order)]);
-    recipe.register(TypeMap::darray(&shares, order, &old.map))
+    let map = TypeMap::darray(&shares, order, &old.map);
+    register(map, Recipe::new(Combiner::Darray, large), from_ref(old), |recipe| {
+        recipe.integers([size, rank, gsizes.len() as i32].map(Integer::Plain)).counts(gsizes);
+        recipe.integers(distribs.iter().copied().map(Integer::Distribution));
+        recipe.integers(dargs.iter().map(|darg| darg.map_or(Integer::DefaultBlock, Integer::Plain)));
+        recipe.integers(psizes.iter().copied().map(Integer::Plain)).integers([Integer::Order(order)])
+    })
 }

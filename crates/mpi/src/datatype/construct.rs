@@ -1,9 +1,11 @@
 //! The constructors of derived datatypes, but for those of arrays. `large` says that the call was the `_c` form.
 
 use super::Datatype;
-use super::recipe::{Combiner, Recipe};
+use super::recipe::{Built, Combiner, Recipe, register};
+use crate::arg::List;
 use crate::{Handle, Object, Result};
 use std::rc::Rc;
+use std::slice::from_ref;
 use tutti_datatype::TypeMap;
 
 /// What a constructor's strides and displacements count.
@@ -14,25 +16,24 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// Starts the recipe of a constructor that has a form for each unit, and ends with its displacements.
-    #[inline]
-    fn recipe(
+    /// Registers the result of a constructor that has a form for each unit.
+    #[inline(always)]
+    fn register(
         self,
+        map: Built,
         forms: [Combiner; 2],
-        counts: &[&[i64]],
+        counts: [&[i64]; 2],
         places: &[i64],
         old: &Rc<Datatype>,
         large: bool,
-    ) -> Recipe {
-        let mut recipe = Recipe::new(forms[self as usize], large, old);
-        for counts in counts {
-            recipe.counts(counts);
-        }
-        match self {
-            Self::Extents => recipe.counts(places),
-            Self::Bytes => recipe.addresses(places),
-        };
-        recipe
+    ) -> Result<Handle> {
+        register(map, Recipe::new(forms[self as usize], large), from_ref(old), |recipe| {
+            recipe.counts(counts[0]).counts(counts[1]);
+            match self {
+                Self::Extents => recipe.counts(places),
+                Self::Bytes => recipe.addresses(places),
+            }
+        })
     }
 }
 
@@ -54,9 +55,10 @@ fn blocks<'a>(
 }
 
 pub fn contiguous(count: usize, old: &Rc<Datatype>, large: bool) -> Result<Handle> {
-    let mut recipe = Recipe::new(Combiner::Contiguous, large, old);
-    recipe.counts(&[count as i64]);
-    recipe.register(TypeMap::contiguous(count, &old.map))
+    let map = TypeMap::contiguous(count, &old.map);
+    register(map, Recipe::new(Combiner::Contiguous, large), from_ref(old), |recipe| {
+        recipe.counts(&[count as i64])
+    })
 }
 
 pub fn vector(
@@ -72,7 +74,7 @@ pub fn vector(
         Unit::Bytes => TypeMap::hvector(count, check_length(length)?, stride as isize, &old.map),
     };
     let forms = [Combiner::Vector, Combiner::Hvector];
-    unit.recipe(forms, &[&[count as i64, length]], &[stride], old, large).register(map)
+    unit.register(map, forms, [&[count as i64], &[length]], &[stride], old, large)
 }
 
 pub fn indexed(
@@ -87,7 +89,7 @@ pub fn indexed(
         Unit::Bytes => TypeMap::hindexed(blocks(lengths, places)?, &old.map),
     };
     let forms = [Combiner::Indexed, Combiner::Hindexed];
-    unit.recipe(forms, &[&[places.len() as i64], lengths], places, old, large).register(map)
+    unit.register(map, forms, [&[places.len() as i64], lengths], places, old, large)
 }
 
 pub fn indexed_block(
@@ -103,23 +105,25 @@ pub fn indexed_block(
         Unit::Bytes => TypeMap::hindexed_block(check_length(length)?, displacements, &old.map),
     };
     let forms = [Combiner::IndexedBlock, Combiner::HindexedBlock];
-    unit.recipe(forms, &[&[places.len() as i64, length]], places, old, large).register(map)
+    unit.register(map, forms, [&[places.len() as i64], &[length]], places, old, large)
 }
 
 pub fn structure(lengths: &[i64], places: &[i64], types: &[Handle], large: bool) -> Result<Handle> {
-    let mut recipe = Recipe::bare(Combiner::Struct, large);
-    recipe.counts(&[types.len() as i64]).counts(lengths).addresses(places);
-    for (i, &handle) in types.iter().enumerate() {
+    let find = |(i, &handle)| {
         let explain = || Datatype::registry().borrow().explain(&format!("array_of_types[{i}]"), handle);
-        recipe.datatypes.push(Datatype::find(handle).ok_or_else(explain)?);
-    }
-    let members = blocks(lengths, places)?.zip(&recipe.datatypes);
+        Datatype::find(handle).ok_or_else(explain)
+    };
+    let olds = types.iter().enumerate().map(find).collect::<Result<List<_>>>()?;
+    let members = blocks(lengths, places)?.zip(&olds);
     let map = TypeMap::structure(members.map(|((length, place), old)| (length, place, &*old.map)));
-    recipe.register(map)
+    register(map, Recipe::new(Combiner::Struct, large), &olds, |recipe| {
+        recipe.counts(&[types.len() as i64]).counts(lengths).addresses(places)
+    })
 }
 
 pub fn resized(old: &Rc<Datatype>, lb: i64, extent: i64, large: bool) -> Result<Handle> {
-    let mut recipe = Recipe::new(Combiner::Resized, large, old);
-    recipe.addresses(&[lb, extent]);
-    recipe.register(TypeMap::resized(lb as isize, extent as isize, &old.map))
+    let map = TypeMap::resized(lb as isize, extent as isize, &old.map);
+    register(map, Recipe::new(Combiner::Resized, large), from_ref(old), |recipe| {
+        recipe.addresses(&[lb, extent])
+    })
 }

@@ -49,13 +49,17 @@ impl Drop for Datatype {
     #[inline]
     fn drop(&mut self) {
         unlink(self, |datatype, orphans| {
-            orphans.extend(datatype.recipe.datatypes.drain(..).filter(|old| Rc::strong_count(old) == 1));
+            while let Some(old) = datatype.recipe.datatypes.pop() {
+                if Rc::strong_count(&old) == 1 {
+                    orphans.push(old);
+                }
+            }
         });
     }
 }
 
 impl Datatype {
-    #[inline]
+    #[inline(always)]
     fn new(map: Rc<TypeMap>, recipe: Recipe) -> Self {
         let (name, attributes) = Default::default();
         Self { map, committed: Cell::new(false), permanent: None, recipe, name, attributes }
@@ -111,7 +115,9 @@ impl Datatype {
 
     pub fn dup(oldtype: Arg<Handle>) -> Result<Handle> {
         let old = Self::get(oldtype)?;
-        let new = old.twin(Recipe::new(Combiner::Dup, false, &old));
+        let mut recipe = Recipe::new(Combiner::Dup, false);
+        recipe.datatypes.push(old.clone());
+        let new = old.twin(recipe);
         let mut handle = new.clone().register()?;
         old.attributes.copy_to(oldtype.value, &new.attributes).inspect_err(|_| {
             // The copy's failure is the one to report.

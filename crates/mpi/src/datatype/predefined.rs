@@ -53,7 +53,7 @@ fn register(named: Named, recipe: Recipe) -> Result<Handle> {
 pub(crate) fn init() -> Result {
     if Datatype::find(Datatype::predefined(Named::ALL[0])).is_none() {
         for &named in Named::ALL {
-            register(named, Recipe::bare(Combiner::Named, false))?;
+            register(named, Recipe::new(Combiner::Named, false))?;
         }
     }
     Ok(())
@@ -87,7 +87,7 @@ fn f90(combiner: Combiner, arguments: &[i32], named: Named) -> Result<Handle> {
     if let Some(&(_, handle)) = known.iter().find(|known| known.0 == call) {
         return Ok(handle);
     }
-    let mut recipe = Recipe::bare(combiner, false);
+    let mut recipe = Recipe::new(combiner, false);
     recipe.integers(arguments.iter().copied().map(Integer::Plain));
     let handle = register(named, recipe)?;
     known.push((call, handle));

@@ -48,27 +48,20 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    #[inline]
-    pub fn bare(combiner: Combiner, large: bool) -> Self {
+    #[inline(always)]
+    pub fn new(combiner: Combiner, large: bool) -> Self {
         Self { combiner, large, integers: SmallVec::new(), wide: SmallVec::new(), datatypes: SmallVec::new() }
     }
 
-    #[inline]
-    pub fn new(combiner: Combiner, large: bool, old: &Rc<Datatype>) -> Self {
-        let mut recipe = Self::bare(combiner, large);
-        recipe.datatypes.push(old.clone());
-        recipe
-    }
-
     /// Records arguments that are `int` in both forms.
-    #[inline]
+    #[inline(always)]
     pub fn integers(&mut self, values: impl IntoIterator<Item = Integer>) -> &mut Self {
-        self.integers.extend(values);
+        values.into_iter().for_each(|value| self.integers.push(value));
         self
     }
 
     /// Records arguments that are `int`, or `MPI_Count` in the large-count form.
-    #[inline]
+    #[inline(always)]
     pub fn counts(&mut self, values: &[i64]) -> &mut Self {
         match self.large {
             true => self.addresses(values),
@@ -77,17 +70,28 @@ impl Recipe {
     }
 
     /// Records arguments that are `MPI_Aint`, or `MPI_Count` in the large-count form.
-    #[inline]
+    #[inline(always)]
     pub fn addresses(&mut self, values: &[i64]) -> &mut Self {
         self.wide.extend_from_slice(values);
         self
     }
+}
 
-    /// Gives the type that was made by this recipe a handle.
-    #[inline]
-    pub fn register(self, map: std::result::Result<Rc<TypeMap>, tutti_datatype::Error>) -> Result<Handle> {
-        Rc::new(Datatype::new(map.map_err(|cause| error!(Arg, "{cause}"))?, self)).register()
-    }
+pub(super) type Built = std::result::Result<Rc<TypeMap>, tutti_datatype::Error>;
+
+/// Gives a handle to a type made from `olds`. `record` writes the other arguments straight into the new object.
+#[inline(always)]
+pub(super) fn register(
+    map: Built,
+    blank: Recipe,
+    olds: &[Rc<Datatype>],
+    record: impl FnOnce(&mut Recipe) -> &mut Recipe,
+) -> Result<Handle> {
+    let mut datatype = Rc::new(Datatype::new(map.map_err(|cause| error!(Arg, "{cause}"))?, blank));
+    let recipe = &mut Rc::get_mut(&mut datatype).expect("it is new").recipe;
+    olds.iter().for_each(|old| recipe.datatypes.push(old.clone()));
+    record(recipe);
+    datatype.register()
 }
 
 /// The numbers of integers, addresses, large counts and datatypes, and the combiner.
