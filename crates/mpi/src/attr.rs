@@ -10,10 +10,33 @@ use std::rc::Rc;
 
 static KEYVALS: Registry<Keyval> = registry(Kind::Keyval);
 
+/// An attribute's value. C sets a pointer and Fortran an integer, and each can read what the other has set.
+#[derive(Clone, Copy)]
+pub struct Value {
+    /// What C reads. For an integer it is the integer's address, which [`Attributes`] fills in.
+    pub pointer: usize,
+    pub integer: Option<i64>,
+}
+
+impl Value {
+    pub fn pointer(pointer: usize) -> Self {
+        Self { pointer, integer: None }
+    }
+
+    pub fn integer(integer: i64) -> Self {
+        Self { pointer: 0, integer: Some(integer) }
+    }
+
+    /// What Fortran reads.
+    pub fn as_integer(self) -> i64 {
+        self.integer.unwrap_or(self.pointer as i64)
+    }
+}
+
 /// Given an object, a key and a value, returns the copy's value if it gets one, or an error code.
-pub type CopyFn = Rc<dyn Fn(Handle, Handle, usize) -> std::result::Result<Option<usize>, i32>>;
+pub type CopyFn = Rc<dyn Fn(Handle, Handle, Value) -> std::result::Result<Option<Value>, i32>>;
 /// Given an object, a key and a value, returns 0 or an error code.
-pub type DeleteFn = Rc<dyn Fn(Handle, Handle, usize) -> i32>;
+pub type DeleteFn = Rc<dyn Fn(Handle, Handle, Value) -> i32>;
 
 /// The predefined keys, in the order of their handles.
 pub(crate) const PREDEFINED: [&str; 7] = [
@@ -89,7 +112,9 @@ impl Keyval {
 
 struct Attribute {
     key: Hold<Keyval>,
-    value: usize,
+    value: Value,
+    /// Where C finds an integer. It may read an `int` there, as memory is little-endian.
+    _integer: Option<Box<i64>>,
     /// Its delete callback is running, and must not start again.
     dying: bool,
 }
@@ -99,12 +124,12 @@ struct Attribute {
 pub struct Attributes(OnceCell<Box<RefCell<Vec<Attribute>>>>);
 
 impl Attributes {
-    pub fn get(&self, owner: Handle, key: &Rc<Keyval>) -> Result<Option<usize>> {
+    pub fn get(&self, owner: Handle, key: &Rc<Keyval>) -> Result<Option<Value>> {
         key.ensure_for(owner.kind())?;
         Ok(self.find(key).map(|attribute| attribute.value))
     }
 
-    pub fn set(&self, owner: Handle, key: &Rc<Keyval>, value: usize) -> Result {
+    pub fn set(&self, owner: Handle, key: &Rc<Keyval>, value: Value) -> Result {
         key.ensure_writable(owner.kind())?;
         let key = Hold::new(key.clone());
         self.remove(owner, &key)?;
@@ -154,8 +179,13 @@ impl Attributes {
             .ok()
     }
 
-    fn push(&self, key: Hold<Keyval>, value: usize) {
-        self.0.get_or_init(Box::default).borrow_mut().push(Attribute { key, value, dying: false });
+    fn push(&self, key: Hold<Keyval>, mut value: Value) {
+        let integer = value.integer.map(Box::new);
+        if let Some(integer) = integer.as_deref() {
+            value.pointer = std::ptr::from_ref(integer).expose_provenance();
+        }
+        let attribute = Attribute { key, value, _integer: integer, dying: false };
+        self.0.get_or_init(Box::default).borrow_mut().push(attribute);
     }
 
     /// The callback still sees the attribute, which stays if the callback fails.

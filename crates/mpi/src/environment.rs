@@ -54,10 +54,10 @@ pub(crate) fn hardware_instance(name: &str) -> Option<u32> {
     resource.confinement().map(|instance| instance as u32)
 }
 
-/// An attribute as C reads it: a predefined one is the address of an `int`, and every communicator has it.
+/// An attribute of a communicator. A predefined one is an integer, and every communicator has it.
 ///
 /// `encode_rank` turns a special rank into the ABI's value.
-pub fn attribute(comm: &Comm, key: &Rc<Keyval>, encode_rank: fn(i32) -> i32) -> Result<Option<usize>> {
+pub fn attribute(comm: &Comm, key: &Rc<Keyval>, encode_rank: fn(i32) -> i32) -> Result<Option<attr::Value>> {
     static SHOWN: Global<[Cell<i32>; attr::PREDEFINED.len()]> = Global::new([const { Cell::new(0) }; _]);
     let value = match key.handle() {
         Keyval::TAG_UB => i32::MAX,
@@ -71,5 +71,5 @@ pub fn attribute(comm: &Comm, key: &Rc<Keyval>, encode_rank: fn(i32) -> i32) -> 
     };
     let shown = &SHOWN[key.handle().index()];
     shown.set(value);
-    Ok(Some(shown.as_ptr().expose_provenance()))
+    Ok(Some(attr::Value { pointer: shown.as_ptr().expose_provenance(), integer: Some(value.into()) }))
 }

@@ -83,9 +83,11 @@ callback! {
         if A::is_dup_fn(function as usize) {
             return Rc::new(|_, _, value| Ok(Some(value)));
         }
-        Rc::new(move |object, keyval, value| {
+        Rc::new(move |object, keyval, value: attr::Value| {
             let (mut copy, mut flag) = (0, 0);
-            let code = function(K::export(object), export_keyval::<A>(keyval), state, value, &mut copy, &mut flag);
+            let code = function(K::export(object), export_keyval::<A>(keyval), state, value.pointer, &mut copy, &mut flag);
+            // The address of an integer that Fortran has set ends with the old attribute.
+            let copy = if copy == value.pointer { value } else { attr::Value::pointer(copy) };
             if code == A::MPI_SUCCESS { Ok((flag != 0).then_some(copy)) } else { Err(code) }
         })
     })
@@ -96,7 +98,9 @@ callback! {
     {K: Handled<A> + 'static} DeleteAttr<K>:
     extern "C-unwind" fn(C<A, K>, i32, usize, usize) -> i32, becomes Option<attr::DeleteFn>,
     |_, function, state| function.map(|function| -> attr::DeleteFn {
-        Rc::new(move |object, keyval, value| function(K::export(object), export_keyval::<A>(keyval), value, state))
+        Rc::new(move |object, keyval, value: attr::Value| {
+            function(K::export(object), export_keyval::<A>(keyval), value.pointer, state)
+        })
     })
 }
 

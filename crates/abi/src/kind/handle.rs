@@ -6,6 +6,8 @@ use tutti_mpi::{Arg, Handle, Object, attr, comm, datatype, errhandler, group, ha
 
 /// A kind whose values are handles.
 pub trait Handled<A>: Kind<A, Item = Handle> {
+    const KIND: handle::Kind;
+
     fn export(handle: Handle) -> Self::C;
 }
 
@@ -23,6 +25,8 @@ macro_rules! handles {
         serves!(Handle => $kind, |_, handle| A::$export(handle::Kind::$kind, handle));
 
         impl<A: crate::abi::Abi> Handled<A> for $kind {
+            const KIND: handle::Kind = handle::Kind::$kind;
+
             #[inline(always)]
             fn export(handle: Handle) -> $c {
                 A::$export(handle::Kind::$kind, handle)

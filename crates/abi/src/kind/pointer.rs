@@ -5,7 +5,7 @@ use crate::abi::Abi;
 use crate::parameter::null_pointer;
 use std::ffi::{CStr, c_char};
 use std::ptr::{with_exposed_provenance_mut, without_provenance_mut};
-use tutti_mpi::{Address, Arg};
+use tutti_mpi::{Address, Arg, attr};
 
 /// What the standard calls a choice buffer.
 pub struct Choice;
@@ -39,6 +39,10 @@ kind!(Pointer: *mut u8 => usize, import |_, c| c.expose_provenance());
 serves!(usize => Pointer, |_, address| with_exposed_provenance_mut(address));
 serves!(*mut u8 => Pointer, |_, pointer| pointer);
 serves!(Address => Pointer, |_, address| translate(address.pointer(), SPECIAL.map(Address::pointer), special::<A>()));
+
+pub struct Attribute;
+kind!(Attribute: *mut u8 => attr::Value, import |_, c| attr::Value::pointer(c.expose_provenance()));
+serves!(attr::Value => Attribute, |_, value| with_exposed_provenance_mut(value.pointer));
 
 /// A string. Its lifetime is really that of the call.
 pub struct Text;
