@@ -115,6 +115,11 @@ fn plausible(api: &Api, parameter: &Parameter) -> String {
     if leads_to_one_value(parameter) || parameter.shape != Shape::Single || kind.family == Family::Callback {
         return "memory".into();
     }
+    match kind.name {
+        "session" => return "session".into(),
+        "own_errhandler" => return "MPI_ERRORS_RETURN".into(),
+        _ => {}
+    }
     let constant = api.constants.sections.iter().find_map(|section| match section.role {
         Role::Handle { kind: name } if name == kind.types.rust => section.constants.get(1),
         Role::Set { name, .. } if name == kind.name => section.constants.first(),
@@ -126,8 +131,9 @@ fn plausible(api: &Api, parameter: &Parameter) -> String {
 fn run_checks(checks: &[String]) {
     assert!(checks.len() > 100);
     let text = format!(
-        "#include \"check.h\"\nint main(void) {{\nvoid *memory = calloc(1, 1 << 16);\nstart();\nreturn_errors();\n{}\n\
-         free(memory);\nreturn finish();\n}}\n",
+        "#include \"check.h\"\nint main(void) {{\nvoid *memory = calloc(1, 1 << 16);\nstart();\nreturn_errors();\n\
+         MPI_Session session;\nMPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);\n{}\n\
+         MPI_Session_finalize(&session);\nfree(memory);\nreturn finish();\n}}\n",
         checks.join("\n")
     );
     run(&mut Program::from_c(&text).on(1)).expect_success();

@@ -12,7 +12,7 @@ use tutti_sys::segment::{GRANULE, Mapping, Segment};
 type Stamp = [u8; 64];
 
 /// Counts the changes to the board's layout.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 fn stamp() -> Stamp {
     let text = format!("Tutti {VERSION} (board {LAYOUT})");
@@ -30,7 +30,7 @@ struct Header {
     supervisor: AtomicI32,
     /// The process that prints the job's fatal error, or 0.
     reporter: AtomicI32,
-    /// A rank has ended without ever joining.
+    /// A rank has ended without calling `MPI_Init`.
     deserted: AtomicBool,
 }
 
@@ -53,13 +53,20 @@ pub struct RankLine {
     abort_code: AtomicI32,
     app_number: AtomicU32,
     wrapped: AtomicBool,
+    in_world: AtomicBool,
 }
 
 impl RankLine {
     /// The process that joined the job as this rank, or 0 while none has.
     pub fn pid(&self) -> i32 {
+        // Relaxed: the number guards no other data.
+        self.pid.load(Relaxed)
+    }
+
+    /// Whether the rank has called `MPI_Init`, which all must then do. Sessions oblige nobody.
+    pub fn is_in_world(&self) -> bool {
         // SeqCst: see `Job::note_desertion`.
-        self.pid.load(SeqCst)
+        self.in_world.load(SeqCst)
     }
 
     pub fn state(&self) -> State {
@@ -187,10 +194,10 @@ impl Job {
     }
 
     /// An app's ranks are consecutive, so this reads only a few lines.
-    pub fn app_size(&self, app_number: usize) -> usize {
+    pub fn app_ranks(&self, app_number: usize) -> std::ops::Range<usize> {
         let before =
             |app| self.lines().partition_point(|line| (line.app_number.load(Relaxed) as usize) < app);
-        before(app_number + 1) - before(app_number)
+        before(app_number)..before(app_number + 1)
     }
 
     pub fn segment(&self) -> &Segment {
@@ -221,23 +228,36 @@ impl Job {
         self.header().supervisor.store(getpid().as_raw_pid(), Relaxed);
     }
 
-    /// Records that a rank has ended without joining, so that any rank that joins would wait for ever.
+    /// Records that a rank has ended without calling `MPI_Init`, so that any rank that calls it would wait for ever.
     pub fn note_desertion(&self) {
-        // SeqCst: with `take_line`, either the supervisor sees the rank's pid or the rank sees this flag.
+        // SeqCst: with `enter_world`, either the supervisor sees the rank's flag or the rank sees this one.
         self.header().deserted.store(true, SeqCst);
+    }
+
+    /// Records that a rank has called `MPI_Init`.
+    pub fn enter_world(&self, rank: usize) {
+        // SeqCst, here and on `deserted`: see `note_desertion`.
+        self.line(rank).in_world.store(true, SeqCst);
+        if let Some(supervisor) = self.supervisor().filter(|_| self.header().deserted.load(SeqCst)) {
+            kill_process(supervisor, Signal::CHILD).ok();
+        }
+    }
+
+    fn supervisor(&self) -> Option<Pid> {
+        Pid::from_raw(self.header().supervisor.load(Relaxed))
     }
 
     /// Makes this process the given rank, or tells which process already is.
     pub(crate) fn take_line(&self, rank: usize) -> Result<(), i32> {
         let line = self.line(rank);
-        // SeqCst, here and on `deserted`: see `note_desertion`.
-        line.pid.compare_exchange(0, getpid().as_raw_pid(), SeqCst, SeqCst)?;
-        if let Some(supervisor) = Pid::from_raw(self.header().supervisor.load(Relaxed)) {
+        // Relaxed: the store to `wrapped` publishes it.
+        line.pid.compare_exchange(0, getpid().as_raw_pid(), Relaxed, Relaxed)?;
+        if let Some(supervisor) = self.supervisor() {
             // From another PID namespace the supervisor is out of sight, and our pid means nothing to it.
             let wrapped = getppid() != Some(supervisor) && test_kill_process(supervisor).is_ok();
             // Release: pairs with `is_wrapped`.
             line.wrapped.store(wrapped, Release);
-            if wrapped || self.header().deserted.load(SeqCst) {
+            if wrapped {
                 kill_process(supervisor, Signal::CHILD).ok();
             }
         }

@@ -52,6 +52,32 @@ impl Value for String {
     }
 }
 
+/// One of MPI's predefined error handlers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Handler {
+    Fatal,
+    Abort,
+    Return,
+}
+
+impl Handler {
+    pub fn name(self) -> &'static str {
+        ["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"][self as usize]
+    }
+}
+
+impl Value for Handler {
+    const KIND: &str = "mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return";
+
+    fn parse(text: &str) -> Option<Self> {
+        [Self::Fatal, Self::Abort, Self::Return].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
+    }
+
+    fn show(&self) -> impl Display {
+        self.name()
+    }
+}
+
 /// A row of the table.
 pub struct Setting {
     pub name: &'static str,
@@ -91,6 +117,10 @@ macro_rules! settings {
 settings! {
     /// Lets the kernel copy large messages straight between ranks (`process_vm_readv`).
     kernel_copy: bool = "TUTTI_KERNEL_COPY" or "on";
+    /// The error handler that `MPI_COMM_WORLD` and `MPI_COMM_SELF` start with, and that applies where they do not exist.
+    initial_errhandler: Handler = "TUTTI_INITIAL_ERRHANDLER" or "mpi_errors_are_fatal";
+    /// The memory allocation kinds that the program asks for, beyond `mpi` and `system`.
+    memory_alloc_kinds: String = "TUTTI_MEMORY_ALLOC_KINDS" or "";
     /// How long ranks have to end by themselves after `mpirun` is told to stop.
     grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3";
     /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.

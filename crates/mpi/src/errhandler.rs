@@ -3,9 +3,11 @@
 use crate::comm::Comm;
 use crate::handle::{Kind, Registry, registry};
 use crate::hold::{Held, Hold, Tenure};
-use crate::{Arg, Handle, Object, Result};
+use crate::session::Session;
+use crate::{Arg, Handle, Object, Result, world};
 use std::cell::Cell;
 use std::rc::Rc;
+use tutti_job::settings::Handler;
 
 static ERRHANDLERS: Registry<Errhandler> = registry(Kind::Errhandler);
 
@@ -64,6 +66,16 @@ impl Clone for Slot {
 }
 
 impl Slot {
+    /// The handler that the job was started with.
+    pub fn initial() -> Self {
+        let handle = match world::settings().map(|settings| settings.initial_errhandler) {
+            Ok(Handler::Return) => Errhandler::RETURN,
+            Ok(Handler::Abort) => Errhandler::ABORT,
+            Ok(Handler::Fatal) | Err(_) => Handle::NULL,
+        };
+        Self(Cell::new(Errhandler::find(handle).map(Hold::new)))
+    }
+
     pub fn set(&self, handler: Rc<Errhandler>) {
         self.0.set(Some(Hold::new(handler)));
     }
@@ -86,12 +98,17 @@ impl Slot {
 /// An error with no valid object belongs to `MPI_COMM_SELF`. Before MPI-4.0 it belonged to `MPI_COMM_WORLD`, and
 /// programs rely on that, so it still does unless they have set a handler on `MPI_COMM_SELF`.
 pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
-    let handler_of = |handle| Some((handle, Comm::find(handle)?.errhandler.handler()));
+    let handler_of = |handle: Handle| match handle.kind()? {
+        Kind::Session => Some((handle, Session::find(handle)?.errhandler.handler())),
+        // The call was to make an object with this handler.
+        Kind::Errhandler => Some((Handle::NULL, Some(Hold::new(Errhandler::find(handle)?)))),
+        _ => Some((handle, Comm::find(handle)?.errhandler.handler())),
+    };
     let (object, handler) = object
         .and_then(handler_of)
         .or_else(|| handler_of(Comm::SELF).filter(|(_, handler)| handler.is_some()))
         .or_else(|| handler_of(Comm::WORLD))
-        .unwrap_or((Comm::SELF, None));
+        .unwrap_or_else(|| (Comm::SELF, Slot::initial().handler()));
     (object, handler.map_or(Action::Fatal, |handler| handler.action.clone()))
 }
 

@@ -4,7 +4,7 @@ use crate::arg::{PROC_NULL, UNDEFINED};
 use crate::handle::{Kind, Registry, registry};
 use crate::{Arg, Handle, Object, Output, Result};
 use hashbrown::{HashMap, HashSet};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 static GROUPS: Registry<Group> = registry(Kind::Group);
@@ -23,6 +23,8 @@ pub enum Comparison {
 pub struct Group {
     size: usize,
     members: Members,
+    /// The session that it comes from, or null.
+    session: Cell<Handle>,
 }
 
 enum Members {
@@ -45,7 +47,7 @@ impl Group {
     pub const EMPTY: Handle = Handle::predefined(Kind::Group, 0);
 
     pub fn range(first: Process, len: usize) -> Self {
-        Self { size: len, members: Members::From(if len == 0 { 0 } else { first }) }
+        Self::new(len, Members::From(if len == 0 { 0 } else { first }))
     }
 
     /// The processes must be distinct.
@@ -54,7 +56,29 @@ impl Group {
         if processes.is_sorted_by(|&before, &after| before + 1 == after) {
             return Self::range(processes.first().copied().unwrap_or(0), size);
         }
-        Self { size, members: Members::Listed { processes: processes.into(), ranks: OnceCell::new() } }
+        Self::new(size, Members::Listed { processes: processes.into(), ranks: OnceCell::new() })
+    }
+
+    fn new(size: usize, members: Members) -> Self {
+        Self { size, members, session: Cell::new(Handle::NULL) }
+    }
+
+    /// A group of the same session.
+    fn derive(&self, processes: impl IntoIterator<Item = Process>) -> Self {
+        Self { session: self.session.clone(), ..Self::list(processes.into_iter().collect()) }
+    }
+
+    #[inline]
+    pub fn session(&self) -> Handle {
+        self.session.get()
+    }
+
+    /// Does nothing to a group that has a session.
+    #[inline]
+    pub fn join_session(&self, session: Handle) {
+        if self.session() == Handle::NULL {
+            self.session.set(session);
+        }
     }
 
     #[inline(always)]
@@ -115,15 +139,17 @@ impl Group {
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        self.iter().chain(other.iter().filter(|&process| !self.contains(process))).collect()
+        let union = self.derive(self.iter().chain(other.iter().filter(|&process| !self.contains(process))));
+        union.join_session(other.session());
+        union
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        self.iter().filter(|&process| other.contains(process)).collect()
+        self.derive(self.iter().filter(|&process| other.contains(process)))
     }
 
     pub fn difference(&self, other: &Self) -> Self {
-        self.iter().filter(|&process| !other.contains(process)).collect()
+        self.derive(self.iter().filter(|&process| !other.contains(process)))
     }
 
     pub fn include(&self, ranks: &[i32]) -> Result<Self> {
@@ -133,7 +159,7 @@ impl Group {
             ensure!(seen.insert(rank), Rank, "ranks[{index}] is {rank}, which is in ranks already");
             Ok(self.process(rank))
         };
-        ranks.iter().enumerate().map(member).collect()
+        Ok(self.derive(ranks.iter().enumerate().map(member).collect::<Result<Vec<_>>>()?))
     }
 
     pub fn exclude(&self, ranks: &[i32]) -> Result<Self> {
@@ -159,7 +185,7 @@ impl Group {
                 processes.push(self.process(rank));
             }
         }
-        Ok(Self::list(processes))
+        Ok(self.derive(processes))
     }
 
     pub fn exclude_ranges(&self, ranges: &[[i32; 3]]) -> Result<Self> {

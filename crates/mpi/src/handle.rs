@@ -81,6 +81,7 @@ kinds! {
     Info, Info, "an info object", "MPI_INFO_NULL";
     Errhandler, Errhandler, "an error handler", "MPI_ERRHANDLER_NULL";
     Keyval, Keyval, "an attribute key", "MPI_KEYVAL_INVALID";
+    Session, Session, "a session", "MPI_SESSION_NULL";
 }
 
 struct Slot<T> {
@@ -162,6 +163,11 @@ impl<T> Table<T> {
         Some(value)
     }
 
+    /// Puts a value under a handle, or takes it away for a while, with no change to the handle.
+    pub fn replace(&mut self, handle: Handle, value: Option<T>) -> Option<T> {
+        std::mem::replace(&mut self.slots[handle.index()].value, value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
         self.slots.iter().filter_map(|slot| Some((slot.handle, slot.value.as_ref()?)))
     }
@@ -174,6 +180,9 @@ impl<T> Table<T> {
             _ if handle == Handle::NULL => format!("{name} is {null}, but must be {noun}"),
             Some(kind) if kind != self.kind => {
                 format!("{name} is {}, but must be {noun}", kind.description().1)
+            }
+            _ if let Some(which) = crate::comm::predefined_name(handle) => {
+                format!("{name} is {which}, which exists only from MPI_Init to MPI_Finalize")
             }
             Some(_) if handle.index() < self.slots.len() => format!("{name} is {noun} that has been freed"),
             _ => format!("{name} is {:#x}, which is not {noun}", handle.0),

@@ -141,9 +141,13 @@ pub fn free(info: Arg<&mut Handle>) -> Result {
 }
 
 /// Adds to `MPI_INFO_ENV` what is known only once MPI runs.
-pub(crate) fn init() -> Result {
+pub(crate) fn describe_start() {
     let environment = Info::find(Info::ENV).expect("it cannot be freed");
-    environment.set("maxprocs", &world::app_size().to_string());
-    environment.set("thread_level", &format!("MPI_THREAD_{:?}", world::thread_level()).to_uppercase());
-    Ok(())
+    environment.set("maxprocs", &world::app_group().size().to_string());
+    environment.set("thread_level", world::thread_level().name());
+    let Ok(settings) = world::settings() else { return };
+    environment.set("mpi_initial_errhandler", settings.initial_errhandler.name());
+    if !settings.memory_alloc_kinds.is_empty() {
+        environment.set(crate::alloc_kinds::PROVIDED, &settings.memory_alloc_kinds);
+    }
 }

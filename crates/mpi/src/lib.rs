@@ -5,6 +5,7 @@
 #[macro_use]
 pub mod error;
 
+pub mod alloc_kinds;
 pub mod arg;
 pub mod attr;
 pub mod buffer;
@@ -24,6 +25,7 @@ pub mod op;
 pub mod p2p;
 pub mod progress;
 pub mod request;
+pub mod session;
 pub mod status;
 pub mod topology;
 pub mod user_errors;

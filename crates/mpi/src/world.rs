@@ -1,18 +1,20 @@
 //! The life of this process in its job: starting, ending and failing.
+//!
+//! The process joins its job and starts the engine once, for `MPI_Init` or the first session, and keeps both until it exits.
 
 use crate::comm::{self, Comm};
 use crate::engine::engine;
-use crate::group::Process;
+use crate::group::{Group, Process};
 use crate::lock::{self, Global};
 use crate::progress::{has_tasks, test, wait_until};
 use crate::{Error, Object, Result, attr, coll, datatype, errhandler, group, info, op};
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io::Write;
 use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
 use tutti_transport::Host;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ThreadLevel {
     Single,
     Funneled,
@@ -20,6 +22,29 @@ pub enum ThreadLevel {
     Multiple,
 }
 
+impl ThreadLevel {
+    const NAMES: [(Self, &str); 4] = [
+        (Self::Single, "MPI_THREAD_SINGLE"),
+        (Self::Funneled, "MPI_THREAD_FUNNELED"),
+        (Self::Serialized, "MPI_THREAD_SERIALIZED"),
+        (Self::Multiple, "MPI_THREAD_MULTIPLE"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    /// The level that the info key `thread_level` asks for.
+    pub fn named(name: &str) -> Result<Self> {
+        let level = Self::NAMES.iter().find(|(_, known)| *known == name.trim()).map(|&(level, _)| level);
+        let names = || Self::NAMES.map(|(_, name)| name).join(", ");
+        level.ok_or_else(|| {
+            error!(InfoValue, "thread_level is {name:?} in info, but must be one of {}", names())
+        })
+    }
+}
+
+/// How far the world model has come, which is `MPI_Init`'s.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Before,
@@ -31,6 +56,10 @@ enum Stage {
 
 struct World {
     stage: Cell<Stage>,
+    /// The open sessions, and the world model while it runs.
+    users: Cell<usize>,
+    has_engine: Cell<bool>,
+    settings: RefCell<Option<Settings>>,
     process: Cell<Process>,
     thread_level: Cell<ThreadLevel>,
     main_thread: Cell<usize>,
@@ -39,6 +68,9 @@ struct World {
 
 static WORLD: Global<World> = Global::new(World {
     stage: Cell::new(Stage::Before),
+    users: Cell::new(0),
+    has_engine: Cell::new(false),
+    settings: RefCell::new(None),
     process: Cell::new(0),
     thread_level: Cell::new(ThreadLevel::Single),
     main_thread: Cell::new(0),
@@ -58,9 +90,33 @@ pub fn app_number() -> usize {
     WORLD.job.get().map_or(0, |job| job.app_number(process() as usize))
 }
 
-/// How many ranks run the same `:` group of the command line as this one.
-pub fn app_size() -> usize {
-    WORLD.job.get().map_or(1, |job| job.app_size(app_number()))
+/// The processes that were started together with this one.
+pub fn group() -> Group {
+    Group::range(0, size())
+}
+
+/// Those of them that run the same `:` group of the command line.
+pub fn app_group() -> Group {
+    let ranks = WORLD.job.get().map_or(0..1, |job| job.app_ranks(app_number()));
+    Group::range(ranks.start as Process, ranks.len())
+}
+
+/// The settings in force. The environment is read once.
+pub fn settings() -> Result<Settings> {
+    change_settings(|settings| settings.clone())
+}
+
+pub(crate) fn change_settings<R>(change: impl FnOnce(&mut Settings) -> R) -> Result<R> {
+    let mut settings = WORLD.settings.borrow_mut();
+    Ok(change(match &mut *settings {
+        Some(settings) => settings,
+        none => none.insert(Settings::from_env().map_err(|cause| error!(Other, "{cause}"))?),
+    }))
+}
+
+/// Whether the engine has ever been started, which fixes the settings.
+pub fn has_engine() -> bool {
+    WORLD.has_engine.get()
 }
 
 pub fn thread_level() -> ThreadLevel {
@@ -73,7 +129,7 @@ pub fn is_main_thread() -> bool {
 
 #[inline(always)]
 pub fn is_running() -> bool {
-    matches!(WORLD.stage.get(), Stage::Running | Stage::Closing)
+    WORLD.users.get() > 0
 }
 
 pub fn is_initialized() -> bool {
@@ -93,6 +149,8 @@ pub fn ensure_running() -> Result {
 fn not_running() -> Error {
     if is_finalized() {
         error!(Other, "MPI_Finalize has been called already")
+    } else if has_engine() {
+        error!(Other, "every session has been finalised, and MPI_Init has not been called")
     } else {
         error!(Other, "MPI_Init has not been called yet")
     }
@@ -102,25 +160,70 @@ fn not_running() -> Error {
 pub fn init(required: ThreadLevel) -> Result<ThreadLevel> {
     ensure!(!is_finalized(), Other, "MPI_Finalize has been called, and MPI cannot be initialised again");
     ensure!(!is_initialized(), Other, "MPI has been initialised already: ask MPI_Initialized first");
+    add_user()?.enter_world(process() as usize);
+    WORLD.stage.set(Stage::Running);
+    comm::show_predefined(true);
+    set_threading(required);
+    Ok(required)
+}
+
+pub(crate) fn open_session(level: ThreadLevel) -> Result {
+    add_user()?;
+    if WORLD.users.get() == 1 {
+        comm::show_predefined(false);
+        set_threading(level);
+    }
+    Ok(())
+}
+
+pub(crate) fn close_session() {
+    // The process may be about to exit, and its last frames must not wait for room then.
+    wait_until(|| (WORLD.users.get() > 1 || engine().is_settled()).then_some(()));
+    remove_user();
+}
+
+fn set_threading(level: ThreadLevel) {
+    WORLD.thread_level.set(level);
+    WORLD.main_thread.set(thread_id());
+    info::describe_start();
+}
+
+fn add_user() -> Result<&'static Job> {
+    let job = match WORLD.job.get() {
+        Some(job) => job,
+        None => join()?,
+    };
+    job.line(process() as usize).set_state(State::Running);
+    if !has_engine() {
+        start_engine(job, process() as usize)?;
+        WORLD.has_engine.set(true);
+        for init in [errhandler::init, datatype::init, op::init, group::init, comm::init, attr::init] {
+            init()?;
+        }
+    }
+    WORLD.users.update(|users| users + 1);
+    Ok(job)
+}
+
+fn remove_user() {
+    WORLD.users.update(|users| users - 1);
+    if !is_running() {
+        WORLD.job.get().inspect(|job| job.line(process() as usize).set_state(State::Finalized));
+    } else if is_finalized() {
+        comm::show_predefined(false);
+    }
+}
+
+fn join() -> Result<&'static Job> {
     let (job, rank) = Job::join().map_err(|cause| error!(Other, "{cause}"))?;
     let job = WORLD.job.get_or_init(|| job);
     WORLD.process.set(rank as Process);
     lock::show_calls_at(&job.line(rank).call);
-    job.line(rank).set_state(State::Running);
-    start_engine(job, rank)?;
-
-    WORLD.thread_level.set(required);
-    WORLD.main_thread.set(thread_id());
-    WORLD.stage.set(Stage::Running);
-    for init in [errhandler::init, datatype::init, op::init, group::init, info::init, comm::init, attr::init]
-    {
-        init()?;
-    }
-    Ok(required)
+    Ok(job)
 }
 
 fn start_engine(job: &'static Job, rank: usize) -> Result {
-    let settings = Settings::from_env().map_err(|cause| error!(Other, "{cause}"))?;
+    let settings = settings()?;
     if job.size() > 1 {
         if settings.kernel_copy {
             tutti_sys::remote::admit_descendants_of(job.launcher_pid());
@@ -136,6 +239,8 @@ fn start_engine(job: &'static Job, rank: usize) -> Result {
 }
 
 pub fn finalize() -> Result {
+    ensure!(is_initialized(), Other, "MPI_Init has not been called: MPI_Session_finalize ends a session");
+    ensure!(!is_finalized(), Other, "MPI_Finalize has been called already");
     ensure!(WORLD.stage.get() == Stage::Running, Other, "MPI_Finalize is running already");
     WORLD.stage.set(Stage::Closing);
     let predefined = [Comm::SELF, Comm::WORLD].map(|handle| Comm::find(handle).expect("it cannot be freed"));
@@ -146,11 +251,12 @@ pub fn finalize() -> Result {
     // matched has arrived: also those whose requests were freed.
     for _ in 0..2 {
         test(|| None::<()>);
-        wait_until(|| (engine().is_settled() && !has_tasks()).then_some(()));
+        // An open session's operations may be waiting for what other ranks do after their `MPI_Finalize`.
+        wait_until(|| (engine().is_settled() && (!has_tasks() || WORLD.users.get() > 1)).then_some(()));
         coll::barrier(&predefined[1])?.run()?;
     }
     WORLD.stage.set(Stage::After);
-    WORLD.job.get().inspect(|job| job.line(process() as usize).set_state(State::Finalized));
+    remove_user();
     Ok(())
 }
 

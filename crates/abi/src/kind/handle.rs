@@ -42,6 +42,7 @@ handles! {
     Op: A::Handle, import, export => Rc<op::Op>, Object::get;
     Info: A::Handle, import, export => Rc<info::Info>, Object::get;
     Errhandler: A::Handle, import, export => Rc<errhandler::Errhandler>, Object::get;
+    Session: A::Handle, import, export => Rc<tutti_mpi::session::Session>, Object::get;
     Keyval: i32, from_integer, to_integer => Rc<attr::Keyval>, Object::get;
     Request: A::Handle, import, export => Arg<Handle>, tutti_mpi::Result::Ok;
     Message: A::Handle, import, export => Arg<Handle>, tutti_mpi::Result::Ok;

@@ -21,6 +21,8 @@ For the whole job:
   -genv NAME VALUE      set an environment variable
   -l, --tag-output      put the rank before each line of output
   --timeout SECONDS     end the job after this long; also MPIEXEC_TIMEOUT
+  -initial-errhandler H start with this error handler, such as mpi_errors_return
+  -memory-alloc-kinds K ask for these memory allocation kinds
   -V, --version         show the version
   -h, --help            show this help
 
@@ -62,6 +64,8 @@ enum Flag {
     TagOutput,
     Timeout,
     BindTo,
+    /// The standard's option for this setting.
+    Setting(&'static str),
     Help,
     Version,
     /// Asks for what Tutti does anyway, or tunes another MPI. It takes this many values.
@@ -77,6 +81,8 @@ const FLAGS: &[(&[&str], Flag)] = &[
     (&["l", "tag-output", "prepend-rank"], Flag::TagOutput),
     (&["timeout"], Flag::Timeout),
     (&["bind-to"], Flag::BindTo),
+    (&["initial-errhandler", "mpi-initial-errhandler"], Flag::Setting("TUTTI_INITIAL_ERRHANDLER")),
+    (&["memory-alloc-kinds", "mpi-memory-alloc-kinds"], Flag::Setting("TUTTI_MEMORY_ALLOC_KINDS")),
     (&["h", "help"], Flag::Help),
     (&["V", "version"], Flag::Version),
     (&["oversubscribe", "allow-run-as-root", "use-hwthread-cpus", "envall", "genvall"], Flag::Needless(0)),
@@ -185,6 +191,7 @@ pub fn parse(mut rest: &[OsString]) -> Result<Request> {
                 Flag::BindTo => {
                     return Err(Error::usage(format!("Tutti binds no ranks, so {option} must be none")));
                 }
+                Flag::Setting(name) => options.variables.push((name.into(), values.next("a value")?.into())),
                 Flag::Help => return Ok(Request::Help),
                 Flag::Version => return Ok(Request::Version),
                 Flag::Needless(count) => {

@@ -90,7 +90,7 @@ pub struct Verdict<'a> {
     fault: Option<Fault>,
     /// The first failure after `MPI_Finalize`. No rank waits for that one any more.
     late_failure: Option<Outcome>,
-    /// The first rank that exited without joining the job.
+    /// The first rank that exited without calling `MPI_Init`.
     deserter: Option<usize>,
     /// The signal that asked the job to stop, and when the ranks must have done so.
     interrupt: Option<(Signal, Instant)>,
@@ -99,6 +99,11 @@ pub struct Verdict<'a> {
 fn current_call(line: &RankLine) -> Option<&'static str> {
     // Relaxed: the number is all that is read.
     CALLS.lines().nth(line.call.load(Relaxed) as usize).filter(|name| !name.is_empty())
+}
+
+/// The call with which a rank ends its use of MPI.
+fn last_call(line: &RankLine) -> &'static str {
+    if line.is_in_world() { "MPI_Finalize" } else { "MPI_Session_finalize" }
 }
 
 impl<'a> Verdict<'a> {
@@ -144,17 +149,19 @@ impl<'a> Verdict<'a> {
         let place = current_call(line).map(|call| format!(" in {call}")).unwrap_or_default();
         let (outcome, patience) = match (line.state(), ending) {
             (State::Aborted, _) => (self.aborted(rank), MOMENT),
-            (State::Finalized, Ending::Exit(0)) => return,
-            (State::Finalized, _) => {
-                self.late_failure.get_or_insert_with(|| failure(" after MPI_Finalize"));
-                return;
-            }
-            (_, Ending::Exit(0)) if line.pid() == 0 => {
+            (State::Finalized, Ending::Exit(0)) if line.is_in_world() => return,
+            (state, Ending::Exit(0)) if state == State::Finalized || line.pid() == 0 => {
                 self.deserter.get_or_insert(rank);
                 return self.job.note_desertion();
             }
+            (State::Finalized, _) => {
+                self.late_failure.get_or_insert_with(|| failure(&format!(" after {}", last_call(line))));
+                return;
+            }
             (_, Ending::Exit(_)) if line.pid() == 0 => (failure(""), MOMENT),
-            (_, Ending::Exit(_)) => (failure(&format!("{place} without calling MPI_Finalize")), MOMENT),
+            (_, Ending::Exit(_)) => {
+                (failure(&format!("{place} without calling {}", last_call(line))), MOMENT)
+            }
             // The whole process group may have got it, in which case the front is about to say so.
             (_, Ending::Signal(signal)) if super::relay::STOPPING.iter().any(|it| it.as_raw() == signal) => {
                 (failure(&place), MOMENT)
@@ -173,7 +180,10 @@ impl<'a> Verdict<'a> {
             State::Finalized => {}
             State::Aborted => self.blame(Some(rank), self.aborted(rank), MOMENT),
             State::Starting | State::Running => {
-                let outcome = Outcome::failure(1, format!("rank {rank} ended without calling MPI_Finalize"));
+                let outcome = Outcome::failure(
+                    1,
+                    format!("rank {rank} ended without calling {}", last_call(self.job.line(rank))),
+                );
                 self.blame(Some(rank), outcome, WRAPPER_PATIENCE);
             }
         }
@@ -188,7 +198,7 @@ impl<'a> Verdict<'a> {
     /// Looks for the faults that no single ending shows.
     pub fn review(&mut self) {
         if let Some(deserter) = self.deserter.filter(|_| self.fault.is_none())
-            && let Some(joined) = self.job.lines().iter().position(|line| line.pid() != 0)
+            && let Some(joined) = self.job.lines().iter().position(RankLine::is_in_world)
         {
             let message =
                 format!("rank {deserter} exited without calling MPI_Init, which rank {joined} has called");
@@ -207,7 +217,7 @@ impl<'a> Verdict<'a> {
             _ if ended => "ended".into(),
             (_, Some(call)) => format!("in {call}"),
             (State::Starting, _) => "before MPI_Init".into(),
-            (State::Finalized, _) => "after MPI_Finalize".into(),
+            (State::Finalized, _) => format!("after {}", last_call(line)),
             _ => "outside MPI".into(),
         };
         let places: Vec<(usize, String)> =

@@ -45,6 +45,7 @@ impl Comm {
         group: Rc<Group>,
         remote: Option<Rc<Group>>,
     ) -> Result<Rc<Self>> {
+        remote.iter().chain([&group]).for_each(|group| group.join_session(self.group.session()));
         let rank =
             if Rc::ptr_eq(&group, &self.group) { Some(self.rank) } else { group.rank_of(world::process()) };
         Self::make(context, group, rank.expect("this process is a member"), remote, self.errhandler.clone())
@@ -135,8 +136,7 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
     let color = match (by, hint("mpi_hw_resource_type").as_deref(), hint("mpi_pset_name").as_deref()) {
         (SplitType::Shared, ..)
         | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
-        (SplitType::ResourceGuided, _, Some("mpi://WORLD")) => Some(0),
-        (SplitType::ResourceGuided, _, Some("mpi://SELF")) => Some(world::process()),
+        (SplitType::ResourceGuided, _, Some(name)) => crate::session::pset_color(name),
         (SplitType::HwGuided | SplitType::ResourceGuided, Some(name), _) => {
             crate::environment::hardware_instance(name)
         }

@@ -33,9 +33,25 @@ pub fn intercomm_create(
             Rank,
             "remote_leader is {remote_leader}, which is this process itself"
         );
-        bridge = Some((Group::list(vec![world::process(), other]), peer_comm.context().lane(Lane::Leaders)));
+        bridge = Some((other, peer_comm.context(), tag));
     }
-    let leaders = bridge.as_ref().map(|(pair, context)| Team::of_group(pair, 0, *context, tag));
+    let (context, remote) = meet(&team, &comm.group, leader, bridge)?;
+    Ok(comm.derive(context, comm.group.clone(), Some(Rc::new(remote)))?.handle)
+}
+
+/// The context and the remote group of a new intercommunicator. The `bridge` is the leader's: the other leader, and
+/// the context and tag that the two talk in.
+pub(super) fn meet(
+    team: &Team,
+    group: &Group,
+    leader: usize,
+    bridge: Option<(Process, Context, i32)>,
+) -> Result<(Context, Group)> {
+    let bridge =
+        bridge.map(|(other, context, tag)| (Group::list(vec![world::process(), other]), context, tag));
+    let leaders = bridge
+        .as_ref()
+        .map(|(pair, context, tag)| Team::of_group(pair, 0, context.lane(Lane::Leaders), *tag));
     let swap = |ours: &Buffer, len: usize| -> Result<Buffer> {
         let theirs = Buffer::scratch(len)?;
         if let Some(leaders) = &leaders {
@@ -45,16 +61,16 @@ pub fn intercomm_create(
         Ok(theirs)
     };
 
-    let ours = Buffer::of_items(&[fresh_context().0, comm.size() as u64])?;
+    let ours = Buffer::of_items(&[fresh_context().0, group.size() as u64])?;
     block_on(team.bcast(&ours, leader))?;
     let theirs = swap(&ours, ours.len())?;
-    let members = Buffer::of_items(&comm.group.iter().collect::<Vec<_>>())?;
+    let members = Buffer::of_items(&group.iter().collect::<Vec<_>>())?;
     let remote = Group::list(swap(&members, theirs.item::<u64>(1) as usize * size_of::<Process>())?.items());
-    let shared = remote.iter().find_map(|process| comm.group.rank_of(process));
-    shared
-        .map_or(Ok(()), |rank| Err(error!(Comm, "rank {rank} of local_comm is in the remote group too")))?;
-    let context = Context(ours.item::<u64>(0).min(theirs.item(0)));
-    Ok(comm.derive(context, comm.group.clone(), Some(Rc::new(remote)))?.handle)
+    let shared = remote.iter().find_map(|process| group.rank_of(process));
+    shared.map_or(Ok(()), |rank| {
+        Err(error!(Comm, "rank {rank} of the local group is in the remote group too"))
+    })?;
+    Ok((Context(ours.item::<u64>(0).min(theirs.item(0))), remote))
 }
 
 pub fn merge(comm: &Comm, high: bool) -> Result<Handle> {

@@ -1,9 +1,11 @@
 //! Communicators.
 
 mod create;
+mod from_groups;
 mod inter;
 
 pub use create::{SplitType, create, create_group, dup, idup, split, split_by, split_type, subset};
+pub use from_groups::{from_group, from_groups};
 pub use inter::{intercomm_create, merge};
 
 use crate::arg::{ANY_SOURCE, PROC_NULL};
@@ -12,9 +14,11 @@ use crate::engine::Context;
 use crate::group::{Comparison, Group, Process};
 use crate::handle::{Kind, Registry, registry};
 use crate::info::Info;
+use crate::lock::Global;
 use crate::p2p::buffered;
+use crate::session::Session;
 use crate::topology::Topology;
-use crate::{Arg, Error, Handle, Object, Result, errhandler, world};
+use crate::{Arg, Error, Handle, Object, Result, alloc_kinds, errhandler, world};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{CStr, CString};
 use std::rc::Rc;
@@ -45,6 +49,7 @@ pub struct Comm {
     persistent_collectives: Cell<i32>,
     /// A bit for each of `ASSERTIONS`.
     assertions: Cell<u8>,
+    asserted_kinds: RefCell<Option<Box<str>>>,
     name: RefCell<Option<CString>>,
     pub errhandler: errhandler::Slot,
     pub attributes: Attributes,
@@ -83,6 +88,7 @@ impl Comm {
                 collectives: Cell::new(0),
                 persistent_collectives: Cell::new(0),
                 assertions: Cell::new(0),
+                asserted_kinds: RefCell::new(None),
                 name: RefCell::new(None),
                 errhandler,
                 attributes: Attributes::default(),
@@ -197,6 +203,9 @@ impl Comm {
     }
 
     pub fn set_info(&self, info: Option<&Rc<Info>>) {
+        if let Some(kinds) = info.and_then(|info| info.get(alloc_kinds::ASSERTED)) {
+            self.asserted_kinds.replace(alloc_kinds::are_supported(&kinds).then(|| kinds.into()));
+        }
         for (bit, key) in ASSERTIONS.iter().enumerate() {
             if let Some(value) = info.and_then(|info| info.get(key)?.trim().parse::<bool>().ok()) {
                 self.assertions.set(self.assertions.get() & !(1 << bit) | u8::from(value) << bit);
@@ -209,33 +218,50 @@ impl Comm {
         for (bit, key) in ASSERTIONS.iter().enumerate() {
             info.set(key, &(self.assertions.get() >> bit & 1 != 0).to_string());
         }
-        info.set("mpi_memory_alloc_kinds", "mpi,system");
+        info.set(alloc_kinds::PROVIDED, &alloc_kinds::of(self));
+        self.asserted_kinds.borrow().iter().for_each(|kinds| info.set(alloc_kinds::ASSERTED, kinds));
         info
     }
 
     /// Operations under way go on, and messages that nobody received stay unmatched for ever.
     pub fn free(comm: Arg<&mut Handle>) -> Result {
         let this = Self::get(comm.peek())?;
-        let name = if this.handle == Self::WORLD { "MPI_COMM_WORLD" } else { "MPI_COMM_SELF" };
-        ensure!(
-            ![Self::WORLD, Self::SELF].contains(&this.handle),
-            Comm,
-            "comm is {name}, which cannot be freed"
-        );
+        if let Some(name) = predefined_name(this.handle) {
+            return Err(error!(Comm, "comm is {name}, which cannot be freed"));
+        }
         this.attributes.clear(this.handle)?;
         this.buffer.detach();
+        Session::of(&this).inspect(|session| session.adopt(this.context()));
         Self::unregister(comm.value);
         Ok(())
     }
 }
 
+pub(crate) fn predefined_name(handle: Handle) -> Option<&'static str> {
+    match handle {
+        Comm::WORLD => Some("MPI_COMM_WORLD"),
+        Comm::SELF => Some("MPI_COMM_SELF"),
+        _ => None,
+    }
+}
+
+/// The predefined communicators belong to `MPI_Init`, so they are out of sight while only sessions are open.
+pub(crate) fn show_predefined(shown: bool) {
+    static HIDDEN: Global<[Cell<Option<Rc<Comm>>>; 2]> = Global::new([Cell::new(None), Cell::new(None)]);
+    for (handle, hidden) in [Comm::WORLD, Comm::SELF].into_iter().zip(&*HIDDEN) {
+        if Comm::find(handle).is_some() != shown {
+            hidden.set(COMMS.borrow_mut().replace(handle, hidden.take()));
+        }
+    }
+}
+
 pub(crate) fn init() -> Result {
     let me = world::process();
-    let everybody = (Context::new(0, 0), Group::range(0, world::size()), me as usize, c"MPI_COMM_WORLD");
+    let everybody = (Context::new(0, 0), world::group(), me as usize, c"MPI_COMM_WORLD");
     for (context, group, rank, name) in
         [everybody, (Context::new(me, 1), Group::range(me, 1), 0, c"MPI_COMM_SELF")]
     {
-        Comm::make(context, Rc::new(group), rank, None, errhandler::Slot::default())?.set_name(name);
+        Comm::make(context, Rc::new(group), rank, None, errhandler::Slot::initial())?.set_name(name);
     }
     Ok(())
 }

@@ -167,6 +167,14 @@ impl Engine {
         outcome
     }
 
+    /// Whether a message in one of some contexts needs this process to stay: a send, or a receive that nobody waits for.
+    pub fn owes(&self, is_among: impl Fn(wire::Context) -> bool) -> bool {
+        let is_owed =
+            |record: &&Record| !record.is_over() && (record.is_detached || record.phase != Phase::Posted);
+        !self.transfers.is_idle()
+            && self.transfers.records.iter().filter(is_owed).any(|record| is_among(record.envelope.context))
+    }
+
     /// Lets the transfer run to its end unobserved.
     pub fn detach(&mut self, transfer: Transfer) {
         if self.is_over(&transfer) {

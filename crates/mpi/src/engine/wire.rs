@@ -46,6 +46,9 @@ pub enum Lane {
 pub struct Context(pub u64);
 
 impl Context {
+    /// The maker of the contexts that processes know without being told.
+    pub const NOBODY: Process = (1 << 24) - 1;
+
     pub const fn new(maker: Process, serial: u64) -> Self {
         Self((maker as u64) << 40 | serial << 2)
     }

@@ -9,6 +9,7 @@ use crate::engine::{Manner, SHORT, Transfer, engine};
 use crate::lock::Global;
 use crate::progress::{block_on, test, until};
 use crate::request;
+use crate::session::Session;
 use crate::{Address, Arg, Handle, Result};
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -112,7 +113,7 @@ impl Slot {
 pub(super) fn send(send: &Send, comm: &Comm) -> Result {
     let Some(peer) = send.peer else { return Ok(()) };
     let len = send.buffer.len();
-    let pool = comm.buffer.pool().or_else(|| PROCESS.pool());
+    let pool = comm.buffer.pool().or_else(|| Session::of(comm)?.buffer.pool()).or_else(|| PROCESS.pool());
     let pool = pool.ok_or_else(|| error!(Buffer, "no buffer is attached: call MPI_Buffer_attach first"))?;
     // Two for each one added keeps the list short.
     pool.borrow_mut().reap(2);
