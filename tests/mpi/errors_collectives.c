@@ -32,6 +32,7 @@ static void arguments(void) {
     CHECK_ERROR(MPI_Allreduce(in, IN, MPI_SUM, WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE");
     CHECK_ERROR(MPI_Reduce_scatter(out, in, negative, MPI_INT, MPI_SUM, WORLD), MPI_ERR_COUNT, "recvcounts[0] is -1");
     CHECK_ERROR(MPI_Reduce_scatter_block(out, in, -1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_COUNT, "recvcount is -1");
+    CHECK_ERROR(MPI_Exscan(in, IN, MPI_SUM, WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE");
     CHECK_ERROR(MPI_Scan(NULL, IN, MPI_SUM, WORLD), MPI_ERR_BUFFER, "sendbuf");
     CHECK_ERROR(MPI_Reduce_local(MPI_IN_PLACE, IN, MPI_SUM), MPI_ERR_BUFFER, "inbuf");
 }

@@ -179,7 +179,9 @@ pub fn scan<'a>(
 ) -> Result<Call<'a, impl Plan + use<>>> {
     comm.ensure_intra("comm")?;
     let has_result = inclusive || comm.rank() > 0;
-    let received = (has_result || sent.is_in_place()).then_some(Data { address: recvbuf, ..sent });
+    // A buffer that is passed twice is refused on rank 0 too, or that rank would go on alone.
+    let is_checked = has_result || sent.is_in_place() || sent.address.value == recvbuf.value;
+    let received = is_checked.then_some(Data { address: recvbuf, ..sent });
     let mut operands = Operands::new(Some(sent), received, op, comm)?;
     if !has_result {
         operands.output = Buffer::EMPTY;
