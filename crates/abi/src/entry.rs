@@ -40,6 +40,8 @@ pub fn value<A, K: Kind<A>, V: Serves<A, K>>(work: impl FnOnce() -> Result<V>) -
 fn raise<A: Abi>(entered: Entered, number: u32, owner: Option<Handle>, error: Error) -> i32 {
     let name = call_name(number);
     let code = code::encode::<A>(Some(name), &error);
+    let is_of_files = name.starts_with("MPI_File_") || name.starts_with("MPI_Register_datarep");
+    let owner = if is_of_files { Some(tutti_mpi::io::File::or_default(owner)) } else { owner };
     let (object, action) = errhandler::for_object(error.object().or(owner));
     let handler = match action {
         Action::Return => return code,

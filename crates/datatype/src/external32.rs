@@ -7,7 +7,7 @@ use crate::signature::Basics;
 use crate::{Class, Named, Scalar, TypeMap};
 
 /// The external size of a predefined type, which is never more than its native one.
-pub(crate) fn size_of(named: Named) -> usize {
+pub fn size_of(named: Named) -> usize {
     match (named, named.class()) {
         (Named::Long | Named::UnsignedLong, _) => 4,
         (Named::Wchar, _) => 2,

@@ -19,4 +19,4 @@ pub use array::{Distribution, Order, Share, Slice};
 pub use chain::unlink;
 pub use map::{Error, TypeMap};
 pub use named::{Class, Named, Scalar};
-pub use plan::{Plan, Runs, copy};
+pub use plan::{Comb, Plan, Runs, copy};

@@ -221,6 +221,12 @@ impl TypeMap {
         Some(self.signature.prefix(elements, |measure| measure.elements)?.bytes)
     }
 
+    /// The basic types of endlessly repeated elements, each with how many of it follow one another.
+    pub fn basics(&self) -> impl Iterator<Item = (Named, usize)> {
+        let mut basics = self.signature.basics();
+        std::iter::from_fn(move || (self.size() > 0).then(|| basics.next()))
+    }
+
     #[inline]
     pub fn plan(&self) -> &Rc<Plan> {
         &self.plan

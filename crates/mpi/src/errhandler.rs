@@ -102,6 +102,7 @@ pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
         Kind::Session => Some((handle, Session::find(handle)?.errhandler.handler())),
         // The call was to make an object with this handler.
         Kind::Errhandler => Some((Handle::NULL, Some(Hold::new(Errhandler::find(handle)?)))),
+        Kind::File => Some(crate::io::File::handler(handle)).map(|(file, slot)| (file, slot.handler())),
         _ => Some((handle, Comm::find(handle)?.errhandler.handler())),
     };
     let (object, handler) = object
@@ -131,7 +132,8 @@ pub fn free(errhandler: Arg<&mut Handle>) -> Result {
 
 /// Raises an error of the user's on `object`. `text` gives a code's string, which only the ABI can.
 pub fn call(object: Handle, code: i32, text: fn(i32) -> Result<Vec<u8>>) -> Result {
-    match for_object(Some(object)).1 {
+    let (object, action) = for_object(Some(object));
+    match action {
         Action::Return => {}
         Action::Call(callback) => crate::lock::unlocked(|| callback(object, code)),
         // The call itself fails, so the same handler reports it and ends the job.

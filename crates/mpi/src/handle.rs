@@ -82,6 +82,7 @@ kinds! {
     Errhandler, Errhandler, "an error handler", "MPI_ERRHANDLER_NULL";
     Keyval, Keyval, "an attribute key", "MPI_KEYVAL_INVALID";
     Session, Session, "a session", "MPI_SESSION_NULL";
+    File, File, "a file", "MPI_FILE_NULL";
 }
 
 struct Slot<T> {

@@ -19,6 +19,7 @@ pub mod group;
 pub mod handle;
 pub mod hold;
 pub mod info;
+pub mod io;
 pub mod lock;
 pub mod memory;
 pub mod op;

@@ -3,6 +3,7 @@
 pub mod arch;
 pub mod cpus;
 pub mod family;
+pub mod file;
 pub mod futex;
 pub mod host;
 pub mod remote;

@@ -38,6 +38,10 @@ pub trait Abi:
     fn import(kind: Kind, handle: Self::Handle) -> Handle;
     fn export(kind: Kind, handle: Handle) -> Self::Handle;
 
+    /// The same for `MPI_File`, which is a pointer in every ABI.
+    fn import_pointer(kind: Kind, handle: usize) -> Handle;
+    fn export_pointer(kind: Kind, handle: Handle) -> usize;
+
     /// The same for a handle as an integer: an attribute key, a Fortran handle, or what `MPI_Comm_toint` gives.
     fn from_integer(kind: Kind, integer: i32) -> Handle;
     fn to_integer(kind: Kind, handle: Handle) -> i32;

@@ -39,8 +39,8 @@ impl Abi for Mpich {
 
     #[inline(always)]
     fn import(kind: Kind, handle: i32) -> Handle {
-        // Requests have no predefined handles, and come in long arrays.
-        if kind != Kind::Request {
+        // Requests have no predefined handles, and come in long arrays. `MPI_FILE_NULL` is 0, like an empty slot.
+        if !matches!(kind, Kind::Request | Kind::File) {
             let (known, predefined) = BY_VALUE[slot(handle)];
             if known == handle {
                 return predefined;
@@ -57,6 +57,14 @@ impl Abi for Mpich {
         let (value, predefined) =
             BY_VALUE[SLOTS[kind as usize][handle.index() % PER_KIND] as usize % BY_VALUE.len()];
         if kind != Kind::Request && predefined == handle { value } else { handle.0 as i32 }
+    }
+
+    fn import_pointer(kind: Kind, handle: usize) -> Handle {
+        u32::try_from(handle).map_or(Handle(handle as u32 >> 1), |handle| Self::import(kind, handle as i32))
+    }
+
+    fn export_pointer(kind: Kind, handle: Handle) -> usize {
+        Self::export(kind, handle) as u32 as usize
     }
 
     #[inline(always)]

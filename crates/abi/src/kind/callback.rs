@@ -5,7 +5,7 @@ use crate::abi::Abi;
 use crate::parameter::null_pointer;
 use std::marker::PhantomData;
 use std::rc::Rc;
-use tutti_mpi::{Handle, Result, attr, errhandler, op, request};
+use tutti_mpi::{Handle, Result, attr, errhandler, io, op, request};
 
 pub trait Callback<A>: Kind<A> {
     type Closure;
@@ -111,5 +111,32 @@ callback! {
         let function = function.ok_or_else(|| null_pointer(name))?;
         // SAFETY: `wrap`'s contract. A handler may rely on no arguments but these two.
         Rc::new(move |object, mut code| unsafe { function(&mut K::export(object), &mut code) })
+    }
+}
+
+pub struct Conversion<Len>(PhantomData<Len>);
+callback! {
+    {Len: Integer + 'static} Conversion<Len>:
+    extern "C-unwind" fn(*mut u8, A::Handle, Len, *mut u8, i64, usize) -> i32, becomes Option<io::ConversionFn>,
+    |_, function, state| function.map(|function| -> io::ConversionFn {
+        Rc::new(move |userbuf, datatype, count: usize, filebuf, position| {
+            let count = Len::try_from(count.widen()).ok().expect("the core passes no more than an int holds");
+            let datatype = <super::Datatype as Handled<A>>::export(datatype);
+            let code = function(userbuf, datatype, count, filebuf, position, state);
+            if code == A::MPI_SUCCESS { Ok(()) } else { Err(code) }
+        })
+    })
+}
+
+pub struct FileExtent;
+callback! {
+    FileExtent: extern "C-unwind" fn(A::Handle, &mut i64, usize) -> i32, becomes io::ExtentFn,
+    |name, function, state| {
+        let function = function.ok_or_else(|| null_pointer(name))?;
+        Rc::new(move |datatype| {
+            let mut extent = 0;
+            let code = function(<super::Datatype as Handled<A>>::export(datatype), &mut extent, state);
+            if code == A::MPI_SUCCESS { Ok(extent) } else { Err(code) }
+        })
     }
 }

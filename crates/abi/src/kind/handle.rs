@@ -2,7 +2,7 @@
 
 use super::{Kind, kind, serves};
 use std::rc::Rc;
-use tutti_mpi::{Arg, Handle, Object, attr, comm, datatype, errhandler, group, handle, info, op};
+use tutti_mpi::{Arg, Handle, Object, attr, comm, datatype, errhandler, group, handle, info, io, op};
 
 /// A kind whose values are handles.
 pub trait Handled<A>: Kind<A, Item = Handle> {
@@ -43,6 +43,7 @@ handles! {
     Info: A::Handle, import, export => Rc<info::Info>, Object::get;
     Errhandler: A::Handle, import, export => Rc<errhandler::Errhandler>, Object::get;
     Session: A::Handle, import, export => Rc<tutti_mpi::session::Session>, Object::get;
+    File: usize, import_pointer, export_pointer => Rc<io::File>, Object::get;
     Keyval: i32, from_integer, to_integer => Rc<attr::Keyval>, Object::get;
     Request: A::Handle, import, export => Arg<Handle>, tutti_mpi::Result::Ok;
     Message: A::Handle, import, export => Arg<Handle>, tutti_mpi::Result::Ok;

@@ -2,11 +2,12 @@
 
 mod callback;
 mod handle;
+mod mode;
 mod number;
 mod pointer;
 mod status;
 
-pub use {callback::*, handle::*, number::*, pointer::*, status::*};
+pub use {callback::*, handle::*, mode::*, number::*, pointer::*, status::*};
 
 use tutti_mpi::{Arg, Result};
 

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::Comb;
 use super::strided::{Body, Parts, Strided};
 use super::table::Table;
 
@@ -115,6 +116,20 @@ impl<'a> Runs<'a> {
     pub(super) fn new(cursor: Cursor<'a>) -> Self {
         let stretch = Stretch { table: None, unit: 0, stride: 0, offset: 0, skip: 0, len: 0 };
         Self { cursor, stretch, index: 0, open: None }
+    }
+
+    /// The next piece, with the whole repetitions of it that follow.
+    #[inline]
+    pub(super) fn next_comb(&mut self) -> Option<Comb> {
+        let (offset, width) = self.next_piece()?;
+        let stretch = &mut self.stretch;
+        if stretch.table.is_some() || width != stretch.unit {
+            return Some(Comb::run(offset, width));
+        }
+        let more = stretch.len / width;
+        stretch.len -= more * width;
+        stretch.offset = stretch.offset.wrapping_add(stretch.stride.wrapping_mul(more as isize));
+        Some(Comb { offset, width, stride: stretch.stride, count: more + 1 })
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! Positions (`at`) count bytes in the packed stream of endlessly repeated elements. Offsets count bytes
 //! from the buffer's base, which may be null (`MPI_BOTTOM`), so all address arithmetic wraps.
 
+mod comb;
 mod cursor;
 mod kernels;
 mod strided;
@@ -15,6 +16,7 @@ mod windows;
 use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 
+pub use comb::Comb;
 use cursor::Cursor;
 pub use cursor::Runs;
 pub(crate) use strided::{Joiner, Strided};

@@ -14,6 +14,7 @@ pub use movement::{allgather, alltoall, barrier, bcast, exchange, gather, scatte
 pub use neighbor::{neighbor_allgather, neighbor_alltoall};
 pub use reduction::{Shares, allreduce, reduce, reduce_local, reduce_scatter, scan};
 pub use team::Team;
+pub(crate) use team::pieces;
 
 use crate::comm::Comm;
 use crate::progress::{Task, block_on};

@@ -70,6 +70,14 @@ pub fn dup(comm: &Comm, info: Option<&Rc<Info>>) -> Result<Handle> {
     Ok(comm.twin(context, info)?.handle)
 }
 
+/// A duplicate for the library's own use. It has no handle and no attributes, so no code of the user's runs.
+pub fn private(comm: &Comm) -> Result<Rc<Comm>> {
+    let context = block_on(agree_on_context(&Team::blocking(comm)))?;
+    let twin = Comm::make(context, comm.group.clone(), comm.rank, None, Default::default())?;
+    Comm::unregister(&mut { twin.handle });
+    Ok(twin)
+}
+
 /// The new communicator and the request.
 pub fn idup(comm: &Rc<Comm>, info: Option<&Rc<Info>>) -> Result<(Handle, Handle)> {
     let (parent, tag, twin) = (comm.clone(), comm.next_collective(), comm.twin(fresh_context(), info)?);

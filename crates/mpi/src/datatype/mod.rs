@@ -5,6 +5,7 @@ mod construct;
 mod pack;
 mod predefined;
 mod recipe;
+mod rescale;
 
 use crate::arg::UNDEFINED;
 use crate::attr::Attributes;

@@ -38,7 +38,7 @@ pub enum Integer {
 
 #[derive(Clone)]
 pub(super) struct Recipe {
-    combiner: Combiner,
+    pub combiner: Combiner,
     /// Whether the constructor was a large-count one.
     large: bool,
     integers: SmallVec<[Integer; 3]>,
@@ -92,6 +92,41 @@ pub(super) fn register(
     olds.iter().for_each(|old| recipe.datatypes.push(old.clone()));
     record(recipe);
     datatype.register()
+}
+
+/// Reads a recipe's arguments back, in the order in which they were recorded.
+pub(super) struct Arguments<'a> {
+    large: bool,
+    integers: &'a [Integer],
+    wide: &'a [i64],
+}
+
+impl<'a> Arguments<'a> {
+    pub fn of(recipe: &'a Recipe) -> Self {
+        Self { large: recipe.large, integers: &recipe.integers, wide: &recipe.wide }
+    }
+
+    pub fn integers(&mut self, len: usize) -> &'a [Integer] {
+        self.integers.split_off(..len).expect("they were recorded")
+    }
+
+    pub fn numbers(&mut self, len: usize) -> Vec<i32> {
+        self.integers(len).iter().filter_map(|integer| integer.plain()).collect()
+    }
+
+    pub fn counts(&mut self, len: usize) -> Vec<i64> {
+        if self.large { self.addresses(len) } else { self.numbers(len).into_iter().map(i64::from).collect() }
+    }
+
+    pub fn addresses(&mut self, len: usize) -> Vec<i64> {
+        self.wide.split_off(..len).expect("they were recorded").into()
+    }
+}
+
+impl Integer {
+    pub(super) fn plain(self) -> Option<i32> {
+        if let Self::Plain(number) = self { Some(number) } else { None }
+    }
 }
 
 /// The numbers of integers, addresses, large counts and datatypes, and the combiner.
@@ -153,9 +188,15 @@ impl Datatype {
         ensure_room(&datatypes, recipe.datatypes.len(), "datatypes")?;
         integers.1.fill(recipe.integers.iter().copied())?;
         wide.1.fill(recipe.wide.iter().copied())?;
-        recipe.datatypes.iter().enumerate().try_for_each(|(index, old)| {
-            let handle = old.permanent.map_or_else(|| old.twin(old.recipe.clone()).register(), Ok)?;
-            datatypes.1.set(index, handle)
-        })
+        recipe
+            .datatypes
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, old)| datatypes.1.set(index, old.publish()?))
+    }
+
+    /// A handle for the user: of this type if it is predefined, and otherwise of a copy, which the user frees.
+    pub fn publish(&self) -> Result<Handle> {
+        self.permanent.map_or_else(|| self.twin(self.recipe.clone()).register(), Ok)
     }
 }

@@ -120,7 +120,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn link(&mut self, peer: Process) -> &'static Link {
+    pub(crate) fn link(&mut self, peer: Process) -> &'static Link {
         self.peers[peer as usize].link.unwrap_or_else(|| self.connect(peer))
     }
 

@@ -1,0 +1,250 @@
+//! Reads and writes. One `async` text serves the blocking, nonblocking and split forms at every kind of position.
+
+use super::datarep::{Converter, PART, Typed};
+use super::device::Thread;
+use super::hints::Hints;
+use super::two_phase::Channels;
+use super::view::{Part, View};
+use super::{Direction, File, agree};
+use crate::buffer::{Buffer, Data};
+use crate::coll::Team;
+use crate::datatype::Datatype;
+use crate::progress::{Task, block_on, wait_until};
+use crate::status::Outcome;
+use crate::{Handle, Object, Result, Status, request};
+use std::mem::{Discriminant, discriminant};
+use std::rc::Rc;
+
+/// Where in the view an access starts.
+#[derive(Clone, Copy)]
+pub enum Place {
+    At(i64),
+    Individual,
+    Shared,
+}
+
+/// A read or a write whose arguments have not been checked.
+pub struct Call<'a> {
+    file: &'a Rc<File>,
+    direction: Direction,
+    place: Place,
+    data: Data,
+    is_collective: bool,
+}
+
+pub fn read(file: &Rc<File>, place: Place, data: Data) -> Call<'_> {
+    Call { file, direction: Direction::Read, place, data, is_collective: false }
+}
+
+pub fn write(file: &Rc<File>, place: Place, data: Data) -> Call<'_> {
+    Call { direction: Direction::Write, ..read(file, place, data) }
+}
+
+/// A split collective between its two calls.
+pub struct Split {
+    kind: (Direction, Discriminant<Place>),
+    task: Rc<Task>,
+}
+
+/// A read or a write, with all that it needs to go on whatever becomes of the user's handles.
+pub struct Access {
+    pub file: Rc<File>,
+    pub view: Rc<View>,
+    pub hints: Rc<Hints>,
+    pub direction: Direction,
+    pub thread: Thread,
+    is_atomic: bool,
+    /// Those of the messages, if the ranks work together.
+    tags: Option<[i32; 3]>,
+    load: Load,
+    /// The position of the first byte.
+    at: usize,
+}
+
+struct Load {
+    memory: Buffer,
+    /// The same, if it is converted.
+    typed: Option<Typed>,
+    /// Its bytes and its etypes in the file.
+    len: usize,
+    etypes: i64,
+}
+
+impl Load {
+    const EMPTY: Self = Self { memory: Buffer::EMPTY, typed: None, len: 0, etypes: 0 };
+}
+
+impl Call<'_> {
+    pub fn collective(self) -> Self {
+        Self { is_collective: true, ..self }
+    }
+
+    pub fn run(self, status: &mut Option<Status>) -> Result {
+        block_on(self.prepare(Thread::Caller)?.perform()).deliver(status)
+    }
+
+    pub fn start(self) -> Result<Handle> {
+        request::spawn(self.prepare(Thread::Worker)?.perform(), self.file.handle.get())
+    }
+
+    pub fn begin(self) -> Result {
+        if let Some(split) = self.file.split.take() {
+            self.file.split.set(Some(split));
+            return Err(error!(Io, "fh has a split collective under way: end it before another begins"));
+        }
+        let task = Task::spawn(self.prepare(Thread::Worker)?.perform());
+        self.file.split.set(Some(Split { kind: (self.direction, discriminant(&self.place)), task }));
+        Ok(())
+    }
+
+    /// A rank with a bad argument still does its part in a collective, in the background, so that the others end.
+    fn prepare(&self, thread: Thread) -> Result<Access> {
+        let Self { file, direction, is_collective, .. } = *self;
+        let (view, is_atomic) = (file.view(), file.is_atomic());
+        let load = self.load(&view);
+        let at = self.advance(&view, load.as_ref().unwrap_or(&Load::EMPTY));
+        // Ordered accesses do not interleave, and atomic ones take turns.
+        let is_joint =
+            is_collective && !is_atomic && !matches!(self.place, Place::Shared) && file.comm.size() > 1;
+        let tags = is_joint.then(|| [(); 3].map(|()| file.comm.next_collective()));
+        let (file, hints) = (file.clone(), file.hints());
+        let idle = Access { file, view, hints, direction, thread, is_atomic, tags, load: Load::EMPTY, at: 0 };
+        match load.and_then(|load| Ok((load, at?))) {
+            Ok((load, at)) => Ok(Access { load, at, ..idle }),
+            Err(error) => {
+                if is_joint {
+                    Task::spawn(Access { thread: Thread::Worker, ..idle }.perform());
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn load(&self, view: &View) -> Result<Load> {
+        let Self { file, direction, data, .. } = *self;
+        let memory = data.check()?;
+        file.mode.ensure_allows(direction)?;
+        if !matches!(self.place, Place::Shared) {
+            file.mode.ensure_random_access()?;
+        }
+        if view.is_empty() || memory.is_empty() {
+            return Ok(Load::EMPTY);
+        }
+        let (mut len, mut typed) = (memory.len(), None);
+        if view.datarep.converts(direction) {
+            let datatype = Datatype::get(data.datatype)?;
+            len = view.datarep.layout(&datatype)?.size().saturating_mul(data.count.value as usize);
+            typed = Some(Typed { base: data.address.value.pointer(), datatype, handle: data.datatype.value });
+        }
+        Ok(Load { memory, typed, len, etypes: view.etypes(len)? })
+    }
+
+    /// Gives the position of the access, and moves its file pointer past all that it asks for.
+    fn advance(&self, view: &View, load: &Load) -> Result<usize> {
+        let file = self.file;
+        let offset = match self.place {
+            Place::At(offset) => offset,
+            Place::Individual => file.pointer.get(),
+            Place::Shared if self.is_collective => file.advance_in_rank_order(load.etypes)?,
+            Place::Shared => file.shared.advance(load.etypes)?,
+        };
+        let at = view.position(offset, load.len)?;
+        if let Place::Individual = self.place {
+            file.pointer.set(offset + load.etypes);
+        }
+        Ok(at)
+    }
+}
+
+impl File {
+    fn advance_in_rank_order(&self, etypes: i64) -> Result<i64> {
+        let team = Team::blocking(&self.comm);
+        let all = block_on(agree::everybody(&team, etypes))?;
+        let sum = |some: &[i64]| some.iter().copied().fold(0, i64::saturating_add);
+        let start = if team.rank == 0 { self.shared.advance(sum(&all)) } else { Ok(0) };
+        let start = block_on(agree::greatest(&team, start.clone().map(drop), &[start.unwrap_or(0)]))?[0];
+        Ok(start.saturating_add(sum(&all[..team.rank])))
+    }
+
+    /// Ends a split collective. Only the kind of `place` counts.
+    pub fn end(&self, direction: Direction, place: Place, status: &mut Option<Status>) -> Result {
+        let split = self.split.take().ok_or_else(|| error!(Io, "fh has no split collective under way"))?;
+        if split.kind != (direction, discriminant(&place)) {
+            self.split.set(Some(split));
+            return Err(error!(Io, "fh has a split collective of another kind under way"));
+        }
+        wait_until(|| split.task.is_over().then_some(()));
+        split.task.outcome().deliver(status)
+    }
+}
+
+impl Access {
+    async fn perform(self) -> Outcome {
+        let moved = if self.is_atomic && self.load.len > 0 {
+            self.file.shared.exclusively(self.in_parts()).await
+        } else {
+            self.in_parts().await
+        };
+        moved.map_or_else(|error| Err(error).into(), |bytes| Status { bytes, ..Status::EMPTY }.into())
+    }
+
+    /// Gives the bytes of the user's that were moved. Data that is not converted is one part.
+    async fn in_parts(&self) -> Result<usize> {
+        let channels = self.tags.map(|tags| {
+            let [all, to_aggregator, to_client] = tags.map(|tag| Team::new(&self.file.comm, tag));
+            Channels { all, to_aggregator, to_client }
+        });
+        let (channels, mut others_go_on) = (channels.as_ref(), true);
+        let moved = match &self.load.typed {
+            None => self.part(channels, 0, &self.load.memory, false, &mut others_go_on).await,
+            Some(typed) => self.converted(channels, typed, &mut others_go_on).await,
+        };
+        let mut helped = Ok(0);
+        while channels.is_some() && others_go_on {
+            helped = helped.and(self.part(channels, 0, &Buffer::EMPTY, false, &mut others_go_on).await);
+        }
+        moved.and_then(|moved| helped.and(Ok(moved)))
+    }
+
+    async fn converted(
+        &self,
+        channels: Option<&Channels<'_>>,
+        typed: &Typed,
+        others_go_on: &mut bool,
+    ) -> Result<usize> {
+        let (mut converter, len) = (Converter::new(&self.view.datarep, self.direction, typed), self.load.len);
+        let (room, mut done) = (Buffer::scratch(len.min(PART))?, 0);
+        // SAFETY: no part reaches beyond the data's length in the file, and the room is this function's own.
+        let mut convert = |len| unsafe { converter.convert(&room.slice(0, len)) };
+        loop {
+            let mut wanted = room.len().min(len - done);
+            if self.direction == Direction::Write {
+                wanted = convert(wanted)?;
+            }
+            let more = done + wanted < len;
+            let moved = self.part(channels, done, &room.slice(0, wanted), more, others_go_on).await?;
+            // An element that a read has cut is read again with the next part.
+            done += if self.direction == Direction::Read { convert(moved)? } else { moved };
+            if !more || moved < wanted {
+                return Ok(converter.native_bytes());
+            }
+        }
+    }
+
+    /// Moves the part that starts `done` bytes into the access.
+    async fn part(
+        &self,
+        channels: Option<&Channels<'_>>,
+        done: usize,
+        memory: &Buffer,
+        more: bool,
+        others_go_on: &mut bool,
+    ) -> Result<usize> {
+        let positions = self.at + done..self.at + done + memory.len();
+        let part = Part { view: &self.view, direction: self.direction, memory, positions };
+        let Some(channels) = channels else { return self.alone(&part).await };
+        let moved;
+        (moved, *others_go_on) = self.together(channels, &part, more).await;
+        moved
+    }
+}

@@ -1,0 +1,66 @@
+//! How the ranks of a file come to the same outcome, so that a failure on one leaves none of them waiting.
+
+use crate::arg::List;
+use crate::buffer::Buffer;
+use crate::coll::Team;
+use crate::comm::Comm;
+use crate::datatype::{Datatype, Named};
+use crate::op::{Op, Reduction};
+use crate::progress::block_on;
+use crate::{Arg, Class, Error, Result};
+use tutti_datatype::reduce::Operation;
+
+/// The greatest of each value over the ranks. If any has failed, a rank gets its own error or else the lowest rank's.
+pub async fn greatest(team: &Team<'_>, outcome: Result, values: &[i64]) -> Result<Vec<i64>> {
+    let mut words = List::from_slice(values);
+    words.push(if outcome.is_err() { (team.size() - team.rank) as i64 } else { 0 });
+    let int64 = Arg { name: "MPI_INT64_T", value: Datatype::predefined(Named::Int64T) };
+    let (max, words) = (Reduction::new(&Op::Predefined(Operation::Max), int64)?, Buffer::of_items(&words)?);
+    team.allreduce(&max, words.bytes(), words.bytes()).await?;
+    let mut words = words.items::<i64>();
+    match words.pop() {
+        Some(failed @ 1..) => {
+            let first = spread(team, team.size() - failed as usize, outcome.as_ref().err()).await?;
+            outcome.and(Err(first))
+        }
+        _ => Ok(words),
+    }
+}
+
+async fn spread(team: &Team<'_>, root: usize, error: Option<&Error>) -> Result<Error> {
+    let head =
+        Buffer::of_items(&error.map_or([0; 2], |error| [error.class() as usize, error.cause().len()]))?;
+    team.bcast(&head, root).await?;
+    let cause = match error.filter(|_| team.rank == root) {
+        Some(error) => Buffer::of_items(error.cause().as_bytes())?,
+        None => Buffer::scratch(head.item(1))?,
+    };
+    team.bcast(&cause, root).await?;
+    let (class, cause) = (Class::ALL[head.item::<usize>(0)], cause.items());
+    Ok(Error::new(class, format_args!("on rank {root}, {}", String::from_utf8_lossy(&cause))))
+}
+
+/// Every rank's `own`, by rank.
+pub async fn everybody<T: bytemuck::Pod>(team: &Team<'_>, own: T) -> Result<Vec<T>> {
+    let all = Buffer::scratch(team.size() * size_of::<T>())?;
+    let blocks: Vec<_> =
+        (0..team.size()).map(|rank| all.slice(rank * size_of::<T>(), size_of::<T>())).collect();
+    team.allgather(&Buffer::of_items(&[own])?, &blocks).await?;
+    Ok(all.items())
+}
+
+/// A barrier that fails on every rank if any has failed.
+pub fn on(comm: &Comm, outcome: Result) -> Result {
+    block_on(greatest(&Team::blocking(comm), outcome, &[])).map(drop)
+}
+
+/// The same, which also checks an argument that must not differ.
+pub fn on_same(comm: &Comm, outcome: Result, name: &str, value: i64) -> Result {
+    let extremes = block_on(greatest(&Team::blocking(comm), outcome, &[value, !value]))?;
+    ensure!(
+        extremes[0] == !extremes[1],
+        NotSame,
+        "{name} differs between the ranks, but must be the same on all"
+    );
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! One rank's open file, and the system's failures in MPI's terms.
+
+use super::worker::{self, Batch};
+use super::{Direction, Mode};
+use crate::{Class, Error, Result, lock};
+use std::cell::Cell;
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use tutti_datatype::Comb;
+use tutti_transport::{Bytes, start_of};
+
+/// The most combs that are kept at a time.
+const BATCH: usize = 4096;
+
+pub struct Device {
+    file: fs::File,
+    /// As the user gave it.
+    name: String,
+    /// Absolute, since the program may change its directory.
+    path: PathBuf,
+    /// Whether the file's entry in its directory may not be durable yet.
+    is_new: Cell<bool>,
+}
+
+pub struct Facts {
+    pub size: u64,
+    /// The length of write that the file system prefers.
+    pub block: u64,
+}
+
+/// Which thread makes the system calls of an operation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Thread {
+    Caller,
+    Worker,
+}
+
+fn explain(name: &str, verb: &str, cause: io::Error) -> Error {
+    let class = match cause.kind() {
+        ErrorKind::NotFound => Class::NoSuchFile,
+        ErrorKind::PermissionDenied => Class::Access,
+        ErrorKind::ReadOnlyFilesystem => Class::ReadOnly,
+        ErrorKind::AlreadyExists => Class::FileExists,
+        ErrorKind::StorageFull => Class::NoSpace,
+        ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => Class::Quota,
+        ErrorKind::ResourceBusy | ErrorKind::ExecutableFileBusy => Class::FileInUse,
+        ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::InvalidFilename => Class::BadFile,
+        _ if cause.raw_os_error() == Some(libc::ELOOP) => Class::BadFile,
+        _ => Class::Io,
+    };
+    Error::new(class, format_args!("\"{name}\" cannot be {verb}: {cause}"))
+}
+
+pub fn delete(path: &Path) -> Result {
+    lock::unlocked(|| fs::remove_file(path))
+        .map_err(|cause| explain(&path.to_string_lossy(), "deleted", cause))
+}
+
+impl Device {
+    pub fn open(path: &Path, mode: Mode, permissions: u32) -> Result<(Self, Facts)> {
+        let (name, creates) = (path.to_string_lossy().into_owned(), mode.has(Mode::CREATE));
+        let mut options = OpenOptions::new();
+        options.read(!mode.has(Mode::WRONLY)).write(!mode.has(Mode::RDONLY)).mode(permissions);
+        options.create(creates).create_new(creates && mode.has(Mode::EXCL));
+        let opened = lock::unlocked(|| {
+            let file = options.open(path)?;
+            match file.metadata()? {
+                metadata if metadata.is_dir() => Err(io::Error::from_raw_os_error(libc::EISDIR)),
+                metadata => Ok((file, metadata, std::path::absolute(path)?)),
+            }
+        });
+        let (file, metadata, path) = opened.map_err(|cause| explain(&name, "opened", cause))?;
+        let facts = Facts { size: metadata.len(), block: metadata.blksize() };
+        Ok((Self { file, name, path, is_new: Cell::new(creates) }, facts))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes system calls that may block. `verb` says what is done to the file.
+    pub fn call<T>(&self, verb: &str, work: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
+        lock::unlocked(|| work(&self.file)).map_err(|cause| explain(&self.name, verb, cause))
+    }
+
+    pub fn size(&self) -> Result<usize> {
+        self.call("measured", |file| Ok(file.metadata()?.len() as usize))
+    }
+
+    pub fn sync(&self) -> Result {
+        let directory = self.path.parent().filter(|_| self.is_new.get());
+        self.call("synchronised", |file| {
+            // A directory may be written without being readable.
+            let directory = directory.and_then(|path| fs::File::open(path).ok());
+            [file].into_iter().chain(&directory).try_for_each(|file| match file.sync_all() {
+                // Devices such as /dev/null, and the directories of some file systems, have nothing to make durable.
+                Err(cause) if cause.kind() == ErrorKind::InvalidInput => Ok(()),
+                outcome => outcome,
+            })
+        })?;
+        self.is_new.set(false);
+        Ok(())
+    }
+
+    pub fn close(self) -> Result {
+        let Self { file, name, .. } = self;
+        lock::unlocked(|| tutti_sys::file::close(file)).map_err(|cause| explain(&name, "closed", cause))
+    }
+
+    /// Moves each comb of the file to or from its memory, which has no gaps. Gives the bytes before the end of the file.
+    pub async fn transfer(
+        &self,
+        thread: Thread,
+        direction: Direction,
+        mut pieces: impl Iterator<Item = (Comb, &Bytes)>,
+    ) -> Result<usize> {
+        let mut done = 0;
+        loop {
+            let mut batch = Batch::new(self.file.as_raw_fd(), direction);
+            for (comb, memory) in pieces.by_ref().take(BATCH) {
+                assert!(memory.len() == comb.size());
+                // SAFETY: the file and the memory are borrowed until the batch has run, since no operation is abandoned.
+                unsafe { batch.push(comb, start_of(memory)) };
+            }
+            let len = batch.len();
+            let moved = match thread {
+                _ if len == 0 => return Ok(done),
+                Thread::Caller => lock::unlocked(|| batch.run()),
+                Thread::Worker => worker::run(batch).await,
+            };
+            let verb = if direction == Direction::Read { "read" } else { "written" };
+            let moved = moved.map_err(|cause| explain(&self.name, verb, cause))?;
+            done += moved;
+            if moved < len {
+                return Ok(done);
+            }
+        }
+    }
+
+    /// Fills `memory` from `offset` on, as far as the file goes.
+    pub async fn read(&self, thread: Thread, offset: usize, memory: &Bytes) -> Result<usize> {
+        let whole = (Comb::run(offset as isize, memory.len()), memory);
+        self.transfer(thread, Direction::Read, std::iter::once(whole)).await
+    }
+}

@@ -1,0 +1,262 @@
+//! Files. Nothing is cached: what a call has written is the kernel's when it completes.
+//!
+//! [`access`] checks a read or write and finds its place in the [`view`]. It goes through [`datarep`] if it is converted,
+//! through [`two_phase`] if the ranks do better together, or else [`independent`], and ends in [`device`].
+
+mod access;
+mod agree;
+mod coverage;
+mod datarep;
+mod device;
+mod hints;
+mod independent;
+mod mode;
+mod open;
+mod shared;
+mod two_phase;
+mod view;
+mod worker;
+
+pub use access::{Place, read, write};
+pub use datarep::{ConversionFn, ExtentFn, register_datarep};
+pub use mode::Mode;
+pub use open::{close, delete, open};
+pub use tutti_sys::remote::Direction;
+
+use crate::comm::Comm;
+use crate::datatype::Datatype;
+use crate::errhandler::{self, Errhandler};
+use crate::handle::{Kind, Registry, registry};
+use crate::info::Info;
+use crate::lock::Global;
+use crate::{Arg, Handle, Object, Result};
+use access::Split;
+use device::Device;
+use hints::Hints;
+use shared::Shared;
+use std::cell::{Cell, LazyCell, RefCell};
+use std::ffi::{CStr, CString};
+use std::rc::Rc;
+use view::View;
+
+static FILES: Registry<File> = registry(Kind::File);
+/// The handler of `MPI_FILE_NULL`, which new files inherit.
+static DEFAULT_ERRHANDLER: Global<LazyCell<errhandler::Slot>> = Global::new(LazyCell::new(|| {
+    let slot = errhandler::Slot::default();
+    slot.set(Errhandler::find(Errhandler::RETURN).expect("it is predefined"));
+    slot
+}));
+
+pub struct File {
+    handle: Cell<Handle>,
+    /// A duplicate of the user's.
+    comm: Rc<Comm>,
+    mode: Mode,
+    device: Device,
+    hints: RefCell<Rc<Hints>>,
+    view: RefCell<Rc<View>>,
+    /// The individual file pointer, in etypes.
+    pointer: Cell<i64>,
+    shared: Shared,
+    is_atomic: Cell<bool>,
+    split: Cell<Option<Split>>,
+    errhandler: errhandler::Slot,
+}
+
+impl Object for File {
+    fn registry() -> &'static Registry<Self> {
+        &FILES
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Whence {
+    Set,
+    Current,
+    End,
+}
+
+impl File {
+    /// Stands for `MPI_FILE_NULL` as the object of an error.
+    const DEFAULT: Handle = Handle::last(Kind::File);
+
+    /// What an error in a call of this chapter is raised on: its file, or `MPI_FILE_NULL` if it has no valid one.
+    pub fn or_default(file: Option<Handle>) -> Handle {
+        file.filter(|&file| Self::find(file).is_some()).unwrap_or(Self::DEFAULT)
+    }
+
+    /// The handle that a file's error handler sees, and the handler.
+    pub(crate) fn handler(file: Handle) -> (Handle, errhandler::Slot) {
+        Self::find(file)
+            .map_or_else(|| (Handle::NULL, DEFAULT_ERRHANDLER.clone()), |it| (file, it.errhandler.clone()))
+    }
+
+    pub fn errhandler(file: Option<&Rc<Self>>) -> &errhandler::Slot {
+        file.map_or(&DEFAULT_ERRHANDLER, |file| &file.errhandler)
+    }
+
+    pub fn owner(file: Option<&Rc<Self>>) -> Handle {
+        file.map_or(Self::DEFAULT, |file| file.handle.get())
+    }
+
+    pub fn group(&self) -> Result<Handle> {
+        crate::group::publish(self.comm.group().clone())
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn size(&self) -> Result<usize> {
+        self.device.size()
+    }
+
+    pub fn set_size(&self, size: i64) -> Result {
+        self.change_size(size, "resized", tutti_sys::file::resize)
+    }
+
+    pub fn preallocate(&self, size: i64) -> Result {
+        self.change_size(size, "preallocated", tutti_sys::file::preallocate)
+    }
+
+    fn change_size(
+        &self,
+        size: i64,
+        verb: &str,
+        change: fn(&std::fs::File, usize) -> std::io::Result<()>,
+    ) -> Result {
+        let check = || {
+            ensure!(size >= 0, Arg, "size is {size}, but must not be negative");
+            self.mode.ensure_allows(Direction::Write)?;
+            self.mode.ensure_random_access()
+        };
+        agree::on_same(&self.comm, check(), "size", size)?;
+        let is_first = self.comm.rank() == 0;
+        agree::on(
+            &self.comm,
+            if is_first { self.device.call(verb, |file| change(file, size as usize)) } else { Ok(()) },
+        )
+    }
+
+    /// Waits for the other ranks, since they may have written this one's data.
+    pub fn sync(&self) -> Result {
+        agree::on(&self.comm, if self.mode.has(Mode::RDONLY) { Ok(()) } else { self.device.sync() })
+    }
+
+    pub fn is_atomic(&self) -> bool {
+        self.is_atomic.get()
+    }
+
+    pub fn set_atomicity(&self, flag: bool) -> Result {
+        agree::on_same(&self.comm, Ok(()), "flag", flag.into())?;
+        self.is_atomic.set(flag);
+        Ok(())
+    }
+
+    pub fn info(&self) -> Info {
+        let info = self.hints().report();
+        info.set("filename", self.device.name());
+        info
+    }
+
+    pub fn set_info(&self, info: Option<&Rc<Info>>) -> Result {
+        self.hints.replace(Rc::new(self.hints().updated(&self.comm, info)?));
+        Ok(())
+    }
+
+    fn hints(&self) -> Rc<Hints> {
+        self.hints.borrow().clone()
+    }
+
+    fn view(&self) -> Rc<View> {
+        self.view.borrow().clone()
+    }
+
+    /// A displacement of `None` is `MPI_DISPLACEMENT_CURRENT`.
+    pub fn set_view(
+        &self,
+        disp: Option<i64>,
+        etype: Arg<Handle>,
+        filetype: Arg<Handle>,
+        datarep: &CStr,
+        info: Option<&Rc<Info>>,
+    ) -> Result {
+        // This also waits until no rank moves the shared pointer any more.
+        self.set_info(info)?;
+        let make = || {
+            let disp = match (disp, self.mode.has(Mode::SEQUENTIAL)) {
+                (Some(disp), false) => disp,
+                (None, true) => self.view().byte_offset(self.shared.pointer()?)?,
+                (None, false) => {
+                    return Err(error!(
+                        Arg,
+                        "disp is MPI_DISPLACEMENT_CURRENT, which needs MPI_MODE_SEQUENTIAL"
+                    ));
+                }
+                (Some(disp), true) => {
+                    let why = "but must be MPI_DISPLACEMENT_CURRENT with MPI_MODE_SEQUENTIAL";
+                    return Err(error!(Arg, "disp is {disp}, {why}"));
+                }
+            };
+            View::new(disp, etype, filetype, datarep)
+        };
+        let view = make();
+        agree::on(&self.comm, view.as_ref().map(drop).map_err(Clone::clone))?;
+        self.view.replace(Rc::new(view?));
+        self.pointer.set(0);
+        self.move_shared_pointer(|| Ok(0))
+    }
+
+    /// The displacement, the etype, the filetype and the representation.
+    pub fn get_view(&self) -> Result<(usize, Handle, Handle, CString)> {
+        self.view().publish()
+    }
+
+    pub fn type_extent(&self, datatype: &Datatype) -> Result<isize> {
+        Ok(self.view().datarep.layout(datatype)?.extent())
+    }
+
+    pub fn byte_offset(&self, offset: i64) -> Result<i64> {
+        self.view().byte_offset(offset)
+    }
+
+    pub fn position(&self) -> Result<i64> {
+        self.mode.ensure_random_access()?;
+        Ok(self.pointer.get())
+    }
+
+    pub fn seek(&self, offset: i64, whence: Whence) -> Result {
+        self.pointer.set(self.sought(offset, whence, self.position()?)?);
+        Ok(())
+    }
+
+    pub fn shared_position(&self) -> Result<i64> {
+        self.mode.ensure_random_access()?;
+        self.shared.pointer()
+    }
+
+    pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result {
+        agree::on_same(&self.comm, self.mode.ensure_random_access(), "offset", offset)?;
+        agree::on_same(&self.comm, Ok(()), "whence", whence as i64)?;
+        self.move_shared_pointer(|| self.sought(offset, whence, self.shared.pointer()?))
+    }
+
+    /// The first rank moves it, and the others wait for that.
+    fn move_shared_pointer(&self, to: impl FnOnce() -> Result<i64>) -> Result {
+        agree::on(
+            &self.comm,
+            if self.comm.rank() == 0 { to().and_then(|to| self.shared.set_pointer(to)) } else { Ok(()) },
+        )
+    }
+
+    fn sought(&self, offset: i64, whence: Whence, current: i64) -> Result<i64> {
+        let origin = match whence {
+            Whence::Set => 0,
+            Whence::Current => current,
+            Whence::End => self.view().end_of_file(self.size()?),
+        };
+        origin.checked_add(offset).filter(|&position| position >= 0).ok_or_else(|| {
+            error!(Arg, "offset is {offset}, which leads from position {origin} to one outside the view")
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Opening, closing and deleting.
+
+use super::device::{self, Device};
+use super::hints::Hints;
+use super::shared::Shared;
+use super::view::View;
+use super::{File, Mode, agree};
+use crate::coll::Team;
+use crate::comm::{self, Comm};
+use crate::info::Info;
+use crate::progress::{block_on, wait_until};
+use crate::{Arg, Handle, Object, Result};
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+/// Other libraries choose a driver by these. Here every file system is reached the same way.
+const PREFIXES: [&str; 11] =
+    ["ufs", "nfs", "lustre", "gpfs", "panfs", "xfs", "pvfs2", "beegfs", "quobyte", "ime", "daos"];
+
+fn path_of(filename: &CStr) -> Result<&Path> {
+    let name = filename.to_bytes();
+    let is_prefix =
+        |colon: &usize| PREFIXES.iter().any(|known| name[..*colon].eq_ignore_ascii_case(known.as_bytes()));
+    let path =
+        name.iter().position(|&byte| byte == b':').filter(is_prefix).map_or(name, |colon| &name[colon + 1..]);
+    ensure!(!path.is_empty(), BadFile, "filename is {filename:?}, which has no path");
+    Ok(Path::new(OsStr::from_bytes(path)))
+}
+
+pub fn open(comm: &Comm, filename: &CStr, mode: Mode, info: Option<&Rc<Info>>) -> Result<Handle> {
+    comm.ensure_intra("comm")?;
+    let comm = comm::private(comm)?;
+    agree::on_same(&comm, mode.check(), "amode", mode.0.into())?;
+
+    // The first rank alone creates the file, and the others then find it.
+    let permissions = info.and_then(|info| u32::from_str_radix(info.get("file_perm")?.trim(), 8).ok());
+    let open = |mode| Device::open(path_of(filename)?, mode, permissions.unwrap_or(0o666));
+    let first = (comm.rank() == 0).then(|| open(mode)).transpose();
+    agree::on(&comm, first.as_ref().map(drop).map_err(Clone::clone))?;
+    let opened = first?.map_or_else(|| open(Mode(mode.0 & !(Mode::CREATE | Mode::EXCL))), Ok);
+    let facts = opened.as_ref().map_or([0; 2], |(_, facts)| [facts.size as i64, facts.block as i64]);
+    let outcome = opened.as_ref().map(drop).map_err(Clone::clone);
+    let facts = block_on(agree::greatest(&Team::blocking(&comm), outcome, &facts))?;
+
+    let pointer = if mode.has(Mode::APPEND) { facts[0] } else { 0 };
+    let file = Rc::new(File {
+        handle: Cell::new(Handle::NULL),
+        mode,
+        device: opened?.0,
+        hints: RefCell::new(Rc::new(Hints::new(comm.size(), facts[1]).updated(&comm, info)?)),
+        view: RefCell::new(Rc::new(View::of_bytes()?)),
+        pointer: Cell::new(pointer),
+        shared: Shared::new(&comm, pointer)?,
+        is_atomic: Cell::new(false),
+        split: Cell::new(None),
+        errhandler: File::errhandler(None).clone(),
+        comm,
+    });
+    file.handle.set(file.clone().register()?);
+    Ok(file.handle.get())
+}
+
+/// The file is closed even if this fails.
+pub fn close(fh: Arg<&mut Handle>) -> Result {
+    let file = File::get(fh.peek())?;
+    File::unregister(fh.value);
+    // The other references are those of operations under way.
+    wait_until(|| (Rc::strong_count(&file) == 1).then_some(()));
+    let File { comm, mode, device, shared, .. } = Rc::into_inner(file).expect("it is the last reference");
+    let path = device.path().to_owned();
+    let closed = agree::on(&comm, device.close());
+    let freed = shared.free();
+    let deleted = match mode.has(Mode::DELETE_ON_CLOSE) {
+        true => agree::on(&comm, if comm.rank() == 0 { device::delete(&path) } else { Ok(()) }),
+        false => Ok(()),
+    };
+    closed.and(freed).and(deleted)
+}
+
+pub fn delete(filename: &CStr) -> Result {
+    device::delete(path_of(filename)?)
+}

@@ -1,0 +1,129 @@
+/* ranks: 1 3 */
+/* Bad arguments and failures of the system: the right class on the right ranks, no signal and no hang. */
+#include "files.h"
+
+#include <sys/resource.h>
+
+enum { COUNT = 100000 };
+static int data[COUNT], calls;
+static MPI_File blamed;
+
+static void note(MPI_File *file, int *code, ...) {
+    (void)code;
+    blamed = *file;
+    calls++;
+}
+
+static int try_open(const char *name, int amode) {
+    MPI_File file;
+    int code = MPI_File_open(MPI_COMM_WORLD, name, amode, MPI_INFO_NULL, &file);
+    CHECK(file == MPI_FILE_NULL);
+    return code;
+}
+
+static void opening(void) {
+    CHECK_ERROR(try_open(path, MPI_MODE_RDONLY), MPI_ERR_NO_SUCH_FILE, path);
+    CHECK_ERROR(MPI_File_delete(path, MPI_INFO_NULL), MPI_ERR_NO_SUCH_FILE, "No such file");
+    CHECK_CLASS(try_open(directory, MPI_MODE_RDONLY), MPI_ERR_BAD_FILE);
+    CHECK_CLASS(try_open("ufs:", MPI_MODE_RDONLY), MPI_ERR_BAD_FILE);
+    CHECK_CLASS(try_open(path, MPI_MODE_CREATE), MPI_ERR_AMODE);
+    CHECK_CLASS(try_open(path, MPI_MODE_CREATE | MPI_MODE_RDONLY), MPI_ERR_AMODE);
+    CHECK_CLASS(try_open(path, MPI_MODE_RDWR | MPI_MODE_NOCHECK), MPI_ERR_AMODE);
+    if (world_size > 1) {
+        CHECK_CLASS(try_open(path, world_rank ? MPI_MODE_RDWR : MPI_MODE_WRONLY), MPI_ERR_NOT_SAME);
+        CHECK_CLASS(try_open(world_rank == 1 ? path : "/dev/null", MPI_MODE_RDONLY), MPI_ERR_NO_SUCH_FILE);
+    }
+    MPI_File file = open_file(MPI_MODE_CREATE | MPI_MODE_WRONLY);
+    CHECK_CLASS(try_open(path, MPI_MODE_CREATE | MPI_MODE_EXCL | MPI_MODE_RDWR), MPI_ERR_FILE_EXISTS);
+    CHECK_CLASS(MPI_File_read(file, data, 1, MPI_INT, MPI_STATUS_IGNORE), MPI_ERR_ACCESS);
+    MPI_File_close(&file);
+    if (geteuid() != 0) {
+        chmod(path, 0400);
+        CHECK_CLASS(try_open(path, MPI_MODE_RDWR), MPI_ERR_ACCESS);
+    }
+    file = open_file(MPI_MODE_RDONLY | MPI_MODE_DELETE_ON_CLOSE);
+    CHECK_CLASS(MPI_File_write_all(file, data, 1, MPI_INT, MPI_STATUS_IGNORE), MPI_ERR_READ_ONLY);
+    CHECK_CLASS(MPI_File_set_size(file, 1), MPI_ERR_READ_ONLY);
+    MPI_File closed = file;
+    MPI_File_close(&file);
+    CHECK_ERROR(MPI_File_sync(closed), MPI_ERR_FILE, "freed");
+    CHECK_ERROR(MPI_File_close(&file), MPI_ERR_FILE, "MPI_FILE_NULL");
+}
+
+static void arguments(void) {
+    MPI_File file = open_scratch();
+    MPI_Status status;
+    int is_last = world_rank == world_size - 1;
+    CHECK_CLASS(MPI_File_set_view(file, is_last ? -1 : 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL), MPI_ERR_ARG);
+    CHECK_CLASS(MPI_File_set_view(file, 0, MPI_INT, MPI_SHORT, "native", MPI_INFO_NULL), MPI_ERR_TYPE);
+    CHECK_CLASS(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "xdr", MPI_INFO_NULL), MPI_ERR_UNSUPPORTED_DATAREP);
+    interleave(file, 1, MPI_INT, "native");
+    CHECK_ERROR(MPI_File_write_at(file, -1, data, 1, MPI_INT, &status), MPI_ERR_ARG, "offset is -1");
+    CHECK_CLASS(MPI_File_write_at(file, INT64_MAX / 4, data, 1, MPI_INT, &status), MPI_ERR_ARG);
+    CHECK_CLASS(MPI_File_write(file, NULL, 1, MPI_INT, &status), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_File_write(file, data, 3, MPI_BYTE, &status), MPI_ERR_TYPE);
+    CHECK_CLASS(MPI_File_seek(file, -1, MPI_SEEK_CUR), MPI_ERR_ARG);
+    CHECK_CLASS(MPI_File_seek(file, 0, -5), MPI_ERR_ARG);
+    CHECK_CLASS(MPI_File_read_all_end(file, data, &status), MPI_ERR_IO);
+    CHECK_OK(MPI_File_write_all_begin(file, data, 1, MPI_INT));
+    CHECK_CLASS(MPI_File_write_all_begin(file, data, 1, MPI_INT), MPI_ERR_IO);
+    CHECK_CLASS(MPI_File_write_at_all_end(file, data, &status), MPI_ERR_IO);
+    CHECK_OK(MPI_File_write_all_end(file, data, &status));
+    /* One rank's mistake does not stop the others. */
+    CHECK_CLASS(MPI_File_write_all(file, data, is_last ? -1 : 99, MPI_INT, &status), is_last ? MPI_ERR_COUNT : 0);
+    CHECK_CLASS(MPI_File_write_ordered(file, data, is_last ? -1 : 9, MPI_INT, &status), is_last ? MPI_ERR_COUNT : 0);
+    if (world_size > 1) CHECK_CLASS(MPI_File_set_size(file, world_rank), MPI_ERR_NOT_SAME);
+    MPI_File_close(&file);
+}
+
+static void every_write_fails(MPI_File file, int error_class, const char *words) {
+    MPI_Request request;
+    interleave(file, 50, MPI_INT, "native");
+    CHECK_ERROR(MPI_File_write_at(file, 0, data, COUNT, MPI_INT, MPI_STATUS_IGNORE), error_class, words);
+    CHECK_ERROR(MPI_File_write_at_all(file, 0, data, COUNT, MPI_INT, MPI_STATUS_IGNORE), error_class, words);
+    CHECK_OK(MPI_File_iwrite_at_all(file, 0, data, COUNT, MPI_INT, &request));
+    CHECK_ERROR(MPI_Wait(&request, MPI_STATUS_IGNORE), error_class, words);
+}
+
+static void no_room(void) {
+    MPI_File file;
+    CHECK_OK(MPI_File_open(MPI_COMM_WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &file));
+    every_write_fails(file, MPI_ERR_NO_SPACE, "\"/dev/full\" cannot be written: No space");
+    CHECK_OK(MPI_File_close(&file));
+
+    struct rlimit before, small;
+    getrlimit(RLIMIT_FSIZE, &before);
+    small = (struct rlimit){COUNT, before.rlim_max};
+    file = open_scratch();
+    setrlimit(RLIMIT_FSIZE, &small);
+    every_write_fails(file, MPI_ERR_QUOTA, path);
+    CHECK_CLASS(MPI_File_set_size(file, COUNT + 1), MPI_ERR_QUOTA);
+    CHECK_CLASS(MPI_File_preallocate(file, COUNT + 1), MPI_ERR_QUOTA);
+    setrlimit(RLIMIT_FSIZE, &before);
+    CHECK_OK(MPI_File_close(&file));
+}
+
+static void handlers(void) {
+    MPI_Errhandler handler;
+    MPI_File_create_errhandler(note, &handler);
+    MPI_File_set_errhandler(MPI_FILE_NULL, handler);
+    MPI_Errhandler_free(&handler);
+    MPI_File file = open_scratch();
+    MPI_File_seek(file, -1, MPI_SEEK_SET);
+    CHECK(calls == 1 && blamed == file);
+    try_open("", MPI_MODE_RDONLY);
+    CHECK(calls == 2 && blamed == MPI_FILE_NULL);
+    MPI_File_call_errhandler(file, MPI_ERR_IO);
+    CHECK(calls == 3 && blamed == file);
+    MPI_File_close(&file);
+}
+
+int main(void) {
+    start_with_file(MPI_THREAD_SINGLE);
+    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN);
+    opening();
+    arguments();
+    no_room();
+    handlers();
+    return finish_with_file();
+}

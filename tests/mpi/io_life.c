@@ -1,0 +1,138 @@
+/* ranks: 1 3 */
+/* What a file tells of itself, views far out and out of order, threads, and a file that outlives MPI. */
+#include "files.h"
+
+#include <pthread.h>
+
+enum { THREADS = 3, COUNT = 30000 };
+
+static void check_hint(MPI_File file, const char *key, const char *expected) {
+    MPI_Info info;
+    char value[600] = "(none)";
+    int length = sizeof value, flag;
+    MPI_File_get_info(file, &info);
+    MPI_Info_get_string(info, key, &length, value, &flag);
+    CHECK_STR(value, expected);
+    MPI_Info_free(&info);
+}
+
+static int never_copy(MPI_Comm comm, int keyval, void *state, void *in, void *out, int *flag) {
+    (void)comm, (void)keyval, (void)state, (void)in, (void)out, (void)flag;
+    FAIL("opening a file copies attributes");
+}
+
+static void queries(void) {
+    MPI_File file;
+    MPI_Errhandler handler;
+    MPI_Offset size;
+    char prefixed[600], datarep[MPI_MAX_DATAREP_STRING];
+    int amode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_UNIQUE_OPEN | MPI_MODE_DELETE_ON_CLOSE, answer, keyval;
+    MPI_Comm_create_keyval(never_copy, MPI_COMM_NULL_DELETE_FN, &keyval, NULL);
+    MPI_Comm_set_attr(MPI_COMM_WORLD, keyval, NULL);
+    snprintf(prefixed, sizeof prefixed, "ufs:%s", path);
+    MPI_File_open(MPI_COMM_WORLD, prefixed, amode, MPI_INFO_NULL, &file);
+    MPI_Comm_delete_attr(MPI_COMM_WORLD, keyval);
+    MPI_File_get_amode(file, &answer);
+    CHECK_EQ(answer, amode);
+    MPI_File_get_errhandler(file, &handler);
+    CHECK(handler == MPI_ERRORS_ARE_FATAL);
+    CHECK(MPI_File_f2c(MPI_File_c2f(file)) == file && MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);
+
+    MPI_File_write_at(file, 0, "kept", 4, MPI_CHAR, MPI_STATUS_IGNORE);
+    MPI_File_preallocate(file, 9);
+    MPI_File_preallocate(file, 2);
+    check_file("kept\0\0\0\0", 9);
+    MPI_File_set_size(file, 3);
+    MPI_File_get_size(file, &size);
+    CHECK_EQ(size, 3);
+
+    set_hint(file, "cb_buffer_size", "4096");
+    set_hint(file, "cb_buffer_size", "many");
+    set_hint(file, "cb_config_list", "*:1");
+    set_hint(file, "unheard_of", "1");
+    check_hint(file, "cb_buffer_size", "4096");
+    check_hint(file, "cb_nodes", "1");
+    check_hint(file, "unheard_of", "(none)");
+    check_hint(file, "filename", path);
+
+    MPI_Datatype etype, filetype;
+    interleave(file, 5, MPI_INT, "external32");
+    MPI_File_get_view(file, &size, &etype, &filetype, datarep);
+    MPI_Type_size(filetype, &answer);
+    CHECK(size == 0 && etype == MPI_INT && answer == 5 * sizeof(int));
+    CHECK_STR(datarep, "external32");
+    MPI_Type_free(&filetype);
+    MPI_File_close(&file);
+    CHECK(file == MPI_FILE_NULL && access(path, F_OK) != 0);
+}
+
+static void round_trip(MPI_File file, int count, int seed) {
+    int *data = calloc(count, sizeof(int));
+    for (int i = 0; i < count; i++) data[i] = seed + i * world_size + world_rank;
+    MPI_File_write_at_all(file, 0, data, count, MPI_INT, MPI_STATUS_IGNORE);
+    memset(data, 0, count * sizeof(int));
+    MPI_File_read_at_all(file, 0, data, count, MPI_INT, MPI_STATUS_IGNORE);
+    for (int i = 0; i < count; i++) CHECK_EQ(data[i], seed + i * world_size + world_rank);
+    free(data);
+}
+
+/* Two ints a tile, with tiles gigabytes apart. */
+static void odd_view(MPI_Aint first, MPI_Aint second) {
+    MPI_File file = open_scratch();
+    MPI_Datatype pair, tile;
+    MPI_Type_create_hindexed_block(2, 1, (MPI_Aint[]){first, second}, MPI_INT, &pair);
+    MPI_Type_create_resized(pair, 0, 3000000001, &tile);
+    MPI_Type_commit(&tile);
+    set_hint(file, "romio_cb_read", "enable");
+    MPI_File_set_view(file, world_rank * sizeof(int), MPI_INT, tile, "native", MPI_INFO_NULL);
+    round_trip(file, 8, 1);
+    MPI_File_close(&file);
+    MPI_Type_free(&pair);
+    MPI_Type_free(&tile);
+}
+
+static void *in_thread(void *comm) {
+    char name[600];
+    MPI_File file;
+    int length, amode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
+    MPI_Comm_get_name(*(MPI_Comm *)comm, name + sprintf(name, "%s", path), &length);
+    MPI_File_open(*(MPI_Comm *)comm, name, amode, MPI_INFO_NULL, &file);
+    interleave(file, 3, MPI_INT, "native");
+    for (int i = 0; i < 5; i++) round_trip(file, COUNT, name[strlen(path)] + i);
+    MPI_File_close(&file);
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t ids[THREADS];
+    MPI_Comm comms[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, comms + i);
+        MPI_Comm_set_name(comms[i], (char[]){'a' + i, 0});
+        pthread_create(ids + i, NULL, in_thread, comms + i);
+    }
+    for (int i = 0; i < THREADS; i++) pthread_join(ids[i], NULL);
+}
+
+int main(void) {
+    start_with_file(MPI_THREAD_MULTIPLE);
+    queries();
+    odd_view(0, 100);
+    odd_view(100, 0);
+    threads();
+
+    static int data[COUNT];
+    MPI_Request request;
+    MPI_File file = open_file(MPI_MODE_CREATE | MPI_MODE_WRONLY);
+    for (int i = 0; i < COUNT; i++) data[i] = i * world_size + world_rank;
+    interleave(file, 1, MPI_INT, "native");
+    MPI_File_iwrite_all(file, data, COUNT, MPI_INT, &request);
+    MPI_Request_free(&request);
+    MPI_Finalize();
+    if (world_rank == 0) {
+        FILE *stream = fopen(path, "rb");
+        for (int i = 0, value; i < COUNT * world_size; i++) CHECK(fread(&value, sizeof value, 1, stream) && value == i);
+        CHECK(unlink(path) == 0 && rmdir(directory) == 0);
+    }
+    return 0;
+}
