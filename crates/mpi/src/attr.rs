@@ -39,7 +39,7 @@ pub type CopyFn = Rc<dyn Fn(Handle, Handle, Value) -> std::result::Result<Option
 pub type DeleteFn = Rc<dyn Fn(Handle, Handle, Value) -> i32>;
 
 /// The predefined keys, in the order of their handles.
-pub(crate) const PREDEFINED: [&str; 7] = [
+pub(crate) const PREDEFINED: [&str; 12] = [
     "MPI_TAG_UB",
     "MPI_HOST",
     "MPI_IO",
@@ -47,6 +47,11 @@ pub(crate) const PREDEFINED: [&str; 7] = [
     "MPI_UNIVERSE_SIZE",
     "MPI_LASTUSEDCODE",
     "MPI_APPNUM",
+    "MPI_WIN_BASE",
+    "MPI_WIN_SIZE",
+    "MPI_WIN_DISP_UNIT",
+    "MPI_WIN_CREATE_FLAVOR",
+    "MPI_WIN_MODEL",
 ];
 
 pub struct Keyval {
@@ -77,6 +82,11 @@ impl Keyval {
     pub const UNIVERSE_SIZE: Handle = Handle::predefined(Kind::Keyval, 4);
     pub const LAST_USED_CODE: Handle = Handle::predefined(Kind::Keyval, 5);
     pub const APPNUM: Handle = Handle::predefined(Kind::Keyval, 6);
+    pub const WIN_BASE: Handle = Handle::predefined(Kind::Keyval, 7);
+    pub const WIN_SIZE: Handle = Handle::predefined(Kind::Keyval, 8);
+    pub const WIN_DISP_UNIT: Handle = Handle::predefined(Kind::Keyval, 9);
+    pub const WIN_CREATE_FLAVOR: Handle = Handle::predefined(Kind::Keyval, 10);
+    pub const WIN_MODEL: Handle = Handle::predefined(Kind::Keyval, 11);
 
     pub fn create(owner: Kind, copy: Option<CopyFn>, delete: Option<DeleteFn>) -> Result<Handle> {
         Self::lend_new(|tenure| Self { tenure, owner, copy, delete })
@@ -220,8 +230,8 @@ pub fn flagged<T>(value: Option<T>) -> (Option<T>, bool) {
 
 pub(crate) fn init() -> Result {
     if Keyval::find(Keyval::TAG_UB).is_none() {
-        for _ in PREDEFINED {
-            Keyval::create(Kind::Comm, None, None)?;
+        for name in PREDEFINED {
+            Keyval::create(if name.starts_with("MPI_WIN_") { Kind::Win } else { Kind::Comm }, None, None)?;
         }
     }
     Ok(())

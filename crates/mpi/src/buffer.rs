@@ -158,6 +158,15 @@ impl Buffer {
         Self { base, len, shape: Shape::Dense }
     }
 
+    /// The first `len` packed bytes of the data at `base`, which has no gaps unless there is a plan.
+    ///
+    /// # Safety
+    /// As for [`Self::from_raw`].
+    #[inline(always)]
+    pub unsafe fn from_plan(base: *mut u8, len: usize, plan: Option<Rc<Plan>>) -> Self {
+        Self { base, len, shape: plan.map_or(Shape::Dense, Shape::Scattered) }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len

@@ -3,6 +3,7 @@
 use crate::comm::Comm;
 use crate::handle::{Kind, Registry, registry};
 use crate::hold::{Held, Hold, Tenure};
+use crate::rma::Win;
 use crate::session::Session;
 use crate::{Arg, Handle, Object, Result, world};
 use std::cell::Cell;
@@ -103,6 +104,7 @@ pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
         // The call was to make an object with this handler.
         Kind::Errhandler => Some((Handle::NULL, Some(Hold::new(Errhandler::find(handle)?)))),
         Kind::File => Some(crate::io::File::handler(handle)).map(|(file, slot)| (file, slot.handler())),
+        Kind::Win => Some((handle, Win::find(handle)?.errhandler.handler())),
         _ => Some((handle, Comm::find(handle)?.errhandler.handler())),
     };
     let (object, handler) = object

@@ -83,6 +83,7 @@ kinds! {
     Keyval, Keyval, "an attribute key", "MPI_KEYVAL_INVALID";
     Session, Session, "a session", "MPI_SESSION_NULL";
     File, File, "a file", "MPI_FILE_NULL";
+    Win, Win, "a window", "MPI_WIN_NULL";
 }
 
 struct Slot<T> {

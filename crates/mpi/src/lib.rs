@@ -26,6 +26,7 @@ pub mod op;
 pub mod p2p;
 pub mod progress;
 pub mod request;
+pub mod rma;
 pub mod session;
 pub mod status;
 pub mod topology;

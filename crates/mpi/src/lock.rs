@@ -98,6 +98,23 @@ pub fn give_way() {
     }
 }
 
+/// Holds the lock for a thread of the library's own, and hands the bias straight back. `work` must not call [`unlocked`].
+pub(crate) fn visit(work: impl FnOnce()) {
+    take_mutex();
+    let biased = BIASED.load(Relaxed);
+    withdraw_bias();
+    work();
+    // Pairs with the second load in `acquire`.
+    BIASED.store(biased, Release);
+    // Pairs with the swaps in `take_mutex`.
+    MUTEX.store(false, Release);
+}
+
+/// Whether another thread waits for the lock.
+pub(crate) fn is_wanted() -> bool {
+    CONTENDERS.load(Relaxed) > 0
+}
+
 pub(crate) fn show_calls_at(place: &'static AtomicU32) {
     place.store(current_call().load(Relaxed), Relaxed);
     CALL.store(std::ptr::from_ref(place).cast_mut(), Relaxed);
@@ -116,7 +133,8 @@ fn acquire() {
         INSIDE.store(true, Relaxed);
         // Made a full fence, when it matters, by `fence_all_threads` in `withdraw_bias`.
         compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        if BIASED.load(Relaxed) == me {
+        // Pairs with the store in `visit`.
+        if BIASED.load(Acquire) == me {
             return;
         }
         INSIDE.store(false, Relaxed);
@@ -128,7 +146,7 @@ fn acquire() {
 fn release() {
     if HELD_BY_MUTEX.load(Relaxed) {
         HELD_BY_MUTEX.store(false, Relaxed);
-        // Pairs with the swap in `acquire_mutex`.
+        // Pairs with the swaps in `take_mutex`.
         MUTEX.store(false, Release);
     } else {
         // Pairs with the load in `withdraw_bias`.
@@ -136,14 +154,18 @@ fn release() {
     }
 }
 
-#[cold]
-fn acquire_mutex(me: usize) {
-    // Both swaps pair with the store in `release`.
+fn take_mutex() {
+    // Both swaps pair with the stores in `release` and `visit`.
     if MUTEX.swap(true, Acquire) {
         CONTENDERS.fetch_add(1, Relaxed);
         spin_until(|| !MUTEX.load(Relaxed) && !MUTEX.swap(true, Acquire));
         CONTENDERS.fetch_sub(1, Relaxed);
     }
+}
+
+#[cold]
+fn acquire_mutex(me: usize) {
+    take_mutex();
     if FIRST.load(Relaxed) == 0 {
         FIRST.store(me, Relaxed);
         STREAK.store(STREAK_TO_BIAS, Relaxed);
@@ -169,7 +191,7 @@ fn withdraw_bias() {
     }
 }
 
-fn spin_until(mut done: impl FnMut() -> bool) {
+pub(crate) fn spin_until(mut done: impl FnMut() -> bool) {
     for _ in 0..SPINS_BEFORE_YIELD {
         if done() {
             return;

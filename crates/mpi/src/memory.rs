@@ -16,12 +16,16 @@ static PRIVATE: Global<RefCell<BTreeMap<usize, Layout>>> = Global::new(RefCell::
 
 pub fn allocate(size: i64, info: Option<&Rc<Info>>) -> Result<*mut u8> {
     let len = usize::try_from(size).map_err(|_| error!(Size, "size is {size}, but must not be negative"))?;
-    let asked = info.and_then(|info| info.get("mpi_minimum_memory_alignment")?.trim().parse::<usize>().ok());
-    let alignment = asked.filter(|asked| asked.is_power_of_two()).unwrap_or(0).max(CACHE_LINE);
+    let alignment = alignment(info);
     let shared = engine().host().heap().and_then(|heap| heap.allocate(len, alignment));
     shared
         .or_else(|| allocate_private(len, alignment))
         .ok_or_else(|| error!(NoMem, "there is no memory for {len} bytes"))
+}
+
+pub(crate) fn alignment(info: Option<&Rc<Info>>) -> usize {
+    let asked = info.and_then(|info| info.get("mpi_minimum_memory_alignment")?.trim().parse::<usize>().ok());
+    asked.filter(|asked| asked.is_power_of_two()).unwrap_or(0).max(CACHE_LINE)
 }
 
 fn allocate_private(len: usize, alignment: usize) -> Option<*mut u8> {
@@ -34,12 +38,17 @@ fn allocate_private(len: usize, alignment: usize) -> Option<*mut u8> {
 
 pub fn free(base: Arg<Address>) -> Result {
     let start = base.value.pointer();
-    if let Some(layout) = PRIVATE.borrow_mut().remove(&start.addr()) {
-        // SAFETY: `allocate_private` made this block with this layout.
-        unsafe { std::alloc::dealloc(start, layout) };
-        return Ok(());
-    }
-    let is_freed = start.is_null() || engine().host().heap().is_some_and(|heap| heap.free(start));
+    let is_freed = start.is_null() || release(start);
     ensure!(is_freed, Base, "base is {start:p}, which MPI_Alloc_mem did not return, or which has been freed");
     Ok(())
+}
+
+/// Frees the block that starts at `start`, if there is one.
+pub(crate) fn release(start: *mut u8) -> bool {
+    let Some(layout) = PRIVATE.borrow_mut().remove(&start.addr()) else {
+        return engine().host().heap().is_some_and(|heap| heap.free(start));
+    };
+    // SAFETY: `allocate_private` made this block with this layout.
+    unsafe { std::alloc::dealloc(start, layout) };
+    true
 }

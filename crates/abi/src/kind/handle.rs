@@ -44,6 +44,7 @@ handles! {
     Errhandler: A::Handle, import, export => Rc<errhandler::Errhandler>, Object::get;
     Session: A::Handle, import, export => Rc<tutti_mpi::session::Session>, Object::get;
     File: usize, import_pointer, export_pointer => Rc<io::File>, Object::get;
+    Win: A::Handle, import, export => Rc<tutti_mpi::rma::Win>, Object::get;
     Keyval: i32, from_integer, to_integer => Rc<attr::Keyval>, Object::get;
     Request: A::Handle, import, export => Arg<Handle>, tutti_mpi::Result::Ok;
     Message: A::Handle, import, export => Arg<Handle>, tutti_mpi::Result::Ok;

@@ -3,7 +3,7 @@
 use super::{Checked, Kind, kind, serves};
 use crate::abi::Abi;
 use std::marker::PhantomData;
-use tutti_mpi::{Arg, Class, Error, Result, arg, datatype, error};
+use tutti_mpi::{Arg, Class, Error, Result, arg, datatype, error, rma};
 
 /// Any of Rust's integer types. The core uses whichever suits it.
 pub trait Integer: Copy + TryFrom<i128> {
@@ -86,6 +86,19 @@ serves!(datatype::Integer => TypeInteger, |_, integer| match integer {
     datatype::Integer::Order(order) => A::number(order),
     datatype::Integer::Distribution(distribution) => A::number(distribution),
     datatype::Integer::DefaultBlock => A::MPI_DISTRIBUTE_DFLT_DARG,
+});
+
+pub struct Assert;
+kind!(Assert: i32 => i32, import |_, c| c, check rma::Assertions, |arg| rma::Assertions::decode(
+    arg.value,
+    [A::MPI_MODE_NOCHECK, A::MPI_MODE_NOSTORE, A::MPI_MODE_NOPUT, A::MPI_MODE_NOPRECEDE, A::MPI_MODE_NOSUCCEED],
+)?);
+
+pub struct LockType;
+kind!(LockType: i32 => i32, import |_, c| c, check rma::LockType, |Arg { name, value }| match value {
+    _ if value == A::MPI_LOCK_SHARED => rma::LockType::Shared,
+    _ if value == A::MPI_LOCK_EXCLUSIVE => rma::LockType::Exclusive,
+    _ => return Err(error!(Locktype, "{name} is {value}, but must be MPI_LOCK_SHARED or MPI_LOCK_EXCLUSIVE")),
 });
 
 pub struct Weight;

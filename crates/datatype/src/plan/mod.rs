@@ -5,6 +5,7 @@
 
 mod comb;
 mod cursor;
+mod description;
 mod kernels;
 mod strided;
 mod table;

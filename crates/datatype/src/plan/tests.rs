@@ -256,6 +256,7 @@ fn check_range(model: &Model, offsets: &[isize], at: usize) {
         }
     }
     assert_eq!(plan.runs(at, len).collect::<Vec<_>>(), runs);
+    assert_eq!(Plan::from_description(plan.describe().into_iter()).runs(at, len).collect::<Vec<_>>(), runs);
 
     let stream: Vec<u8> = offsets.iter().map(|&offset| Memory::value(offset)).chain([GAP; 64]).collect();
     let mut full = Memory::filled(offsets);

@@ -19,7 +19,7 @@ use std::rc::Rc;
 /// The predefined communicators have 0 and 1.
 static LAST_SERIAL: Global<Cell<u64>> = Global::new(Cell::new(1));
 
-pub(super) fn fresh_context() -> Context {
+pub(crate) fn fresh_context() -> Context {
     LAST_SERIAL.set(LAST_SERIAL.get() + 1);
     Context::new(world::process(), LAST_SERIAL.get())
 }

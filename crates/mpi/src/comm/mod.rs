@@ -4,6 +4,7 @@ mod create;
 mod from_groups;
 mod inter;
 
+pub(crate) use create::fresh_context;
 pub use create::{SplitType, create, create_group, dup, idup, private, split, split_by, split_type, subset};
 pub use from_groups::{from_group, from_groups};
 pub use inter::{intercomm_create, merge};

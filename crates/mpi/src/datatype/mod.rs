@@ -77,6 +77,11 @@ impl Datatype {
         Handle::predefined(Kind::Datatype, named as u32)
     }
 
+    #[inline(always)]
+    pub fn is_predefined(&self) -> bool {
+        self.permanent.is_some()
+    }
+
     /// Which named predefined type it is, if any.
     pub fn named(&self) -> Option<Named> {
         Named::ALL.get(self.permanent?.index()).copied()

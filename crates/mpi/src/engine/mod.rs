@@ -4,12 +4,14 @@
 //! limit the sender only offers it, and the receiver chooses how it moves (`rendezvous`).
 
 mod matching;
+mod one_sided;
 mod receive;
 mod rendezvous;
 mod send;
 mod transfer;
 mod wire;
 
+pub use one_sided::ONE_SIDED;
 pub use receive::Arrival;
 pub use send::Manner;
 pub use transfer::Transfer;

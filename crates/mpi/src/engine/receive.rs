@@ -294,6 +294,7 @@ impl Engine {
                 }
             }
             wire::RETRACTED => self.complete(id, Phase::Cancelled),
+            super::ONE_SIDED.. => crate::rma::serve(self, peer, &frame),
             kind => unreachable!("no frame is of kind {kind}"),
         }
         frame.release();

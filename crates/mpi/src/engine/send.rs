@@ -20,6 +20,7 @@ pub(super) enum Opening {
     Control(u8, [u64; 7]),
     Eager(Id),
     Synchronous(Id),
+    OneSided(super::one_sided::Queued),
 }
 
 /// A matched message that goes through the ring.
@@ -41,7 +42,7 @@ impl Engine {
 
     /// The link to `peer`, unless earlier frames must go first.
     #[inline(always)]
-    fn open_link(&mut self, peer: Process) -> Option<&'static Link> {
+    pub(super) fn open_link(&mut self, peer: Process) -> Option<&'static Link> {
         let link = self.link(peer);
         self.peers[peer as usize].openings.is_empty().then_some(link)
     }
@@ -98,7 +99,7 @@ impl Engine {
         }
     }
 
-    fn enqueue(&mut self, peer: Process, opening: Opening) {
+    pub(super) fn enqueue(&mut self, peer: Process, opening: Opening) {
         self.peers[peer as usize].openings.push_back(opening);
         self.push(peer);
     }
@@ -135,6 +136,7 @@ impl Engine {
         while let Some(opening) = self.peers[link.peer()].openings.front() {
             let has_left = match *opening {
                 Opening::Control(kind, words) => link.post(kind, words, 0, |_| ()),
+                Opening::OneSided(ref frame) => frame.post(link),
                 Opening::Synchronous(id) => {
                     let record = &self.transfers[id];
                     let [context, rest] = record.envelope.to_words();

@@ -166,6 +166,15 @@ impl Link {
         posted
     }
 
+    /// Wakes the peer without a frame.
+    pub fn wake(&self) {
+        self.door.bell.ring();
+    }
+
+    pub fn wake_helper(&self) {
+        self.door.helper_bell.ring();
+    }
+
     #[inline(always)]
     pub fn has_frame(&self) -> bool {
         self.reader.is_ready()

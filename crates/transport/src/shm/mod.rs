@@ -25,6 +25,7 @@ use tutti_sys::segment::{Mapping, Segment};
 #[repr(C, align(128))]
 struct Door {
     bell: Doorbell,
+    helper_bell: Doorbell,
     pid: AtomicI32,
     callers: AtomicU32,
     /// Where `IDENTITY` lies in its address space, or 0 if it allows no copies by the kernel.
@@ -87,6 +88,11 @@ impl Host {
     #[inline]
     pub fn bell(&self) -> &Doorbell {
         &self.door(self.me).bell
+    }
+
+    /// The bell of the thread that stands in while the process is busy elsewhere. No frame rings it.
+    pub fn helper_bell(&self) -> &Doorbell {
+        &self.door(self.me).helper_bell
     }
 
     /// Opens the link to `peer`, which learns of it from `next_caller`. At most once for each peer.

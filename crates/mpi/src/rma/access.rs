@@ -1,0 +1,405 @@
+//! The operations: their checks, and the choice between doing them here and asking the target.
+
+use super::attached::not_attached;
+use super::channel::Channel;
+use super::update::{GRAIN, PIECE, Update, with_packed};
+use super::wire::Request;
+use super::{Epoch, Flavor, Near, Permit, Target, Win};
+use crate::buffer::{Buffer, Data, check_count, data};
+use crate::datatype::Datatype;
+use crate::engine::engine;
+use crate::op::Op;
+use crate::progress::until;
+use crate::request::{self, Work};
+use crate::{Address, Arg, Error, Handle, Object, Result};
+use std::rc::Rc;
+use tutti_datatype::reduce::Operation;
+use tutti_datatype::{Class, Named, Plan, TypeMap};
+use tutti_sys::remote::Direction;
+use tutti_transport::{Reach, Region};
+
+/// From this length on, one copy by the kernel beats two through the ring.
+const KERNEL_LIMIT: usize = 16 << 10;
+
+/// The arguments that describe the target's buffer, not yet checked.
+#[derive(Clone, Copy)]
+pub struct At {
+    rank: i32,
+    disp: i64,
+    count: Arg<i64>,
+    datatype: Arg<Handle>,
+}
+
+#[inline(always)]
+pub fn at(rank: i32, disp: i64, count: Arg<i64>, datatype: Arg<Handle>) -> At {
+    At { rank, disp, count, datatype }
+}
+
+/// The target's buffer, which lies in its window.
+struct Place<'a> {
+    target: &'a Target,
+    offset: isize,
+    len: usize,
+    /// `None` if there are no gaps.
+    plan: Option<Rc<Plan>>,
+}
+
+/// An operation whose origin buffer is free again. It names the target that has yet to send what was fetched.
+pub struct Issued<'a>(Option<&'a Target>);
+
+impl Issued<'_> {
+    const OVER: Self = Self(None);
+
+    pub fn request(self, win: &Rc<Win>) -> Result<Handle> {
+        let Some(target) = self.0 else { return request::publish(Work::Sent, win.handle) };
+        let (channel, number, rank) = (Channel::to(target.process), target.trail.fetched.get(), target.rank);
+        let (answered, owner) =
+            (until(channel.urging(move || channel.has_confirmed(number).then_some(()))), win.clone());
+        let fetch = async move {
+            answered.await;
+            owner.report_refusal(&owner.members().targets[rank]).into()
+        };
+        request::spawn(fetch, win.handle)
+    }
+}
+
+impl Win {
+    #[inline(always)]
+    pub fn put(&self, origin: Data, at: At) -> Result<Issued<'_>> {
+        let origin = origin.check()?;
+        let Some(mut place) = self.locate(at)? else { return Ok(Issued::OVER) };
+        ensure_fits(("origin", origin.len()), ("target", place.len))?;
+        place.len = origin.len();
+        if let Some(near) = self.approach(&place)? {
+            place.memory(near).copy_from(&origin, origin.len());
+        } else if !copy_by_kernel(Direction::Write, &place, &origin) {
+            return Ok(self.send(&place, Update::PUT, [&origin, &Buffer::EMPTY]));
+        }
+        Ok(Issued::OVER)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, origin: Data, at: At) -> Result<Issued<'_>> {
+        let origin = origin.check()?;
+        let Some(place) = self.locate(at)? else { return Ok(Issued::OVER) };
+        ensure_fits(("target", place.len), ("origin", origin.len()))?;
+        if let Some(near) = self.approach(&place)? {
+            let memory = place.memory(near);
+            origin.copy_from(&memory, memory.len());
+        } else if !copy_by_kernel(Direction::Read, &place, &origin) {
+            return Ok(self.send(&place, Update::GET, [&Buffer::EMPTY, &origin]));
+        }
+        Ok(Issued::OVER)
+    }
+
+    /// With a `result`, the target's values are fetched before they are updated.
+    #[inline]
+    pub fn accumulate(&self, origin: Data, result: Option<Data>, at: At, op: &Op) -> Result<Issued<'_>> {
+        let update = update_for(op, at.datatype)?;
+        let checked = |data| check_made_of(data, update.named);
+        let has_operand = update.operation != Operation::NoOp;
+        ensure!(
+            has_operand || result.is_some(),
+            Op,
+            "op is MPI_NO_OP, which only the calls that fetch may use"
+        );
+        let operand = if has_operand { checked(origin)? } else { Buffer::EMPTY };
+        let fetched = result.map_or(Ok(Buffer::EMPTY), checked)?;
+        let Some(mut place) = self.locate(at)? else { return Ok(Issued::OVER) };
+        ensure_fits(("origin", operand.len()), ("target", place.len))?;
+        if result.is_none() {
+            place.len = operand.len();
+        } else {
+            ensure_fits(("target", place.len), ("result", fetched.len()))?;
+            if has_operand {
+                ensure_fits(("target", place.len), ("origin", operand.len()))?;
+            }
+        }
+        self.update(place, update, [&operand, &fetched])
+    }
+
+    #[inline]
+    pub fn fetch_and_op(
+        &self,
+        [origin, result]: [Arg<Address>; 2],
+        datatype: Arg<Handle>,
+        (rank, disp): (i32, i64),
+        op: &Op,
+    ) -> Result {
+        predefined(datatype)?;
+        let update = update_for(op, datatype)?;
+        let has_operand = update.operation != Operation::NoOp;
+        let operand = if has_operand { data(origin, ONE, datatype).check()? } else { Buffer::EMPTY };
+        self.update_one(at(rank, disp, ONE, datatype), update, &operand, result)
+    }
+
+    pub fn compare_and_swap(
+        &self,
+        [origin, compare, result]: [Arg<Address>; 3],
+        datatype: Arg<Handle>,
+        (rank, disp): (i32, i64),
+    ) -> Result {
+        let named = predefined(datatype)?;
+        ensure!(
+            matches!(named.class(), Class::Integer | Class::Logical | Class::Byte),
+            Type,
+            "datatype is {}, but must be an integer, a logical or a byte",
+            named.name()
+        );
+        let mut both = [0u128; 2];
+        // SAFETY: no integer is longer than a `u128`, and the operand is not kept beyond this call.
+        let operand = unsafe { Buffer::from_raw(both.as_mut_ptr().cast(), 2 * named.size()) };
+        for (value, place) in [origin, compare].into_iter().zip(operand.bytes().chunks(named.size())) {
+            data(value, ONE, datatype).check()?.read(0, place);
+        }
+        self.update_one(at(rank, disp, ONE, datatype), Update::SWAP, &operand, result)
+    }
+
+    #[inline(always)]
+    fn update_one(&self, at: At, update: Update, operand: &Buffer, result: Arg<Address>) -> Result {
+        let result = data(result, ONE, at.datatype).check()?;
+        self.locate(at)?.map_or(Ok(()), |place| self.update(place, update, [operand, &result]).map(drop))
+    }
+
+    /// Updates the place atomically for each element, after copying it to `result` unless that is empty.
+    #[inline(always)]
+    fn update<'a>(
+        &self,
+        place: Place<'a>,
+        update: Update,
+        [operand, result]: [&Buffer; 2],
+    ) -> Result<Issued<'a>> {
+        let Some(near) = self.approach(&place)? else {
+            return Ok(self.send(&place, update, [operand, result]));
+        };
+        let (memory, mut at) = (place.memory(near), 0);
+        while at < memory.len() {
+            let part = at..memory.len().min(at + PIECE);
+            near.control.guarded(
+                #[inline(always)]
+                || {
+                    if !result.is_empty() {
+                        with_packed(&memory, part.clone(), |old| result.write(at, old));
+                    }
+                    with_packed(operand, update.operand(part.clone()), |bytes| {
+                        update.apply(&memory, at, bytes)
+                    });
+                },
+            );
+            at = part.end;
+        }
+        Ok(Issued::OVER)
+    }
+
+    /// Checks the target's arguments and the epoch. There is no place at `MPI_PROC_NULL`.
+    #[inline(always)]
+    fn locate(&self, at: At) -> Result<Option<Place<'_>>> {
+        let (target, count) = (self.target("target_rank", at.rank)?, check_count(at.count)?);
+        let place = {
+            let datatypes = Datatype::registry().borrow();
+            let datatype = datatypes.get(at.datatype)?;
+            datatype.ensure_committed(at.datatype.name)?;
+            let Some(target) = target else { return Ok(None) };
+            let map = datatype.map();
+            Place::within(target, at.disp, count, map).ok_or_else(|| outside(target, at.disp, count, map))?
+        };
+        match self.epoch.get() {
+            Epoch::LockedAll | Epoch::FencedAndUsed => {}
+            Epoch::Fenced => self.epoch.set(Epoch::FencedAndUsed),
+            _ => match place.target.permit.get() {
+                Permit::Locked(_) | Permit::Posted => {}
+                Permit::Started => place.target.await_post(),
+                Permit::None => return Err(self.outside_epoch(at.rank)),
+            },
+        }
+        Ok(Some(place))
+    }
+
+    #[cold]
+    fn outside_epoch(&self, rank: i32) -> Error {
+        let why = match self.epoch.get() {
+            Epoch::Started => "is not in the group of MPI_Win_start",
+            Epoch::Locked(_) => "has not been locked",
+            _ => {
+                "is in no access epoch: call MPI_Win_fence, MPI_Win_start, MPI_Win_lock or MPI_Win_lock_all first"
+            }
+        };
+        error!(RmaSync, "target_rank is {rank}, which {why}")
+    }
+
+    /// The target's memory, if this process may work on the place itself.
+    #[inline(always)]
+    fn approach(&self, place: &Place) -> Result<Option<Near>> {
+        let near = self.near(place.target)?;
+        if self.flavor == Flavor::Dynamic
+            && near.is_some()
+            && place.len > 0
+            && let Some(address) =
+                self.attached.first_gap(place.offset as usize, place.plan.as_deref(), 0..place.len)
+        {
+            return Err(not_attached(self.rank, address));
+        }
+        Ok(near)
+    }
+
+    /// Asks the target, piece by piece.
+    #[inline(never)]
+    fn send<'a>(&self, place: &Place<'a>, update: Update, buffers: [&Buffer; 2]) -> Issued<'a> {
+        let &Place { target, offset, len, ref plan } = place;
+        let (channel, fetches) = (Channel::to(target.process), !buffers[1].is_empty());
+        let longest = engine().piece_len(len);
+        let piece = if len <= longest { len } else { longest / GRAIN * GRAIN };
+        let mut request = Request {
+            window: target.window,
+            update,
+            fetches,
+            wants_answer: false,
+            offset,
+            layout: None,
+            at: 0,
+            len,
+        };
+        while request.at < len {
+            request.len = piece.min(len - request.at);
+            let confirm = piece == len && self.epoch_ends_with_answers();
+            let number = channel.request(request, plan.as_ref(), buffers, confirm);
+            self.note_sent(target, number);
+            if fetches {
+                target.trail.fetched.set(number);
+            }
+            request.at += request.len;
+        }
+        Issued((fetches && len > 0).then_some(target))
+    }
+}
+
+const ONE: Arg<i64> = Arg { name: "the count", value: 1 };
+
+impl<'a> Place<'a> {
+    /// `None` if a byte would lie outside the window.
+    #[inline(always)]
+    fn within(target: &'a Target, disp: i64, count: usize, map: &TypeMap) -> Option<Self> {
+        let len = count.checked_mul(map.size())?;
+        if len == 0 {
+            return Some(Self { target, offset: 0, len, plan: None });
+        }
+        let start = disp.checked_mul(target.unit)? as isize;
+        if let Some(first) = map.plan().dense(count) {
+            let offset = start.checked_add(first)?;
+            let end = usize::try_from(offset).ok()?.checked_add(len)?;
+            return (end <= target.size).then_some(Self { target, offset, len, plan: None });
+        }
+        let (first, end) = span(start as i128, count, map);
+        (first >= 0 && end <= target.size as i128 && isize::try_from(len).is_ok()).then(|| Self {
+            target,
+            offset: start,
+            len,
+            plan: Some(map.plan().clone()),
+        })
+    }
+
+    #[inline(always)]
+    fn memory(self, near: Near) -> Buffer {
+        // SAFETY: the place lies in the window, which cannot be freed during an epoch.
+        unsafe { Buffer::from_plan(near.base.wrapping_offset(self.offset), self.len, self.plan) }
+    }
+}
+
+/// The lowest byte of `count` elements at `start`, and the one past the highest.
+fn span(start: i128, count: usize, map: &TypeMap) -> (i128, i128) {
+    let (first, last) = (start + map.true_lb() as i128, map.extent() as i128 * (count as i128 - 1));
+    (first + last.min(0), (first + last.max(0)).saturating_add(map.true_extent() as i128))
+}
+
+#[cold]
+fn outside(target: &Target, disp: i64, count: usize, map: &TypeMap) -> Error {
+    let Target { rank, size, unit, .. } = *target;
+    let (first, end) = span(i128::from(disp) * i128::from(unit), count, map);
+    match disp {
+        ..0 => error!(Disp, "target_disp is {disp}, but must not be negative"),
+        _ => error!(
+            RmaRange,
+            "target_disp is {disp}, in units of {unit} bytes, so the target buffer covers the bytes {first} to {}, \
+             but the window of rank {rank} has {size} bytes",
+            end - 1
+        ),
+    }
+}
+
+/// As with a send and a receive, the data may be shorter than its destination.
+#[inline(always)]
+fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize)) -> Result {
+    #[cold]
+    fn too_long(from: &str, len: usize, to: &str, room: usize) -> Error {
+        error!(
+            Truncate,
+            "{from}_count and {from}_datatype make {len} bytes, but {to}_count and {to}_datatype only {room}"
+        )
+    }
+    if len <= room { Ok(()) } else { Err(too_long(from, len, to, room)) }
+}
+
+/// The one predefined type that a datatype is made of.
+#[inline(always)]
+fn element_of(datatype: Arg<Handle>) -> Result<Named> {
+    let named = Datatype::registry().borrow().get(datatype)?.map().uniform();
+    named.ok_or_else(|| error!(Type, "{} mixes predefined types, but must be made of one", datatype.name))
+}
+
+/// Two names for one kind of number, such as `MPI_INT` and `MPI_INT32_T`, count as the same.
+#[inline(always)]
+fn check_made_of(data: Data, expected: Named) -> Result<Buffer> {
+    let (buffer, named) = (data.check()?, element_of(data.datatype)?);
+    ensure!(
+        named == expected
+            || (named.scalar(), named.class()) == (expected.scalar(), expected.class())
+            || buffer.is_empty(),
+        Type,
+        "{} is made of {}, but target_datatype of {}",
+        data.datatype.name,
+        named.name(),
+        expected.name()
+    );
+    Ok(buffer)
+}
+
+#[inline(always)]
+fn predefined(datatype: Arg<Handle>) -> Result<Named> {
+    let is_predefined = Datatype::registry().borrow().get(datatype)?.is_predefined();
+    ensure!(is_predefined, Type, "datatype is derived, but must be predefined");
+    element_of(datatype)
+}
+
+#[inline(always)]
+fn update_for(op: &Op, datatype: Arg<Handle>) -> Result<Update> {
+    let &Op::Predefined(operation) = op else {
+        return Err(error!(
+            Op,
+            "op was made by MPI_Op_create, but one-sided calls take only predefined operations"
+        ));
+    };
+    let named = element_of(datatype)?;
+    Update::combining(operation, named)
+        .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
+}
+
+/// Tells whether the kernel made the copy. It is a shortcut: whatever it cannot do goes by messages.
+#[inline(always)]
+fn copy_by_kernel(direction: Direction, place: &Place, origin: &Buffer) -> bool {
+    #[inline(never)]
+    fn copy(direction: Direction, place: &Place, origin: &Buffer) -> bool {
+        let Place { target, offset, len, .. } = *place;
+        // Only the target of a dynamic window knows where its memory is, and its region is null.
+        let Region { address: 1.., .. } = target.region else { return false };
+        let reach: Option<Reach> = engine().reach(target.process, target.region, target.size);
+        reach.is_some_and(|reach| {
+            Channel::to(target.process).await_confirmation(target.trail.fenced.get());
+            // SAFETY: the place lies in the window, and the epoch lends it.
+            unsafe { reach.copy(direction, offset as usize, &origin.bytes()[..len]) }.is_ok()
+        })
+    }
+    place.len >= KERNEL_LIMIT
+        && place.plan.is_none()
+        && origin.dense().is_some()
+        && copy(direction, place, origin)
+}

@@ -1,0 +1,154 @@
+//! Active-target synchronisation: fences, and post, start, complete and wait.
+
+use super::channel::Channel;
+use super::passive::Completion;
+use super::{Assertions, Epoch, Flavor, Permit, Target, Win, wire};
+use crate::Result;
+use crate::coll::Team;
+use crate::engine::Lane;
+use crate::group::Group;
+use crate::progress::{self, block_on, wait_until};
+
+/// Keeps one rank's fence from being taken for another's free.
+pub(super) enum Occasion {
+    Fence,
+    Free,
+}
+
+impl Target {
+    #[inline]
+    fn take_notice(&self, kind: u8) -> Option<()> {
+        Channel::to(self.process).take_notice(kind, self.window).map(drop)
+    }
+
+    /// `MPI_Win_start` leaves this to the first operation that needs it.
+    #[inline(never)]
+    pub(super) fn await_post(&self) {
+        // Another thread may be waiting for the same notice.
+        wait_until(|| {
+            (self.permit.get() != Permit::Started).then_some(()).or_else(|| self.take_notice(wire::POSTED))
+        });
+        self.permit.set(Permit::Posted);
+    }
+}
+
+impl Win {
+    pub fn fence(&self, assertions: Assertions) -> Result {
+        assertions.ensure_within(Assertions::OF_FENCE)?;
+        if self.epoch.get() != Epoch::FencedAndUsed {
+            self.ensure_no_access()?;
+        }
+        self.ensure_not_exposed()?;
+        let result = match self.partner() {
+            Some(partner) => self.fence_with(partner),
+            None => self.settle_all(Completion::Remote).and(self.barrier(Occasion::Fence)),
+        };
+        self.epoch.set(if assertions.has(Assertions::NO_SUCCEED) { Epoch::Closed } else { Epoch::Fenced });
+        result
+    }
+
+    /// The other rank, if a fence can simply follow the operations down the ring. With a third rank it cannot: that
+    /// one might start the next epoch on a target that has not caught up.
+    #[inline(always)]
+    fn partner(&self) -> Option<&Target> {
+        let members = self.members();
+        (members.targets.len() == 2 && !members.is_mapped && self.flavor != Flavor::Dynamic)
+            .then(|| &members.targets[1 - self.rank])
+    }
+
+    fn fence_with(&self, partner: &Target) -> Result {
+        let channel = Channel::to(partner.process);
+        channel.await_confirmation(partner.trail.fetched.get());
+        let number = channel.ask(wire::FENCED, self.handle);
+        partner.trail.fenced.set(number);
+        self.note_sent(partner, number);
+        wait_until(|| partner.take_notice(wire::FENCED));
+        Ok(())
+    }
+
+    /// Whether the call that ends the present epoch waits to hear that the targets have done their part.
+    #[inline(always)]
+    pub(super) fn epoch_ends_with_answers(&self) -> bool {
+        match self.epoch.get() {
+            Epoch::Started => self.flavor == Flavor::Dynamic,
+            Epoch::FencedAndUsed => self.partner().is_none(),
+            _ => true,
+        }
+    }
+
+    pub(super) fn barrier(&self, occasion: Occasion) -> Result {
+        let context = self.members().context.lane(Lane::Collective);
+        block_on(Team::of_group(&self.group, self.rank, context, occasion as i32).barrier())
+    }
+
+    /// The ranks that the members of `group` have in the window.
+    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+        let rank_in_window = |(rank, process)| {
+            self.group.rank_of(process).ok_or_else(|| error!(Group, "rank {rank} of group is not in win"))
+        };
+        group.iter().enumerate().map(rank_in_window).collect()
+    }
+
+    pub fn post(&self, group: &Group, assertions: Assertions) -> Result {
+        assertions.ensure_within(Assertions::OF_POST)?;
+        self.ensure_not_exposed()?;
+        self.exposed.replace(Some(self.ranks_of(group)?));
+        for origin in group.iter() {
+            Channel::to(origin).tell(wire::POSTED, self.handle, 0);
+        }
+        Ok(())
+    }
+
+    pub fn start(&self, group: &Group, assertions: Assertions) -> Result {
+        assertions.ensure_within(Assertions::NO_CHECK)?;
+        self.ensure_no_access()?;
+        let ranks = self.ranks_of(group)?;
+        ranks.iter().for_each(|&rank| self.members().targets[rank].permit.set(Permit::Started));
+        self.started.replace(ranks);
+        self.epoch.set(Epoch::Started);
+        Ok(())
+    }
+
+    pub fn complete(&self) -> Result {
+        ensure!(self.epoch.get() == Epoch::Started, RmaSync, "no epoch of MPI_Win_start is open on win");
+        let completion = if self.epoch_ends_with_answers() { Completion::Remote } else { Completion::Local };
+        let (settled, mut ranks) = (self.settle_all(completion), self.started.take());
+        let targets = &self.members().targets;
+        // In the order that the targets post, since one may post only after another has been completed.
+        while !ranks.is_empty() {
+            let has_posted = |&rank: &usize| {
+                targets[rank].permit.get() == Permit::Posted
+                    || targets[rank].take_notice(wire::POSTED).is_some()
+            };
+            let target = &targets[ranks.swap_remove(wait_until(|| ranks.iter().position(has_posted)))];
+            target.permit.set(Permit::None);
+            Channel::to(target.process).tell(wire::COMPLETED, self.handle, 0);
+        }
+        self.epoch.set(Epoch::Closed);
+        settled
+    }
+
+    pub fn wait(&self) -> Result {
+        self.ensure_exposed().map(|()| wait_until(|| self.end_exposure()))
+    }
+
+    pub fn test(&self) -> Result<bool> {
+        self.ensure_exposed().map(|()| progress::test(|| self.end_exposure()).is_some())
+    }
+
+    fn ensure_exposed(&self) -> Result {
+        ensure!(self.exposed.borrow().is_some(), RmaSync, "no epoch of MPI_Win_post is open on win");
+        Ok(())
+    }
+
+    /// Ends the exposure epoch if every origin has completed.
+    fn end_exposure(&self) -> Option<()> {
+        let (mut exposed, targets) = (self.exposed.borrow_mut(), &self.members().targets);
+        exposed.take_if(|origins| {
+            while origins.pop_if(|&mut rank| targets[rank].take_notice(wire::COMPLETED).is_some()).is_some() {
+            }
+            origins.is_empty()
+        });
+        exposed.is_none().then_some(())
+    }
+}

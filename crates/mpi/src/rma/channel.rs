@@ -1,0 +1,230 @@
+//! The origin's side of the message path: all one-sided traffic to one process, for every window.
+//!
+//! A call returns when its frames are in the ring, so nothing piles up here however long an epoch is. Frames are
+//! numbered, and since they are served in order, an answer to one confirms all before it.
+
+use super::helper::Lateness;
+use super::wire::{self, LAYOUTS, Request};
+use crate::Handle;
+use crate::buffer::{Buffer, copy_bytes};
+use crate::engine::{engine, note_activity};
+use crate::group::Process;
+use crate::lock::Global;
+use crate::progress::wait_until;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use tutti_datatype::Plan;
+use tutti_transport::Bytes;
+
+/// Limits on the answers that are under way, which a target must keep while the ring is full.
+const MOST_ANSWERS: usize = 128;
+const MOST_ANSWER_BYTES: usize = 256 << 10;
+
+static CHANNELS: Global<RefCell<Vec<Option<&'static Channel>>>> = Global::new(RefCell::new(Vec::new()));
+
+/// The numbers of the last frames of one window to one target.
+#[derive(Default)]
+pub(super) struct Trail {
+    pub sent: Cell<u64>,
+    pub fetched: Cell<u64>,
+    /// The last fence that did not wait for its answer.
+    pub fenced: Cell<u64>,
+    /// Whether the target is among the window's unsettled ones.
+    pub is_listed: Cell<bool>,
+}
+
+/// An answer to come, and where its `len` bytes go.
+struct Awaited {
+    number: u64,
+    into: Buffer,
+    at: usize,
+    len: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Channel {
+    peer: Process,
+    sent: Cell<u64>,
+    /// The last frames that were part of an operation, that wanted an answer, and that got one.
+    accessed: Cell<u64>,
+    asked: Cell<u64>,
+    confirmed: Cell<u64>,
+    awaited: RefCell<VecDeque<Awaited>>,
+    awaited_bytes: Cell<usize>,
+    /// The kind, the peer's window and the last word.
+    notices: RefCell<VecDeque<(u8, Handle, u64)>>,
+    /// The plans that the peer knows, and the slot to be reused next.
+    told: RefCell<[Weak<Plan>; LAYOUTS]>,
+    next_slot: Cell<usize>,
+    /// The plans that the peer has told of, and the one that is coming.
+    pub heard: RefCell<[Option<Rc<Plan>>; LAYOUTS]>,
+    pub description: RefCell<Vec<u8>>,
+}
+
+impl Channel {
+    #[inline(always)]
+    pub fn to(peer: Process) -> &'static Self {
+        let known = CHANNELS.borrow().get(peer as usize).copied().flatten();
+        known.unwrap_or_else(|| Self::open(peer))
+    }
+
+    #[cold]
+    fn open(peer: Process) -> &'static Self {
+        let channels = &mut *CHANNELS.borrow_mut();
+        channels.resize(channels.len().max(peer as usize + 1), None);
+        channels[peer as usize].insert(Box::leak(Box::new(Self { peer, ..Self::default() })))
+    }
+
+    /// Waits for something that the peer must do, whether it is in MPI or not.
+    #[inline(always)]
+    pub fn wait<T>(&self, ready: impl FnMut() -> Option<T>) -> T {
+        wait_until(self.urging(ready))
+    }
+
+    /// Makes `ready` wake the peer's helper when it has been asked in vain for long.
+    #[inline(always)]
+    pub fn urging<T, F: FnMut() -> Option<T>>(&self, mut ready: F) -> impl FnMut() -> Option<T> + use<T, F> {
+        let mut lateness = Lateness::of(self.peer);
+        #[inline(always)]
+        move || {
+            let value = ready();
+            if value.is_none() {
+                lateness.grow();
+            }
+            value
+        }
+    }
+
+    /// Sends a frame that needs no answer, and gives its number.
+    pub fn tell(&self, kind: u8, window: Handle, word: u64) -> u64 {
+        self.wait(|| self.post(kind, [window.0.into(), word], 0, |_| ()))
+    }
+
+    /// Sends a frame that gets an answer, and gives its number.
+    pub fn ask(&self, kind: u8, window: Handle) -> u64 {
+        let number = self.tell(kind, window, 0);
+        self.expect(Awaited { number, into: Buffer::EMPTY, at: 0, len: 0 });
+        number
+    }
+
+    /// Sends a piece of an operation, with its bytes of `operand`, and gives its number. What it fetches goes to `result`.
+    ///
+    /// With `confirm`, the first frame after a lull wants an answer, so that a flush right after it sends nothing.
+    #[inline(always)]
+    pub fn request(
+        &self,
+        mut request: Request,
+        plan: Option<&Rc<Plan>>,
+        [operand, result]: [&Buffer; 2],
+        confirm: bool,
+    ) -> u64 {
+        let part = request.update.operand(request.at..request.at + request.len);
+        let number = self.wait(
+            #[inline(always)]
+            || {
+                if request.fetches && !self.has_room_for_answer() {
+                    return None;
+                }
+                request.wants_answer = request.fetches || confirm && self.has_confirmed(self.accessed.get());
+                request.layout = plan.map(|plan| self.slot_of(plan));
+                self.post(wire::ACCESS, request.to_words(), part.len(), |out| operand.read(part.start, out))
+            },
+        );
+        self.accessed.set(number);
+        if request.wants_answer {
+            let len = if request.fetches { request.len } else { 0 };
+            self.expect(Awaited { number, into: result.clone(), at: request.at, len });
+        }
+        number
+    }
+
+    #[inline(always)]
+    fn post<const N: usize>(
+        &self,
+        kind: u8,
+        words: [u64; N],
+        len: usize,
+        fill: impl Fn(&Bytes),
+    ) -> Option<u64> {
+        engine().post(self.peer, kind, words, len, fill).then(|| {
+            note_activity();
+            self.sent.update(|sent| sent + 1);
+            self.sent.get()
+        })
+    }
+
+    #[inline(always)]
+    fn has_room_for_answer(&self) -> bool {
+        self.awaited.borrow().len() < MOST_ANSWERS && self.awaited_bytes.get() < MOST_ANSWER_BYTES
+    }
+
+    #[inline(always)]
+    fn expect(&self, awaited: Awaited) {
+        self.asked.set(awaited.number);
+        self.awaited_bytes.update(|bytes| bytes + awaited.len);
+        self.awaited.borrow_mut().push_back(awaited);
+    }
+
+    /// The slot in which the peer has `plan`, once it has read what was sent so far.
+    #[inline(never)]
+    fn slot_of(&self, plan: &Rc<Plan>) -> u8 {
+        let mut told = self.told.borrow_mut();
+        if let Some(slot) = told.iter().position(|known| known.as_ptr() == Rc::as_ptr(plan)) {
+            return slot as u8;
+        }
+        let slot = self.next_slot.replace((self.next_slot.get() + 1) % LAYOUTS);
+        told[slot] = Rc::downgrade(plan);
+        let (mut words, mut engine) = (plan.describe(), engine());
+        let bytes = Cell::from_mut(bytemuck::cast_slice_mut::<_, u8>(&mut words)).as_slice_of_cells();
+        let mut pieces = bytes.chunks(engine.host().max_payload());
+        while let Some(piece) = pieces.next() {
+            let words = [slot as u64, (pieces.len() == 0).into()];
+            engine.post_or_queue(self.peer, wire::LAYOUT, words, piece.len(), |out| copy_bytes(out, piece));
+        }
+        slot as u8
+    }
+
+    #[inline(always)]
+    pub fn has_confirmed(&self, number: u64) -> bool {
+        self.confirmed.get() >= number
+    }
+
+    /// Sees to it that frame `number` will be confirmed.
+    #[inline(always)]
+    pub fn seek_confirmation(&self, number: u64) {
+        if self.asked.get() < number {
+            self.ask(wire::FLUSH, Handle::NULL);
+        }
+    }
+
+    #[inline(always)]
+    pub fn await_confirmation(&self, number: u64) {
+        self.seek_confirmation(number);
+        self.wait(|| self.has_confirmed(number).then_some(()));
+    }
+
+    #[inline(always)]
+    pub fn accept_answer(&self, bytes: &Bytes) {
+        let awaited = self.awaited.borrow_mut().pop_front().expect("an answer was asked for");
+        if !bytes.is_empty() {
+            awaited.into.write(awaited.at, bytes);
+        }
+        self.awaited_bytes.update(|bytes| bytes - awaited.len);
+        self.confirmed.set(awaited.number);
+    }
+
+    pub fn accept_notice(&self, kind: u8, window: Handle, word: u64) {
+        // The first refusal is the one to report.
+        let earlier = if kind == wire::REFUSED { self.take_notice(kind, window) } else { None };
+        self.notices.borrow_mut().push_back((kind, window, earlier.unwrap_or(word)));
+    }
+
+    /// The last word of the oldest such notice from the peer's `window`.
+    #[inline]
+    pub fn take_notice(&self, kind: u8, window: Handle) -> Option<u64> {
+        let mut notices = self.notices.borrow_mut();
+        let index = notices.iter().position(|notice| (notice.0, notice.1) == (kind, window))?;
+        notices.remove(index).map(|notice| notice.2)
+    }
+}

@@ -1,0 +1,285 @@
+//! Making and freeing windows. One allgather tells every rank all that it needs to know of the others.
+
+use super::active::Occasion;
+use super::control::Control;
+use super::passive::Completion;
+use super::{Epoch, Flavor, Members, Near, Permit, Target, WINDOWS, Win, helper};
+use crate::buffer::Buffer;
+use crate::coll::Team;
+use crate::comm::{Comm, fresh_context};
+use crate::engine::{Context, engine};
+use crate::info::Info;
+use crate::progress::block_on;
+use crate::{Address, Arg, Handle, Object, Result, memory, world};
+use std::cell::Cell;
+use std::rc::Rc;
+use tutti_transport::Region;
+
+/// What a rank tells the others.
+struct Card {
+    /// Null if the rank has no memory for the window.
+    window: Handle,
+    context: Context,
+    size: usize,
+    unit: i64,
+    region: Region,
+    /// In the shared heap only if the rank's memory is, too.
+    control: Region,
+}
+
+impl Card {
+    fn to_words(&self) -> [u64; 8] {
+        let ([address, heap], [control, control_heap]) = (self.region.to_words(), self.control.to_words());
+        [
+            self.window.0.into(),
+            self.context.0,
+            self.size as u64,
+            self.unit as u64,
+            address,
+            heap,
+            control,
+            control_heap,
+        ]
+    }
+
+    fn from_words([window, context, size, unit, address, heap, control, control_heap]: [u64; 8]) -> Self {
+        Self {
+            window: Handle(window as u32),
+            context: Context(context),
+            size: size as usize,
+            unit: unit as i64,
+            region: Region::from_words([address, heap]),
+            control: Region::from_words([control, control_heap]),
+        }
+    }
+}
+
+fn check_size(size: i64) -> Result<usize> {
+    usize::try_from(size).map_err(|_| error!(Size, "size is {size}, but must not be negative"))
+}
+
+/// The length of the user's memory for a window.
+pub(super) fn check_memory(base: Arg<Address>, size: i64) -> Result<usize> {
+    let (start, len) = (base.value.pointer(), check_size(size)?);
+    ensure!(len == 0 || !start.is_null(), Base, "base is a null pointer, but size is {size}");
+    let fits = len == 0 || start.addr().checked_add(len).is_some_and(|end| isize::try_from(end).is_ok());
+    ensure!(fits, Base, "base is {start:p}, where no {size} bytes can lie");
+    Ok(len)
+}
+
+pub fn create(
+    base: Arg<Address>,
+    size: i64,
+    unit: i64,
+    info: Option<&Rc<Info>>,
+    comm: &Comm,
+) -> Result<Handle> {
+    check_memory(base, size)?;
+    make(Flavor::Create, base.value.pointer(), size, unit, info, comm).map(|(_, win)| win)
+}
+
+pub fn create_dynamic(info: Option<&Rc<Info>>, comm: &Comm) -> Result<Handle> {
+    make(Flavor::Dynamic, std::ptr::null_mut(), 0, 1, info, comm).map(|(_, win)| win)
+}
+
+/// This rank's memory and the window.
+pub fn allocate(size: i64, unit: i64, info: Option<&Rc<Info>>, comm: &Comm) -> Result<(*mut u8, Handle)> {
+    make(Flavor::Allocate, std::ptr::null_mut(), size, unit, info, comm)
+}
+
+/// This rank's memory and the window.
+pub fn allocate_shared(
+    size: i64,
+    unit: i64,
+    info: Option<&Rc<Info>>,
+    comm: &Comm,
+) -> Result<(*mut u8, Handle)> {
+    make(Flavor::Shared, std::ptr::null_mut(), size, unit, info, comm)
+}
+
+fn make(
+    flavor: Flavor,
+    base: *mut u8,
+    size: i64,
+    unit: i64,
+    info: Option<&Rc<Info>>,
+    comm: &Comm,
+) -> Result<(*mut u8, Handle)> {
+    comm.ensure_intra("comm")?;
+    check_size(size)?;
+    ensure!(unit > 0, Disp, "disp_unit is {unit}, but must be positive");
+    let mut handle = WINDOWS.borrow_mut().insert_with(|handle| {
+        Rc::new(Win {
+            handle,
+            flavor,
+            group: comm.group().clone(),
+            rank: comm.rank(),
+            base: Cell::new(base),
+            size,
+            members: Default::default(),
+            blocks: Cell::default(),
+            attached: Default::default(),
+            epoch: Cell::new(Epoch::Closed),
+            started: Default::default(),
+            exposed: Default::default(),
+            unsettled: Default::default(),
+            control: Control::default(),
+            queue: Default::default(),
+            name: Default::default(),
+            shown: Default::default(),
+            hints: Default::default(),
+            errhandler: Default::default(),
+            attributes: Default::default(),
+        })
+    })?;
+    let win = Win::find(handle).expect("just inserted");
+    win.hints.set(info);
+    block_on(win.join(unit, info, &Team::blocking(comm))).inspect_err(|_| win.dismantle(&mut handle))?;
+    Ok((win.base.get(), handle))
+}
+
+impl Win {
+    async fn join(&self, unit: i64, info: Option<&Rc<Info>>, team: &Team<'_>) -> Result {
+        let (context, len) = (fresh_context(), self.size as usize);
+        let allocated = match self.flavor {
+            Flavor::Allocate if len > 0 => {
+                self.allocate_block(self.size, info).map(|base| self.base.set(base))
+            }
+            _ => Ok(()),
+        };
+        let region = engine().host().region(self.base.get(), len);
+        let is_mappable = match self.flavor {
+            Flavor::Create | Flavor::Allocate => len == 0 || region.heap_offset.is_some(),
+            flavor => flavor == Flavor::Shared,
+        };
+        let control =
+            is_mappable.then(|| self.share_control()).flatten().unwrap_or(Region::from_words([0, 0]));
+        let window = if allocated.is_ok() { self.handle } else { Handle::NULL };
+        let own = Buffer::of_items(&Card { window, context, size: len, unit, region, control }.to_words())?;
+        let all = Buffer::scratch(own.len() * team.size())?;
+        let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
+        team.allgather(&own, &blocks).await?;
+        allocated?;
+
+        let cards = (0..team.size()).map(|rank| Card::from_words(all.item(rank)));
+        let mut targets: Box<[_]> =
+            cards.enumerate().map(|(rank, card)| self.target_from(rank, &card)).collect();
+        if let Some(Target { rank, size, .. }) = targets.iter().find(|target| target.window == Handle::NULL) {
+            return Err(error!(NoMem, "rank {rank} has no memory for its {size} bytes of the window"));
+        }
+        let is_mapped = targets
+            .iter()
+            .all(|target| target.control.heap_offset.is_some() && engine().shares_heap_with(target.process));
+        if self.flavor == Flavor::Shared {
+            let is_shared = is_mapped || targets.len() == 1;
+            ensure!(
+                is_shared,
+                RmaShared,
+                "the ranks of comm cannot all share memory: split it with MPI_Comm_split_type"
+            );
+            self.allocate_for_all(&mut targets, info, team).await?;
+        }
+        if !is_mapped {
+            // SAFETY: the reference is kept only in this window, which never moves.
+            let control = unsafe { &*std::ptr::from_ref(&self.control) };
+            targets[self.rank].near.set(Some(Near { base: self.base.get(), control }));
+            if targets.len() > 1 {
+                helper::start();
+            }
+        }
+        let context = Card::from_words(all.item(0)).context;
+        self.members.get_or_init(|| Members { context, is_mapped, targets });
+        Ok(())
+    }
+
+    fn target_from(&self, rank: usize, card: &Card) -> Target {
+        let (&Card { window, size, unit, region, control, .. }, process) = (card, self.group.process(rank));
+        Target {
+            rank,
+            process,
+            window,
+            size: if self.flavor == Flavor::Dynamic { isize::MAX as usize } else { size },
+            unit,
+            holder: process,
+            region,
+            control,
+            near: Cell::new(None),
+            permit: Cell::new(Permit::None),
+            trail: Default::default(),
+        }
+    }
+
+    /// Memory that is freed with the window.
+    fn allocate_block(&self, size: i64, info: Option<&Rc<Info>>) -> Result<*mut u8> {
+        let block = memory::allocate(size, info)?;
+        self.blocks.update(|[first, _]| [Some(block), first]);
+        Ok(block)
+    }
+
+    fn share_control(&self) -> Option<Region> {
+        let block = self.allocate_block(size_of::<Control>() as i64, None).ok()?;
+        // SAFETY: the block is new, long enough, and aligned to a cache line.
+        unsafe { block.cast::<Control>().write(Control::default()) };
+        Some(engine().host().region(block, size_of::<Control>()))
+    }
+
+    /// The first rank allocates one block, in which the ranks' parts follow each other. They have no gaps, unless its
+    /// hints allow each to be aligned.
+    async fn allocate_for_all(
+        &self,
+        targets: &mut [Target],
+        info: Option<&Rc<Info>>,
+        team: &Team<'_>,
+    ) -> Result {
+        let total_at = |step: usize| {
+            targets
+                .iter()
+                .fold(0usize, |total, target| total.saturating_add(target.size.next_multiple_of(step)))
+        };
+        let step = if self.hints.allows_gaps() { memory::alignment(info) } else { 1 };
+        let len = i64::try_from(total_at(step)).ok().filter(|_| self.rank == 0);
+        let block = len.and_then(|len| self.allocate_block(len, info).ok());
+        let [address, heap] =
+            block.map_or([0, 0], |block| engine().host().region(block, total_at(step)).to_words());
+        let words = Buffer::of_items(&[address, heap, step as u64])?;
+        team.bcast(&words, 0).await?;
+
+        let (region, step) = (Region::from_words(words.item(0)), words.item::<u64>(2) as usize);
+        let (total, is_usable) =
+            (total_at(step), region.heap_offset.is_some() || targets.len() == 1 && block.is_some());
+        ensure!(is_usable, NoMem, "there is no shared memory for the {total} bytes of the window");
+        // One view of it all, so that the parts are contiguous in this address space too.
+        let mut next = super::mapped(self.group.process(0), region, total).unwrap_or_else(|| {
+            world::fail_inside(&error!(
+                NoMem,
+                "there is no address space for a shared window of {total} bytes"
+            ))
+        });
+        for target in targets {
+            let base = if target.size == 0 && step > 1 { std::ptr::null_mut() } else { next };
+            target.region = Region { address: base.expose_provenance(), heap_offset: None };
+            target.holder = world::process();
+            if target.rank == self.rank {
+                self.base.set(base);
+            }
+            next = next.wrapping_add(target.size.next_multiple_of(step));
+        }
+        Ok(())
+    }
+
+    pub fn free(win: Arg<&mut Handle>) -> Result {
+        let this = <Self as Object>::get(win.peek())?;
+        this.ensure_no_access()?;
+        this.ensure_not_exposed()?;
+        this.attributes.clear(this.handle)?;
+        // After these two, no frame that names the window is under way, and nobody uses its memory.
+        this.settle_all(Completion::Remote).and(this.barrier(Occasion::Free))?;
+        this.dismantle(win.value);
+        Ok(())
+    }
+
+    fn dismantle(&self, handle: &mut Handle) {
+        self.blocks.take().into_iter().flatten().for_each(|block| _ = memory::release(block));
+        Self::unregister(handle);
+    }
+}

@@ -1,0 +1,280 @@
+//! One-sided communication.
+//!
+//! A window whose ranks can all map each other's memory is *mapped*: an origin does the work itself, with loads, stores
+//! and atomics. In any other window the origin asks (`channel`) and the target's engine does the work (`serve`).
+
+mod access;
+mod active;
+mod assertions;
+mod attached;
+mod channel;
+mod control;
+mod create;
+mod helper;
+mod hints;
+mod passive;
+mod serve;
+mod update;
+mod wire;
+
+pub use access::{At, Issued, at};
+pub use assertions::Assertions;
+pub use control::LockType;
+pub use create::{allocate, allocate_shared, create, create_dynamic};
+pub(crate) use serve::serve;
+
+use crate::arg::PROC_NULL;
+use crate::attr::{Attributes, Keyval, Value};
+use crate::engine::{Context, engine};
+use crate::group::{Group, Process};
+use crate::handle::{Kind, Registry, registry};
+use crate::hold::Held;
+use crate::{Error, Handle, Object, Result, errhandler};
+use attached::Attached;
+use channel::Trail;
+use control::{Control, Ticket};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::ffi::{CStr, CString};
+use std::rc::Rc;
+use tutti_transport::{Reach, Region};
+
+static WINDOWS: Registry<Win> = registry(Kind::Win);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flavor {
+    Create,
+    Allocate,
+    Dynamic,
+    Shared,
+}
+
+/// The access epoch that this rank is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Epoch {
+    Closed,
+    /// After a fence, which opens an epoch only if an operation follows.
+    Fenced,
+    FencedAndUsed,
+    Started,
+    /// With the number of locks held.
+    Locked(u32),
+    LockedAll,
+}
+
+/// What this rank has opened on one target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Permit {
+    None,
+    /// In the group of `MPI_Win_start`, and not yet known to have posted.
+    Started,
+    Posted,
+    /// With no lock under `MPI_MODE_NOCHECK`.
+    Locked(Option<LockType>),
+}
+
+pub struct Win {
+    handle: Handle,
+    flavor: Flavor,
+    group: Rc<Group>,
+    rank: usize,
+    base: Cell<*mut u8>,
+    size: i64,
+    /// Not yet known while the window is being made, when it may have to serve others already.
+    members: OnceCell<Members>,
+    /// The blocks from `memory::allocate` that go with the window.
+    blocks: Cell<[Option<*mut u8>; 2]>,
+    attached: Attached,
+
+    epoch: Cell<Epoch>,
+    /// The ranks in the group of `MPI_Win_start`.
+    started: RefCell<Vec<usize>>,
+    /// The ranks in the group of `MPI_Win_post` that have yet to complete, while that epoch is open.
+    exposed: RefCell<Option<Vec<usize>>>,
+    /// The ranks that may not have carried out all that was sent to them.
+    unsettled: RefCell<Vec<usize>>,
+    /// This rank's lock if the window is not mapped, and the origins that wait for it.
+    control: Control,
+    queue: RefCell<VecDeque<(Process, Ticket)>>,
+
+    name: RefCell<CString>,
+    /// The displacement unit, the flavour and the model, where an attribute's value can point.
+    shown: [Cell<i32>; 3],
+    pub hints: hints::Hints,
+    pub errhandler: errhandler::Slot,
+    pub attributes: Attributes,
+}
+
+struct Members {
+    context: Context,
+    is_mapped: bool,
+    targets: Box<[Target]>,
+}
+
+/// One rank's part of the window, as an origin sees it.
+struct Target {
+    rank: usize,
+    process: Process,
+    /// Its handle for the window.
+    window: Handle,
+    size: usize,
+    unit: i64,
+    /// The process whose memory `region` describes: this one in a shared window, which it maps whole.
+    holder: Process,
+    region: Region,
+    control: Region,
+    near: Cell<Option<Near>>,
+    permit: Cell<Permit>,
+    trail: Trail,
+}
+
+/// A target's memory in this process's address space.
+#[derive(Clone, Copy)]
+struct Near {
+    base: *mut u8,
+    /// It lasts until the window is freed, which waits for every rank.
+    control: &'static Control,
+}
+
+impl Object for Win {
+    #[inline(always)]
+    fn registry() -> &'static Registry<Self> {
+        &WINDOWS
+    }
+}
+
+fn mapped(process: Process, region: Region, len: usize) -> Option<*mut u8> {
+    match engine().reach(process, region, len)? {
+        Reach::Mapped(start) => Some(start),
+        Reach::Kernel { .. } => None,
+    }
+}
+
+impl Target {
+    #[cold]
+    fn map(&self) -> Result<Near> {
+        let base = mapped(self.holder, self.region, self.size).or((self.size == 0).then(std::ptr::null_mut));
+        let (Some(base), Some(control)) = (base, mapped(self.process, self.control, size_of::<Control>()))
+        else {
+            return Err(error!(NoMem, "there is no address space for the window of rank {}", self.rank));
+        };
+        // SAFETY: the target made a `Control` there, and keeps it until every rank has freed the window.
+        let near = Near { base, control: unsafe { &*control.cast() } };
+        self.near.set(Some(near));
+        Ok(near)
+    }
+}
+
+impl Win {
+    #[inline(always)]
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    pub fn group(&self) -> &Rc<Group> {
+        &self.group
+    }
+
+    /// The null handle has a name too.
+    pub fn name_of(win: Option<&Rc<Self>>) -> CString {
+        win.map_or(c"MPI_WIN_NULL".into(), |win| win.name.borrow().clone())
+    }
+
+    pub fn set_name(&self, name: &CStr) {
+        self.name.replace(name.into());
+    }
+
+    #[inline(always)]
+    fn members(&self) -> &Members {
+        self.members.get().expect("the user has the handle only once the window is made")
+    }
+
+    /// `None` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    fn target(&self, name: &str, rank: i32) -> Result<Option<&Target>> {
+        match self.members().targets.get(rank as u32 as usize) {
+            None if rank != PROC_NULL => Err(self.no_such_rank(name, rank)),
+            target => Ok(target),
+        }
+    }
+
+    #[cold]
+    fn no_such_rank(&self, name: &str, rank: i32) -> Error {
+        error!(Rank, "{name} is {rank}, but the window has the ranks 0 to {}", self.group.size() - 1)
+    }
+
+    /// `None` if the target must be asked.
+    #[inline(always)]
+    fn near(&self, target: &Target) -> Result<Option<Near>> {
+        match target.near.get() {
+            None if self.members().is_mapped => target.map().map(Some),
+            near => Ok(near),
+        }
+    }
+
+    /// The size, displacement unit and address of a rank's memory. The size is 0 if it cannot be mapped.
+    pub fn shared_query(&self, rank: i32) -> Result<(usize, i64, *mut u8)> {
+        ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "win is dynamic, and has no memory to share");
+        let targets = &self.members().targets;
+        let first_with_memory = || targets.iter().find(|target| target.size > 0).unwrap_or(&targets[0]);
+        let target = self.target("rank", rank)?.unwrap_or_else(first_with_memory);
+        let base = match self.near(target)? {
+            Some(near) => Some(near.base),
+            None => mapped(target.holder, target.region, target.size),
+        };
+        Ok((base.map_or(0, |_| target.size), target.unit, base.unwrap_or_default()))
+    }
+
+    /// `flavors` (created, allocated, dynamic, shared) and `unified` are the ABI's values.
+    pub fn attribute(&self, key: &Rc<Keyval>, flavors: [i32; 4], unified: i32) -> Result<Option<Value>> {
+        let show = |index: usize, value: i32| {
+            self.shown[index].set(value);
+            Value { pointer: self.shown[index].as_ptr().expose_provenance(), integer: Some(value.into()) }
+        };
+        Ok(Some(match key.handle() {
+            Keyval::WIN_BASE => Value::pointer(self.base.get().expose_provenance()),
+            Keyval::WIN_SIZE => {
+                Value { pointer: (&raw const self.size).expose_provenance(), integer: Some(self.size) }
+            }
+            Keyval::WIN_DISP_UNIT => {
+                let unit = self.members().targets[self.rank].unit;
+                let too_large =
+                    |_| error!(ValueTooLarge, "the displacement unit is {unit}, more than an int holds");
+                show(0, unit.try_into().map_err(too_large)?)
+            }
+            Keyval::WIN_CREATE_FLAVOR => show(1, flavors[self.flavor as usize]),
+            Keyval::WIN_MODEL => show(2, unified),
+            _ => return self.attributes.get(self.handle, key),
+        }))
+    }
+
+    /// Fails if an access epoch is open.
+    #[inline(always)]
+    fn ensure_no_access(&self) -> Result {
+        if matches!(self.epoch.get(), Epoch::Closed | Epoch::Fenced) {
+            Ok(())
+        } else {
+            Err(self.still_open())
+        }
+    }
+
+    #[cold]
+    fn still_open(&self) -> Error {
+        let (what, closer) = match self.epoch.get() {
+            Epoch::Started => ("the epoch of MPI_Win_start is open".into(), "MPI_Win_complete"),
+            Epoch::LockedAll => ("the epoch of MPI_Win_lock_all is open".into(), "MPI_Win_unlock_all"),
+            Epoch::Locked(_) => {
+                let locked = self.members().targets.iter().position(|it| it.permit.get() != Permit::None);
+                (format!("rank {} is locked", locked.unwrap_or(0)), "MPI_Win_unlock")
+            }
+            _ => ("operations have been issued since the last fence".into(), "MPI_Win_fence"),
+        };
+        error!(RmaSync, "{what} on win: call {closer} first")
+    }
+
+    fn ensure_not_exposed(&self) -> Result {
+        let is_closed = self.exposed.borrow().is_none();
+        ensure!(is_closed, RmaSync, "the epoch of MPI_Win_post is open on win: call MPI_Win_wait first");
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The target's side of the message path, and where answers land. It runs inside the engine, and never waits.
+
+use super::channel::Channel;
+use super::wire::{self, Request};
+use super::{Flavor, LockType, WINDOWS, Win};
+use crate::Handle;
+use crate::buffer::Buffer;
+use crate::engine::Engine;
+use crate::group::Process;
+use std::rc::Rc;
+use tutti_datatype::Plan;
+use tutti_transport::Frame;
+
+#[inline(never)]
+pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
+    let (channel, [first, second]) = (Channel::to(peer), frame.words());
+    let window = Handle(first as u32);
+    match frame.kind() {
+        wire::ACCESS => access(engine, peer, frame),
+        wire::ANSWER => channel.accept_answer(frame.payload()),
+        wire::FLUSH => confirm(engine, peer),
+        wire::LAYOUT => learn_layout(channel, frame),
+        kind @ (wire::LOCK | wire::UNLOCK) => {
+            let windows = WINDOWS.borrow();
+            let win = windows.find(window).expect("a window is freed only after all its epochs");
+            let lock = if second == 0 { LockType::Shared } else { LockType::Exclusive };
+            if kind == wire::LOCK {
+                win.queue.borrow_mut().push_back((peer, win.control.request(lock)));
+            } else {
+                win.control.release(lock);
+            }
+            win.grant_locks(engine);
+        }
+        kind => {
+            channel.accept_notice(kind, window, second);
+            if kind == wire::FENCED {
+                confirm(engine, peer);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn confirm(engine: &mut Engine, peer: Process) {
+    engine.post_or_queue(peer, wire::ANSWER, [], 0, |_| ());
+}
+
+/// The library's lock makes it atomic: in a window that is not mapped, no other process updates this memory.
+#[inline(always)]
+fn access(engine: &mut Engine, peer: Process, frame: &Frame) {
+    let (request, windows) = (Request::from_words(frame.words()), WINDOWS.borrow());
+    let win = windows.find(request.window).expect("a window is freed only after all its epochs");
+    let plan = request.layout.map(|slot| {
+        Channel::to(peer).heard.borrow()[slot as usize].clone().expect("a plan comes before its use")
+    });
+    let (base, part) = (win.base.get().wrapping_offset(request.offset), request.at..request.at + request.len);
+    if win.flavor == Flavor::Dynamic
+        && let Some(address) = win.attached.first_gap(base.addr(), plan.as_deref(), part.clone())
+    {
+        engine.post_or_queue(peer, wire::REFUSED, [win.handle.0.into(), address as u64], 0, |_| ());
+    } else {
+        // SAFETY: only `part` is used, which the origin, or the test above, has found to lie in the window.
+        let memory = unsafe { Buffer::from_plan(base, part.end, plan) };
+        if request.fetches {
+            engine.post_or_queue(peer, wire::ANSWER, [], part.len(), |out| memory.read(part.start, out));
+        }
+        request.update.apply(&memory, part.start, frame.payload());
+        if request.fetches {
+            return;
+        }
+    }
+    if request.wants_answer {
+        confirm(engine, peer);
+    }
+}
+
+#[cold]
+fn learn_layout(channel: &Channel, frame: &Frame) {
+    let [slot, is_last] = frame.words();
+    channel.description.borrow_mut().extend(frame.payload().iter().map(std::cell::Cell::get));
+    if is_last != 0 {
+        let bytes = channel.description.take();
+        let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+        channel.heard.borrow_mut()[slot as usize] = Some(Rc::new(Plan::from_description(words)));
+    }
+}
+
+impl Win {
+    /// Tells the origins whose turn has come.
+    pub(super) fn grant_locks(&self, engine: &mut Engine) {
+        let mut queue = self.queue.borrow_mut();
+        while let Some((origin, _)) = queue.pop_front_if(|&mut (_, ticket)| self.control.admits(ticket)) {
+            engine.post_or_queue(origin, wire::GRANTED, [self.handle.0.into(), 0], 0, |_| ());
+        }
+    }
+}
