@@ -45,11 +45,13 @@ static inline void check_equal(const char *file, int line, const char *what, lon
     if (actual != expected) fail_at(file, line, "%s is %lld, not %lld", what, actual, expected);
 }
 
-static inline void check_string(const char *file, int line, const char *what, const char *actual, const char *expected) {
+static inline void check_string(const char *file, int line, const char *what, const char *actual,
+                                const char *expected) {
     if (strcmp(actual, expected)) fail_at(file, line, "%s is \"%s\", not \"%s\"", what, actual, expected);
 }
 
-static inline void check_error(const char *file, int line, const char *call, int code, int expected, const char *words) {
+static inline void check_error(const char *file, int line, const char *call, int code, int expected,
+                               const char *words) {
     if (code == MPI_SUCCESS && expected == MPI_SUCCESS) return;
     char message[MPI_MAX_ERROR_STRING] = "";
     int actual = -1, length;

@@ -23,9 +23,12 @@ static void exchange(const Neighbors *n, int kind, int count, int stride) {
     EACH_FORM {
         for (int i = 0; i < (personal ? n->outdegree : 1); i++) put(&out, i, first_value(world_rank, i));
         for (int i = 0; i < n->indegree; i++)
-            if (n->sources[i] != MPI_PROC_NULL) expect(&in, i, first_value(n->sources[i], personal ? i ^ n->flip : 0), 1);
-        if (kind == ALLGATHER) RUN(Neighbor_allgather, Ineighbor_allgather, out.data, EQUAL(out), in.data, EQUAL(in), n->comm);
-        if (kind == ALLTOALL) RUN(Neighbor_alltoall, Ineighbor_alltoall, out.data, EQUAL(out), in.data, EQUAL(in), n->comm);
+            if (n->sources[i] != MPI_PROC_NULL)
+                expect(&in, i, first_value(n->sources[i], personal ? i ^ n->flip : 0), 1);
+        if (kind == ALLGATHER)
+            RUN(Neighbor_allgather, Ineighbor_allgather, out.data, EQUAL(out), in.data, EQUAL(in), n->comm);
+        if (kind == ALLTOALL)
+            RUN(Neighbor_alltoall, Ineighbor_alltoall, out.data, EQUAL(out), in.data, EQUAL(in), n->comm);
         if (kind == ALLGATHERV)
             RUN_EITHER(Neighbor_allgatherv, Ineighbor_allgatherv, (out.data, EQUAL(out), in.data, VARYING(in), n->comm),
                        (out.data, EQUAL(out), in.data, VARYING_C(in), n->comm));
@@ -34,7 +37,8 @@ static void exchange(const Neighbors *n, int kind, int count, int stride) {
                        (out.data, VARYING_C(out), in.data, VARYING_C(in), n->comm));
         if (kind == ALLTOALLW)
             RUN_EITHER(Neighbor_alltoallw, Ineighbor_alltoallw,
-                       (out.data, out.counts, out.byte_displs_c, out.types, in.data, in.counts, in.byte_displs_c, in.types, n->comm),
+                       (out.data, out.counts, out.byte_displs_c, out.types, in.data, in.counts, in.byte_displs_c,
+                        in.types, n->comm),
                        (out.data, TYPED_C(out), in.data, TYPED_C(in), n->comm));
         VERIFY(in), VERIFY(out);
     }
@@ -75,13 +79,15 @@ static Neighbors directed(int indegree, const int sources[], int outdegree, cons
     Neighbors n = {.indegree = indegree, .outdegree = outdegree};
     const int weights[MAX_DEGREE] = {0};
     memcpy(n.sources, sources, indegree * sizeof(int));
-    MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, indegree, sources, weights, outdegree, destinations, weights, MPI_INFO_NULL, 0, &n.comm);
+    MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, indegree, sources, weights, outdegree, destinations, weights,
+                                   MPI_INFO_NULL, 0, &n.comm);
     return n;
 }
 
 int main(void) {
     start();
-    int sources[] = {ahead(-1), ahead(-3), ahead(-1), world_rank}, destinations[] = {ahead(1), ahead(3), ahead(1), world_rank};
+    int sources[] = {ahead(-1), ahead(-3), ahead(-1), world_rank},
+        destinations[] = {ahead(1), ahead(3), ahead(1), world_rank};
     test("open grid", grid(0));
     test("periodic grid", grid(1));
     if (world_size > 2) test("ring", ring());

@@ -12,7 +12,8 @@ enum { COUNT = 131 };
 static int small(int rank, int i) { return (i * 7 + rank * (i / 9 + 1) * 5) % 9 - 4; }
 
 enum { SUM, PROD, MIN, MAX, LAND, LOR, LXOR, BAND, BOR, BXOR };
-static const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_LAND, MPI_LOR, MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR};
+static const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN,  MPI_MAX, MPI_LAND,
+                             MPI_LOR, MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR};
 
 #define ARITHMETIC(a, b) (op == SUM ? (a) + (b) : (a) * (b))
 #define ORDERED(a, b) (op < MIN ? ARITHMETIC(a, b) : ((a) < (b)) == (op == MIN) ? (a) : (b))
@@ -23,22 +24,22 @@ static const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_LAND, MPI_
 #define COMPLEX_VALUE(T, rank) (T)(small(rank, i) + small(rank, i + 4) * I)
 
 /* Defines a function that checks the operations from `first` to `last` on a datatype whose C type is T. */
-#define DEFINE(name, T, VALUE, COMBINE)                                                      \
-    static void name(MPI_Datatype type, int first, int last) {                               \
-        for (int op = first; op <= last; op++) {                                             \
-            T mine[COUNT], all[COUNT], local[COUNT];                                         \
-            CASE(#T ", datatype %#x, operation %d", MPI_Type_toint(type), op);               \
-            for (int i = 0; i < COUNT; i++) mine[i] = VALUE(T, world_rank), local[i] = VALUE(T, 9); \
-            MPI_Allreduce(mine, all, COUNT, type, ops[op], MPI_COMM_WORLD);                  \
-            MPI_Reduce_local(mine, local, COUNT, type, ops[op]);                             \
-            for (int i = 0; i < COUNT; i++) {                                                \
-                T expected = VALUE(T, 0);                                                    \
+#define DEFINE(name, T, VALUE, COMBINE)                                                                     \
+    static void name(MPI_Datatype type, int first, int last) {                                              \
+        for (int op = first; op <= last; op++) {                                                            \
+            T mine[COUNT], all[COUNT], local[COUNT];                                                        \
+            CASE(#T ", datatype %#x, operation %d", MPI_Type_toint(type), op);                              \
+            for (int i = 0; i < COUNT; i++) mine[i] = VALUE(T, world_rank), local[i] = VALUE(T, 9);         \
+            MPI_Allreduce(mine, all, COUNT, type, ops[op], MPI_COMM_WORLD);                                 \
+            MPI_Reduce_local(mine, local, COUNT, type, ops[op]);                                            \
+            for (int i = 0; i < COUNT; i++) {                                                               \
+                T expected = VALUE(T, 0);                                                                   \
                 for (int rank = 1; rank < world_size; rank++) expected = COMBINE(expected, VALUE(T, rank)); \
-                CHECK(all[i] == expected);                                                   \
-                expected = COMBINE(mine[i], VALUE(T, 9));                                    \
-                CHECK(local[i] == expected);                                                 \
-            }                                                                                \
-        }                                                                                    \
+                CHECK(all[i] == expected);                                                                  \
+                expected = COMBINE(mine[i], VALUE(T, 9));                                                   \
+                CHECK(local[i] == expected);                                                                \
+            }                                                                                               \
+        }                                                                                                   \
     }
 
 #define INTEGER(a, b) (op < LAND ? ORDERED(a, b) : op < BAND ? (__typeof__(a))LOGICAL(a, b) : BITWISE(a, b))
@@ -61,24 +62,24 @@ DEFINE(c64, double complex, COMPLEX_VALUE, ARITHMETIC)
 DEFINE(complex_extended, long double complex, COMPLEX_VALUE, ARITHMETIC)
 
 /* Among equal values the lowest index wins, which here is the highest rank's. */
-#define LOCATION(T, Index, type)                                                             \
-    for (int sign = -1; sign <= 1; sign += 2) {                                              \
-        struct { T value; Index index; } mine[COUNT], all[COUNT];                            \
-        CASE(#type ", sign %d", sign);                                                       \
+#define LOCATION(T, Index, type)                                                                                \
+    for (int sign = -1; sign <= 1; sign += 2) {                                                                 \
+        struct { T value; Index index; } mine[COUNT], all[COUNT];                                               \
+        CASE(#type ", sign %d", sign);                                                                          \
         for (int i = 0; i < COUNT; i++) mine[i].value = small(world_rank, i), mine[i].index = 100 - world_rank; \
-        MPI_Allreduce(mine, all, COUNT, type, sign < 0 ? MPI_MINLOC : MPI_MAXLOC, MPI_COMM_WORLD); \
-        for (int i = 0; i < COUNT; i++) {                                                    \
-            int best = 0;                                                                    \
-            for (int rank = 1; rank < world_size; rank++)                                    \
-                if (sign * small(rank, i) >= sign * small(best, i)) best = rank;             \
-            CHECK(all[i].value == small(best, i) && all[i].index == 100 - best);             \
-        }                                                                                    \
+        MPI_Allreduce(mine, all, COUNT, type, sign < 0 ? MPI_MINLOC : MPI_MAXLOC, MPI_COMM_WORLD);              \
+        for (int i = 0; i < COUNT; i++) {                                                                       \
+            int best = 0;                                                                                       \
+            for (int rank = 1; rank < world_size; rank++)                                                       \
+                if (sign * small(rank, i) >= sign * small(best, i)) best = rank;                                \
+            CHECK(all[i].value == small(best, i) && all[i].index == 100 - best);                                \
+        }                                                                                                       \
     }
 
-#define EACH(check, first, last, ...)                                               \
-    do {                                                                            \
-        MPI_Datatype types[] = {__VA_ARGS__};                                       \
-        for (int t = 0; t < LENGTH(types); t++) check(types[t], first, last);       \
+#define EACH(check, first, last, ...)                                         \
+    do {                                                                      \
+        MPI_Datatype types[] = {__VA_ARGS__};                                 \
+        for (int t = 0; t < LENGTH(types); t++) check(types[t], first, last); \
     } while (0)
 
 int main(void) {

@@ -18,7 +18,8 @@ int main(void) {
     madvise(data, total, MADV_HUGEPAGE);
 
     for (int round = 1; round <= 2; round++) {
-        for (size_t c = 0; world_rank == 0 && c < CHUNKS; c += STEP) data[c * CHUNK] = data[c * CHUNK + CHUNK - 1] = round + c / STEP;
+        for (size_t c = 0; world_rank == 0 && c < CHUNKS; c += STEP)
+            data[c * CHUNK] = data[c * CHUNK + CHUNK - 1] = round + c / STEP;
         if (round == 1) MPI_Bcast(data, 1, whole, 0, MPI_COMM_WORLD);
         else if (world_rank == 0) MPI_Send_c(data, total, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
         else {
@@ -26,7 +27,8 @@ int main(void) {
             MPI_Get_count_c(&status, MPI_BYTE, &received);
             CHECK_EQ(received, total);
         }
-        for (size_t c = 0; c < CHUNKS; c += STEP) CHECK(data[c * CHUNK] == round + c / STEP && data[c * CHUNK + CHUNK - 1] == round + c / STEP);
+        for (size_t c = 0; c < CHUNKS; c += STEP)
+            CHECK(data[c * CHUNK] == round + c / STEP && data[c * CHUNK + CHUNK - 1] == round + c / STEP);
     }
     MPI_Type_free(&whole);
     return finish();

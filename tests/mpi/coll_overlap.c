@@ -39,7 +39,8 @@ static void many_at_once(const MPI_Comm comms[2], int persistent) {
         *b = prepare(i);
         if (i % 2 && persistent) MPI_Bcast_init(b->data, EQUAL(*b), i % world_size, comm, MPI_INFO_NULL, &requests[i]);
         else if (i % 2) MPI_Ibcast(b->data, EQUAL(*b), i % world_size, comm, &requests[i]);
-        else if (persistent) MPI_Allreduce_init(MPI_IN_PLACE, b->data, EQUAL(*b), MPI_SUM, comm, MPI_INFO_NULL, &requests[i]);
+        else if (persistent)
+            MPI_Allreduce_init(MPI_IN_PLACE, b->data, EQUAL(*b), MPI_SUM, comm, MPI_INFO_NULL, &requests[i]);
         else MPI_Iallreduce(MPI_IN_PLACE, b->data, EQUAL(*b), MPI_SUM, comm, &requests[i]);
         if (i % 40 == 0) MPI_Barrier(comm);
     }
@@ -88,7 +89,8 @@ int main(void) {
     start();
     MPI_Comm comms[] = {world, MPI_COMM_NULL};
     MPI_Comm_dup(world, &comms[1]);
-    for (int persistent = 0; persistent < 2; persistent++) barrier_holds_everybody(persistent), many_at_once(comms, persistent);
+    for (int persistent = 0; persistent < 2; persistent++)
+        barrier_holds_everybody(persistent), many_at_once(comms, persistent);
     back_to_back(comms);
     progress_in_other_calls(comms);
     MPI_Comm_free(&comms[1]);

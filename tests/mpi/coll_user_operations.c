@@ -21,7 +21,9 @@ static void compose_c(void *in, void *inout, MPI_Count *count, MPI_Datatype *typ
     for (MPI_Count i = 0; i < *count * width; i++) right[i] = compose(left[i], right[i]);
 }
 
-static void compose_int(void *in, void *inout, int *count, MPI_Datatype *type) { compose_c(in, inout, &(MPI_Count){*count}, type); }
+static void compose_int(void *in, void *inout, int *count, MPI_Datatype *type) {
+    compose_c(in, inout, &(MPI_Count){*count}, type);
+}
 
 enum { REDUCE, ALLREDUCE, SCAN, EXSCAN, SCATTER_BLOCK, SCATTER, KINDS };
 
@@ -29,7 +31,10 @@ static void reduce(int kind, int count, MPI_Datatype type, MPI_Op op, int in_pla
     CASE("kind %d, %d elements of %d maps at %d, in place %d", kind, count, width, lead, in_place);
     int maps = count * width, total = kind >= SCATTER_BLOCK ? maps * world_size : maps;
     int root = world_size / 2, offset = kind >= SCATTER_BLOCK ? maps * world_rank : 0, counts[MAX_RANKS];
-    int ranks = kind == SCAN ? world_rank + 1 : kind == EXSCAN ? world_rank : kind == REDUCE && world_rank != root ? 0 : world_size;
+    int ranks = kind == SCAN                           ? world_rank + 1
+                : kind == EXSCAN                       ? world_rank
+                : kind == REDUCE && world_rank != root ? 0
+                                                       : world_size;
     if (kind == REDUCE && !ranks) in_place = 0;
     MPI_Count counts_c[MAX_RANKS];
     for (int i = 0; i < world_size; i++) counts_c[i] = counts[i] = count;
@@ -44,7 +49,8 @@ static void reduce(int kind, int count, MPI_Datatype type, MPI_Op op, int in_pla
         if (kind == EXSCAN) RUN(Exscan, Iexscan, from, to, count, type, op, comm);
         if (kind == SCATTER_BLOCK) RUN(Reduce_scatter_block, Ireduce_scatter_block, from, to, count, type, op, comm);
         if (kind == SCATTER)
-            RUN_EITHER(Reduce_scatter, Ireduce_scatter, (from, to, counts, type, op, comm), (from, to, counts_c, type, op, comm));
+            RUN_EITHER(Reduce_scatter, Ireduce_scatter, (from, to, counts, type, op, comm),
+                       (from, to, counts_c, type, op, comm));
         for (int i = 0; ranks && i < maps; i++) {
             Map expected = map_of(0, offset + i);
             for (int rank = 1; rank < ranks; rank++) expected = compose(expected, map_of(rank, offset + i));
@@ -89,7 +95,9 @@ int main(void) {
     MPI_Op_create_c(compose_c, 0, &ops[1]);
     MPI_Op_commutative(ops[0], &commutes), CHECK(!commutes);
     MPI_Op_commutative(MPI_MAX, &commutes), CHECK(commutes);
-    const struct { int count, width, lead; } shapes[] = {{1, 1, 0}, {5, 3, -40}, {100, 1, 1000}, {9001, 3, 0}, {2, 40001, 5}};
+    const struct {
+        int count, width, lead;
+    } shapes[] = {{1, 1, 0}, {5, 3, -40}, {100, 1, 1000}, {9001, 3, 0}, {2, 40001, 5}};
     for (int s = 0; s < (world_size > 8 ? 3 : LENGTH(shapes)); s++) {
         width = shapes[s].width, lead = shapes[s].lead;
         MPI_Datatype type = element_type();

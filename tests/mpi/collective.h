@@ -15,18 +15,18 @@ static MPI_Request request = MPI_REQUEST_NULL;
 
 #define LIST(...) __VA_ARGS__
 /* Calls a collective in the current form. The second list of arguments is for the large-count forms. */
-#define RUN_EITHER(Name, Iname, arguments, large)                                        \
-    do {                                                                                 \
-        switch (form) {                                                                  \
-        case BLOCKING: MPI_##Name arguments; break;                                      \
-        case NONBLOCKING: MPI_##Iname(LIST arguments, &request); break;                  \
+#define RUN_EITHER(Name, Iname, arguments, large)                                           \
+    do {                                                                                    \
+        switch (form) {                                                                     \
+        case BLOCKING: MPI_##Name arguments; break;                                         \
+        case NONBLOCKING: MPI_##Iname(LIST arguments, &request); break;                     \
         case PERSISTENT: MPI_##Name##_init(LIST arguments, MPI_INFO_NULL, &request); break; \
-        case BLOCKING_C: MPI_##Name##_c large; break;                                    \
-        case NONBLOCKING_C: MPI_##Iname##_c(LIST large, &request); break;                \
+        case BLOCKING_C: MPI_##Name##_c large; break;                                       \
+        case NONBLOCKING_C: MPI_##Iname##_c(LIST large, &request); break;                   \
         case PERSISTENT_C: MPI_##Name##_init_c(LIST large, MPI_INFO_NULL, &request); break; \
-        default: break;                                                                  \
-        }                                                                                \
-        complete();                                                                      \
+        default: break;                                                                     \
+        }                                                                                   \
+        complete();                                                                         \
     } while (0)
 #define RUN(Name, Iname, ...) RUN_EITHER(Name, Iname, (__VA_ARGS__), (__VA_ARGS__))
 
@@ -127,7 +127,8 @@ static inline Team team_of(MPI_Comm comm) {
     return team;
 }
 
-/* What a rank is in a collective whose root has the world rank `id`. In an intracommunicator the root is also a leaf. */
+/* What a rank is in a collective whose root has the world rank `id`. In an intracommunicator the root is also a leaf.
+ */
 typedef struct {
     int id, argument, is_root, is_leaf;
 } Root;
@@ -160,7 +161,8 @@ static inline void each_trial(void (*body)(const Team *, Trial)) {
             for (int variant = 0; variant < 4; variant++) {
                 /* The world gets every variant of the cheap sizes. Elsewhere the variants take turns. */
                 int cheap = !crowd && counts[size] < 10000;
-                if (!(c == 0 && (cheap || variant == 0)) && (variant != (size + c) % 4 || (crowd && size != c % 2))) continue;
+                if (!(c == 0 && (cheap || variant == 0)) && (variant != (size + c) % 4 || (crowd && size != c % 2)))
+                    continue;
                 Trial trial = {counts[size], 1 + (variant == 2), 1 + (variant == 3), variant % 2 && !team.inter,
                                root_at(&team, turn++ % world_size)};
                 CASE("communicator %d, count %d, variant %d, root %d", c, trial.count, variant, trial.root.id);

@@ -37,7 +37,8 @@ static void duplicates(void) {
     MPI_Comm comms[4];
     MPI_Request requests[2];
     /* Ranks that have made different numbers of communicators still agree on the next one. */
-    for (int i = 0; i < world_rank; i++) MPI_Comm_dup(MPI_COMM_SELF, comms), check_members("self", comms[0], world_rank, world_size);
+    for (int i = 0; i < world_rank; i++)
+        MPI_Comm_dup(MPI_COMM_SELF, comms), check_members("self", comms[0], world_rank, world_size);
     MPI_Comm_idup(world, &comms[0], &requests[0]);
     MPI_Comm_dup(world, &comms[1]);
     MPI_Comm_idup_with_info(world, MPI_INFO_NULL, &comms[2], &requests[1]);

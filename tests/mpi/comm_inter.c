@@ -34,7 +34,8 @@ static void merge(MPI_Comm inter, int even_high, int odd_high) {
     int seen[MAX_RANKS], id = !even_high == !odd_high ? team.peers[0] : !odd_high;
     MPI_Allgather(&world_rank, 1, MPI_INT, seen, 1, MPI_INT, merged);
     CHECK(!team.inter && team.size == world_size);
-    for (int i = 0; i < world_size; i++, id = id + 2 < world_size ? id + 2 : 1 - id % 2) CHECK(team.peers[i] == id && seen[i] == id);
+    for (int i = 0; i < world_size; i++, id = id + 2 < world_size ? id + 2 : 1 - id % 2)
+        CHECK(team.peers[i] == id && seen[i] == id);
     MPI_Comm_free(&merged);
 }
 
@@ -47,7 +48,11 @@ int main(void) {
     MPI_Comm_split(MPI_COMM_WORLD, odd, 0, &side);
     /* The bridge and the remote leader matter only to the leaders. */
     int leads = world_rank == (odd ? 1 : 2 * last_even);
-    MPI_Intercomm_create(side, odd ? 0 : last_even, leads ? MPI_COMM_WORLD : MPI_COMM_NULL, !leads ? -99 : odd ? 2 * last_even : 1, 9, &inter);
+    MPI_Intercomm_create(side, odd ? 0 : last_even, leads ? MPI_COMM_WORLD : MPI_COMM_NULL,
+                         !leads ? -99
+                         : odd  ? 2 * last_even
+                                : 1,
+                         9, &inter);
     CHECK_EQ(team_of(inter).rank, world_rank / 2);
 
     MPI_Comm_dup(inter, &comm);

@@ -9,7 +9,8 @@ static MPI_Request request;
 #define IN in, 1, MPI_INT
 
 static void arguments(void) {
-    MPI_Datatype nulls[] = {MPI_DATATYPE_NULL, MPI_DATATYPE_NULL, MPI_DATATYPE_NULL}, ints[] = {MPI_INT, MPI_INT, MPI_INT};
+    MPI_Datatype nulls[] = {MPI_DATATYPE_NULL, MPI_DATATYPE_NULL, MPI_DATATYPE_NULL},
+                 ints[] = {MPI_INT, MPI_INT, MPI_INT};
     CHECK_ERROR(MPI_Barrier(MPI_COMM_NULL), MPI_ERR_COMM, "comm");
     CHECK_ERROR(MPI_Bcast(IN, world_size, WORLD), MPI_ERR_ROOT, "root");
     CHECK_ERROR(MPI_Bcast(IN, MPI_ROOT, WORLD), MPI_ERR_ROOT, "root");
@@ -19,13 +20,15 @@ static void arguments(void) {
     CHECK_ERROR(MPI_Gatherv(OUT, in, NULL, displs, MPI_INT, 0, MPI_COMM_SELF), MPI_ERR_ARG, "recvcounts");
     CHECK_ERROR(MPI_Scatter(OUT, in, 1, MPI_DATATYPE_NULL, 0, WORLD), MPI_ERR_TYPE, "recvtype");
     CHECK_ERROR(MPI_Scatter(MPI_IN_PLACE, 1, MPI_INT, IN, 0, MPI_COMM_SELF), MPI_ERR_BUFFER, "sendbuf");
-    CHECK_ERROR(MPI_Scatterv(out, negative, displs, MPI_INT, IN, 0, MPI_COMM_SELF), MPI_ERR_COUNT, "sendcounts[0] is -1");
+    CHECK_ERROR(MPI_Scatterv(out, negative, displs, MPI_INT, IN, 0, MPI_COMM_SELF), MPI_ERR_COUNT,
+                "sendcounts[0] is -1");
     CHECK_ERROR(MPI_Allgather(OUT, MPI_IN_PLACE, 1, MPI_INT, WORLD), MPI_ERR_BUFFER, "recvbuf");
     CHECK_ERROR(MPI_Allgatherv(OUT, in, ones, NULL, MPI_INT, WORLD), MPI_ERR_ARG, "displs");
     CHECK_ERROR(MPI_Allgather(&in[world_rank], 1, MPI_INT, IN, WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE as sendbuf");
     CHECK_ERROR(MPI_Scatter(IN, IN, 0, MPI_COMM_SELF), MPI_ERR_BUFFER, "MPI_IN_PLACE as recvbuf");
     CHECK_ERROR(MPI_Alltoall(IN, IN, WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE");
-    CHECK_ERROR(MPI_Alltoallv(out, ones, displs, MPI_INT, NULL, ones, displs, MPI_INT, WORLD), MPI_ERR_BUFFER, "recvbuf");
+    CHECK_ERROR(MPI_Alltoallv(out, ones, displs, MPI_INT, NULL, ones, displs, MPI_INT, WORLD), MPI_ERR_BUFFER,
+                "recvbuf");
     CHECK_ERROR(MPI_Alltoallw(out, ones, displs, ints, in, ones, displs, nulls, WORLD), MPI_ERR_TYPE, "recvtypes");
     CHECK_ERROR(MPI_Neighbor_alltoall(OUT, IN, WORLD), MPI_ERR_TOPOLOGY, "topology");
     CHECK_ERROR(MPI_Reduce(out, IN, MPI_SUM, -9, WORLD), MPI_ERR_ROOT, "root is -9");
@@ -70,7 +73,8 @@ static void too_much_data(int bytes) {
     if (world_rank == 1) CHECK_CLASS(code, MPI_ERR_TRUNCATE);
     fill(data, 1);
     CHECK_HOLDS(data, data.bytes, 1);
-    code = MPI_Gather(pattern(0), world_rank == world_size - 1 ? bytes : bytes / 2, MPI_BYTE, all.at, bytes / 2, MPI_BYTE, 0, WORLD);
+    code = MPI_Gather(pattern(0), world_rank == world_size - 1 ? bytes : bytes / 2, MPI_BYTE, all.at, bytes / 2,
+                      MPI_BYTE, 0, WORLD);
     if (world_rank == 0) CHECK_CLASS(code, MPI_ERR_TRUNCATE);
     fill(all, 1);
     CHECK_HOLDS(all, all.bytes, 1);

@@ -9,17 +9,17 @@ static MPI_Status status;
 #define INT data, 1, MPI_INT
 
 /* The checks of any call that starts with a buffer, a count, a datatype, a rank, a tag and a communicator. */
-#define CHECK_ENVELOPE(call, peer, ...)                                                                    \
-    do {                                                                                                   \
-        CHECK_ERROR(call(NULL, 1, MPI_INT, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_BUFFER, "buf");            \
-        CHECK_ERROR(call(MPI_IN_PLACE, 1, MPI_INT, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_BUFFER, "buf");    \
-        CHECK_ERROR(call(data, -1, MPI_INT, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_COUNT, "count is -1");    \
+#define CHECK_ENVELOPE(call, peer, ...)                                                                      \
+    do {                                                                                                     \
+        CHECK_ERROR(call(NULL, 1, MPI_INT, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_BUFFER, "buf");              \
+        CHECK_ERROR(call(MPI_IN_PLACE, 1, MPI_INT, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_BUFFER, "buf");      \
+        CHECK_ERROR(call(data, -1, MPI_INT, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_COUNT, "count is -1");      \
         CHECK_ERROR(call(data, 1, MPI_DATATYPE_NULL, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_TYPE, "datatype"); \
-        CHECK_ERROR(call(data, 1, uncommitted, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_TYPE, "commit");       \
-        CHECK_ERROR(call(INT, world_size, 0, WORLD, ##__VA_ARGS__), MPI_ERR_RANK, peer);                   \
-        CHECK_ERROR(call(INT, -9, 0, WORLD, ##__VA_ARGS__), MPI_ERR_RANK, peer " is -9");                  \
-        CHECK_ERROR(call(INT, 0, -9, WORLD, ##__VA_ARGS__), MPI_ERR_TAG, "tag is -9");                     \
-        CHECK_ERROR(call(INT, 0, 0, MPI_COMM_NULL, ##__VA_ARGS__), MPI_ERR_COMM, "comm");                  \
+        CHECK_ERROR(call(data, 1, uncommitted, 0, 0, WORLD, ##__VA_ARGS__), MPI_ERR_TYPE, "commit");         \
+        CHECK_ERROR(call(INT, world_size, 0, WORLD, ##__VA_ARGS__), MPI_ERR_RANK, peer);                     \
+        CHECK_ERROR(call(INT, -9, 0, WORLD, ##__VA_ARGS__), MPI_ERR_RANK, peer " is -9");                    \
+        CHECK_ERROR(call(INT, 0, -9, WORLD, ##__VA_ARGS__), MPI_ERR_TAG, "tag is -9");                       \
+        CHECK_ERROR(call(INT, 0, 0, MPI_COMM_NULL, ##__VA_ARGS__), MPI_ERR_COMM, "comm");                    \
     } while (0)
 
 static void envelopes(void) {

@@ -89,22 +89,24 @@ static inline void check_holds(const char *file, int line, Message m, int bytes,
     const unsigned char *source = pattern(seed), *all = m.at - GUARD;
     for (int done = 0, at = 0; done < bytes; done += m.width, at += m.width + m.gap) {
         int run = smaller(m.width, bytes - done);
-        if (memcmp(m.at + at, source + done, run)) fail_at(file, line, "wrong data within bytes %d to %d", done, done + run);
+        if (memcmp(m.at + at, source + done, run))
+            fail_at(file, line, "wrong data within bytes %d to %d", done, done + run);
         memset(m.at + at, UNTOUCHED, run);
     }
-    if (all[0] != UNTOUCHED || memcmp(all, all + 1, m.span + 2 * GUARD - 1)) fail_at(file, line, "bytes outside the message changed");
+    if (all[0] != UNTOUCHED || memcmp(all, all + 1, m.span + 2 * GUARD - 1))
+        fail_at(file, line, "bytes outside the message changed");
 }
 
 /* The status describes a message of `bytes` bytes. */
-#define CHECK_STATUS(status, source, tag, bytes)        \
-    do {                                                \
-        int count_, cancelled_;                         \
-        MPI_Get_count(&(status), MPI_BYTE, &count_);    \
-        MPI_Test_cancelled(&(status), &cancelled_);     \
-        CHECK_EQ((status).MPI_SOURCE, source);          \
-        CHECK_EQ((status).MPI_TAG, tag);                \
-        CHECK_EQ(count_, bytes);                        \
-        CHECK(!cancelled_);                             \
+#define CHECK_STATUS(status, source, tag, bytes)     \
+    do {                                             \
+        int count_, cancelled_;                      \
+        MPI_Get_count(&(status), MPI_BYTE, &count_); \
+        MPI_Test_cancelled(&(status), &cancelled_);  \
+        CHECK_EQ((status).MPI_SOURCE, source);       \
+        CHECK_EQ((status).MPI_TAG, tag);             \
+        CHECK_EQ(count_, bytes);                     \
+        CHECK(!cancelled_);                          \
     } while (0)
 
 #define CHECK_EMPTY_STATUS(status) CHECK_STATUS(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0)

@@ -25,7 +25,8 @@ static void opposite_order(int receives_first) {
     static MPI_Request requests[2 * MANY];
     for (int phase = 0; phase < 2; phase++) {
         for (int i = 0; i < MANY; i++)
-            if (phase == receives_first) out[i] = i + phase, MPI_Isend(&out[i], 1, MPI_INT, NEXT, i, WORLD, &requests[i]);
+            if (phase == receives_first)
+                out[i] = i + phase, MPI_Isend(&out[i], 1, MPI_INT, NEXT, i, WORLD, &requests[i]);
             else MPI_Irecv(&in[i], 1, MPI_INT, PREVIOUS, MANY - 1 - i, WORLD, &requests[MANY + i]);
         MPI_Barrier(WORLD);
     }

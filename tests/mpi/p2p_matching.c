@@ -24,7 +24,8 @@ static void against_a_list(unsigned seed, int receives_first) {
             }
             int pick = rand_r(&seed) % MESSAGES, first = 0;
             while (taken[pick]) pick = (pick + 1) % MESSAGES;
-            int tag = rand_r(&seed) % 3 ? tags[pick] : MPI_ANY_TAG, source = rand_r(&seed) % 2 ? PREVIOUS : MPI_ANY_SOURCE;
+            int tag = rand_r(&seed) % 3 ? tags[pick] : MPI_ANY_TAG,
+                source = rand_r(&seed) % 2 ? PREVIOUS : MPI_ANY_SOURCE;
             while (taken[first] || (tag != MPI_ANY_TAG && tags[first] != tag)) first++;
             taken[wanted[i] = first] = 1;
             in[i] = room(sizes[first], PLAIN);

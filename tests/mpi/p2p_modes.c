@@ -6,9 +6,9 @@
 enum { BLOCKING, NONBLOCKING, PERSISTENT, FORMS };
 enum { STANDARD, SYNCHRONOUS, BUFFERED, READY, MODES };
 
-#define SEND_IN_FORM(Send, Isend)                                                                      \
+#define SEND_IN_FORM(Send, Isend)                                                                                  \
     (form == BLOCKING      ? (large ? MPI_##Send##_c(BUF(m), NEXT, 3, WORLD) : MPI_##Send(BUF(m), NEXT, 3, WORLD)) \
-     : form == NONBLOCKING ? START(MPI_##Isend)                                                        \
+     : form == NONBLOCKING ? START(MPI_##Isend)                                                                    \
                            : START(MPI_##Send##_init))
 #define START(call) (large ? call##_c(BUF(m), NEXT, 3, WORLD, &request) : call(BUF(m), NEXT, 3, WORLD, &request))
 
@@ -29,7 +29,8 @@ static void to_posted_receive(int bytes, Layout layout, int mode, int form, int 
     MPI_Request receive, send = MPI_REQUEST_NULL;
     MPI_Status status;
     if (form == PERSISTENT) {
-        large ? MPI_Recv_init_c(BUF(in), PREVIOUS, 3, WORLD, &receive) : MPI_Recv_init(BUF(in), PREVIOUS, 3, WORLD, &receive);
+        large ? MPI_Recv_init_c(BUF(in), PREVIOUS, 3, WORLD, &receive)
+              : MPI_Recv_init(BUF(in), PREVIOUS, 3, WORLD, &receive);
         send = make_send(out, mode, form, large);
         /* The requests keep their datatypes alive. */
         if (out.type != MPI_BYTE) MPI_Type_free(&out.type);
@@ -37,7 +38,9 @@ static void to_posted_receive(int bytes, Layout layout, int mode, int form, int 
     for (int round = 0; round < 2; round++) {
         fill(out, world_rank + round);
         if (form == PERSISTENT) MPI_Start(&receive);
-        else large ? MPI_Irecv_c(BUF(in), PREVIOUS, 3, WORLD, &receive) : MPI_Irecv(BUF(in), PREVIOUS, 3, WORLD, &receive);
+        else
+            large ? MPI_Irecv_c(BUF(in), PREVIOUS, 3, WORLD, &receive)
+                  : MPI_Irecv(BUF(in), PREVIOUS, 3, WORLD, &receive);
         MPI_Barrier(WORLD);
         if (form == PERSISTENT) MPI_Startall(1, &send);
         else send = make_send(out, mode, form, large);
@@ -112,7 +115,8 @@ int main(void) {
         for (int way = 0; way < MODES * FORMS * 2; way++)
             to_posted_receive(bytes, (way + size) % SCATTERED, way / 2 / FORMS, way / 2 % FORMS, way % 2);
         synchronous_send_waits_for_the_receive(bytes);
-        for (int form = 0; form < 8; form++) send_and_receive(bytes, PLAIN, form), send_and_receive(bytes, STRIDED, form);
+        for (int form = 0; form < 8; form++)
+            send_and_receive(bytes, PLAIN, form), send_and_receive(bytes, STRIDED, form);
     }
     absolute_addresses();
     return finish();

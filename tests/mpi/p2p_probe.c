@@ -4,7 +4,8 @@
 
 static void probe(int bytes, int form) {
     CASE("%d bytes, form %d", bytes, form);
-    Message first = message(bytes, PLAIN, 1), second = message(9, PLAIN, 2), in = room(bytes + 9, form % 2 ? STRIDED : PLAIN);
+    Message first = message(bytes, PLAIN, 1), second = message(9, PLAIN, 2),
+            in = room(bytes + 9, form % 2 ? STRIDED : PLAIN);
     MPI_Request sends[2], receive = MPI_REQUEST_NULL;
     MPI_Message held;
     MPI_Status status;

@@ -10,13 +10,13 @@ static int cell = 31;
 #define CELL &cell, 1, MPI_INT
 #define NOBODY MPI_PROC_NULL, 5
 #define WAIT(call) ((call), MPI_Wait(&request, &status))
-#define CHECK_NULL(call)                                         \
-    do {                                                         \
-        status.MPI_SOURCE = status.MPI_TAG = 12345;              \
-        MPI_Status_set_elements(&status, MPI_INT, 9);            \
-        call;                                                    \
-        CHECK_STATUS(status, MPI_PROC_NULL, MPI_ANY_TAG, 0);     \
-        CHECK_EQ(cell, 31);                                      \
+#define CHECK_NULL(call)                                     \
+    do {                                                     \
+        status.MPI_SOURCE = status.MPI_TAG = 12345;          \
+        MPI_Status_set_elements(&status, MPI_INT, 9);        \
+        call;                                                \
+        CHECK_STATUS(status, MPI_PROC_NULL, MPI_ANY_TAG, 0); \
+        CHECK_EQ(cell, 31);                                  \
     } while (0)
 
 int main(void) {

@@ -8,7 +8,9 @@ enum { COPIES = 4, LARGE = 30000 };
 static MPI_Comm parents[THREADS], copies[THREADS * COPIES];
 
 /* An operation may call MPI while other threads are inside it. */
-static void add(void *in, void *inout, int *count, MPI_Datatype *type) { MPI_Reduce_local(in, inout, *count, *type, MPI_SUM); }
+static void add(void *in, void *inout, int *count, MPI_Datatype *type) {
+    MPI_Reduce_local(in, inout, *count, *type, MPI_SUM);
+}
 
 static void collectives(int index) {
     int *data = malloc(LARGE * sizeof *data);

@@ -19,7 +19,8 @@ static void wake_each_other(int index) {
 
 static void a_tag_each(int index) {
     for (int round = 0; round < ROUNDS; round++) {
-        Message out = message(size_of(round), (index + round / 20) % SCATTERED, index + round), in = room(size_of(round), PLAIN);
+        Message out = message(size_of(round), (index + round / 20) % SCATTERED, index + round),
+                in = room(size_of(round), PLAIN);
         MPI_Sendrecv(BUF(out), NEXT, index, BUF(in), PREVIOUS, index, WORLD, MPI_STATUS_IGNORE);
         CHECK_HOLDS(in, size_of(round), index + round);
         release(out), release(in);
