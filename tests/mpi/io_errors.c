@@ -9,7 +9,7 @@ static int data[COUNT], calls;
 static MPI_File blamed;
 
 static void note(MPI_File *file, int *code, ...) {
-    (void)code;
+    *code = MPI_SUCCESS;
     blamed = *file;
     calls++;
 }
@@ -25,6 +25,7 @@ static void opening(void) {
     CHECK_ERROR(try_open(path, MPI_MODE_RDONLY), MPI_ERR_NO_SUCH_FILE, path);
     CHECK_ERROR(MPI_File_delete(path, MPI_INFO_NULL), MPI_ERR_NO_SUCH_FILE, "No such file");
     CHECK_CLASS(try_open(directory, MPI_MODE_RDONLY), MPI_ERR_BAD_FILE);
+    CHECK_ERROR(try_open("daos:/pool", MPI_MODE_RDONLY), MPI_ERR_IO, "prefix");
     CHECK_CLASS(try_open("ufs:", MPI_MODE_RDONLY), MPI_ERR_BAD_FILE);
     CHECK_CLASS(try_open(path, MPI_MODE_CREATE), MPI_ERR_AMODE);
     CHECK_CLASS(try_open(path, MPI_MODE_CREATE | MPI_MODE_RDONLY), MPI_ERR_AMODE);
@@ -57,6 +58,14 @@ static void arguments(void) {
     CHECK_CLASS(MPI_File_set_view(file, is_last ? -1 : 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL), MPI_ERR_ARG);
     CHECK_CLASS(MPI_File_set_view(file, 0, MPI_INT, MPI_SHORT, "native", MPI_INFO_NULL), MPI_ERR_TYPE);
     CHECK_CLASS(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "xdr", MPI_INFO_NULL), MPI_ERR_UNSUPPORTED_DATAREP);
+    const char *complaints[] = {"negative", "decrease", "overlaps"};
+    for (int i = 0; i < 3; i++) {
+        MPI_Datatype tile;
+        MPI_Type_indexed(2, (int[]){2, 1}, (int[][2]){{-1, 5}, {5, 0}, {0, 1}}[i], MPI_INT, &tile);
+        MPI_Type_commit(&tile);
+        CHECK_ERROR(MPI_File_set_view(file, 8, MPI_INT, tile, "native", MPI_INFO_NULL), MPI_ERR_IO, complaints[i]);
+        MPI_Type_free(&tile);
+    }
     interleave(file, 1, MPI_INT, "native");
     CHECK_ERROR(MPI_File_write_at(file, -1, data, 1, MPI_INT, &status), MPI_ERR_ARG, "offset is -1");
     CHECK_CLASS(MPI_File_write_at(file, INT64_MAX / 4, data, 1, MPI_INT, &status), MPI_ERR_ARG);
@@ -109,7 +118,7 @@ static void handlers(void) {
     MPI_File_set_errhandler(MPI_FILE_NULL, handler);
     MPI_Errhandler_free(&handler);
     MPI_File file = open_scratch();
-    MPI_File_seek(file, -1, MPI_SEEK_SET);
+    CHECK_OK(MPI_File_seek(file, -1, MPI_SEEK_SET));
     CHECK(calls == 1 && blamed == file);
     try_open("", MPI_MODE_RDONLY);
     CHECK(calls == 2 && blamed == MPI_FILE_NULL);

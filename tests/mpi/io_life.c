@@ -1,5 +1,5 @@
 /* ranks: 1 3 */
-/* What a file tells of itself, views far out and out of order, threads, and a file that outlives MPI. */
+/* What a file tells of itself, odd views, threads, and a file that outlives MPI. */
 #include "files.h"
 
 #include <pthread.h>
@@ -30,7 +30,16 @@ static void queries(void) {
     MPI_Comm_create_keyval(never_copy, MPI_COMM_NULL_DELETE_FN, &keyval, NULL);
     MPI_Comm_set_attr(MPI_COMM_WORLD, keyval, NULL);
     snprintf(prefixed, sizeof prefixed, "ufs:%s", path);
+    /* The file is its own list of hints. */
+    FILE *hints = fopen(path, "a");
+    fputs("# romio_cb_read enable\nind_rd_buffer_size 77\n", hints);
+    fclose(hints);
+    setenv("ROMIO_HINTS", path, 1);
     MPI_File_open(MPI_COMM_WORLD, prefixed, amode, MPI_INFO_NULL, &file);
+    unsetenv("ROMIO_HINTS");
+    check_hint(file, "ind_rd_buffer_size", "77");
+    check_hint(file, "romio_cb_read", "automatic");
+    MPI_File_set_size(file, 0);
     MPI_Comm_delete_attr(MPI_COMM_WORLD, keyval);
     MPI_File_get_amode(file, &answer);
     CHECK_EQ(answer, amode);
@@ -76,18 +85,36 @@ static void round_trip(MPI_File file, int count, int seed) {
     free(data);
 }
 
-/* Two ints a tile, with tiles gigabytes apart. */
-static void odd_view(MPI_Aint first, MPI_Aint second) {
+/* A tile has two ints. */
+static void odd_view(MPI_Aint second, MPI_Aint extent) {
     MPI_File file = open_scratch();
     MPI_Datatype pair, tile;
-    MPI_Type_create_hindexed_block(2, 1, (MPI_Aint[]){first, second}, MPI_INT, &pair);
-    MPI_Type_create_resized(pair, 0, 3000000001, &tile);
+    MPI_Type_create_hindexed_block(2, 1, (MPI_Aint[]){0, second}, MPI_INT, &pair);
+    MPI_Type_create_resized(pair, 0, extent, &tile);
     MPI_Type_commit(&tile);
     set_hint(file, "romio_cb_read", "enable");
     MPI_File_set_view(file, world_rank * sizeof(int), MPI_INT, tile, "native", MPI_INFO_NULL);
     round_trip(file, 8, 1);
     MPI_File_close(&file);
     MPI_Type_free(&pair);
+    MPI_Type_free(&tile);
+}
+
+static void overlapping_read(void) {
+    MPI_File file = open_file(MPI_MODE_CREATE | MPI_MODE_WRONLY);
+    MPI_File_write_all(file, "abcdef", 6, MPI_CHAR, MPI_STATUS_IGNORE);
+    MPI_File_close(&file);
+    MPI_Datatype tile;
+    MPI_Status status;
+    char text[13] = "";
+    MPI_Type_vector(2, 3, 1, MPI_CHAR, &tile);
+    MPI_Type_commit(&tile);
+    file = open_file(MPI_MODE_RDONLY | MPI_MODE_DELETE_ON_CLOSE);
+    MPI_File_set_view(file, 0, MPI_CHAR, tile, "native", MPI_INFO_NULL);
+    MPI_File_read_all(file, text, 12, MPI_CHAR, &status);
+    CHECK_STR(text, "abcbcdef");
+    CHECK_EQ(count_of(&status, MPI_CHAR), 8);
+    MPI_File_close(&file);
     MPI_Type_free(&tile);
 }
 
@@ -117,8 +144,9 @@ static void threads(void) {
 int main(void) {
     start_with_file(MPI_THREAD_MULTIPLE);
     queries();
-    odd_view(0, 100);
-    odd_view(100, 0);
+    odd_view(100, 3000000001);
+    odd_view(1000, 100);
+    overlapping_read();
     threads();
 
     static int data[COUNT];

@@ -50,7 +50,7 @@ fn raise<A: Abi>(entered: Entered, number: u32, owner: Option<Handle>, error: Er
         Action::Call(handler) => ManuallyDrop::new(handler),
     };
     drop((error, entered));
-    handler(object, code);
+    let code = handler(object, code);
     let _entered = lock::enter(number);
     drop(ManuallyDrop::into_inner(handler));
     code

@@ -15,8 +15,8 @@ static ERRHANDLERS: Registry<Errhandler> = registry(Kind::Errhandler);
 /// What the predefined handlers do, in the order of their handles.
 const PREDEFINED: [Action; 3] = [Action::Fatal, Action::Return, Action::Abort];
 
-/// Takes the object and the error code.
-pub type Callback = Rc<dyn Fn(Handle, i32)>;
+/// Takes the object and the error code, and gives the code as the handler has left it, which the call returns.
+pub type Callback = Rc<dyn Fn(Handle, i32) -> i32>;
 
 #[derive(Clone)]
 pub enum Action {
@@ -137,7 +137,7 @@ pub fn call(object: Handle, code: i32, text: fn(i32) -> Result<Vec<u8>>) -> Resu
     let (object, action) = for_object(Some(object));
     match action {
         Action::Return => {}
-        Action::Call(callback) => crate::lock::unlocked(|| callback(object, code)),
+        Action::Call(callback) => _ = crate::lock::unlocked(|| callback(object, code)),
         // The call itself fails, so the same handler reports it and ends the job.
         Action::Fatal | Action::Abort => {
             let text = text(code)?;

@@ -109,8 +109,11 @@ callback! {
     {K: Handled<A> + 'static} OnError<K>: unsafe extern "C-unwind" fn(*mut C<A, K>, *mut i32, ...), becomes errhandler::Callback,
     |name, function, _| {
         let function = function.ok_or_else(|| null_pointer(name))?;
-        // SAFETY: `wrap`'s contract. A handler may rely on no arguments but these two.
-        Rc::new(move |object, mut code| unsafe { function(&mut K::export(object), &mut code) })
+        Rc::new(move |object, mut code| {
+            // SAFETY: `wrap`'s contract. A handler may rely on no arguments but these two.
+            unsafe { function(&mut K::export(object), &mut code) };
+            code
+        })
     }
 }
 

@@ -122,7 +122,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(crate) fn link(&mut self, peer: Process) -> &'static Link {
+    fn link(&mut self, peer: Process) -> &'static Link {
         self.peers[peer as usize].link.unwrap_or_else(|| self.connect(peer))
     }
 

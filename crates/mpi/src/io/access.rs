@@ -181,7 +181,7 @@ impl File {
 impl Access {
     async fn perform(self) -> Outcome {
         let moved = if self.is_atomic && self.load.len > 0 {
-            self.file.shared.exclusively(self.in_parts()).await
+            self.file.shared.exclusively(&self.file.comm, self.in_parts()).await
         } else {
             self.in_parts().await
         };

@@ -14,7 +14,6 @@ use std::rc::Rc;
 const WINDOW: i64 = 512 << 10;
 const SIEVE: i64 = 256 << 10;
 const LARGEST_BUFFER: i64 = 16 << 20;
-const CHOICES: [&str; 3] = ["automatic", "enable", "disable"];
 const UNSET: i64 = -1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,10 +32,18 @@ enum Hint {
     AggregateReads,
     AggregateWrites,
     SieveReads,
+    OnlyCollective,
 }
 
-const KEYS: [&str; 6] =
-    ["cb_buffer_size", "ind_rd_buffer_size", "cb_nodes", "romio_cb_read", "romio_cb_write", "romio_ds_read"];
+const KEYS: [&str; 7] = [
+    "cb_buffer_size",
+    "ind_rd_buffer_size",
+    "cb_nodes",
+    "romio_cb_read",
+    "romio_cb_write",
+    "romio_ds_read",
+    "romio_no_indep_rw",
+];
 
 #[derive(Clone)]
 pub struct Hints {
@@ -46,8 +53,24 @@ pub struct Hints {
     candidates: Rc<[usize]>,
 }
 
-fn is_number(index: usize) -> bool {
-    index < Hint::AggregateReads as usize
+/// The words that a hint may be, or none if it is a number.
+fn words(index: usize) -> &'static [&'static str] {
+    match index {
+        _ if index < Hint::AggregateReads as usize => &[],
+        _ if index == Hint::OnlyCollective as usize => &["false", "true"],
+        _ => &["automatic", "enable", "disable"],
+    }
+}
+
+/// The program's hints, overridden by the lines `key value` of the file that `ROMIO_HINTS` names, if there is one.
+pub fn overridden_by_file(info: Option<&Rc<Info>>) -> Option<Rc<Info>> {
+    let text = std::fs::read_to_string(std::env::var_os("ROMIO_HINTS")?).ok()?;
+    let info = info.map_or_else(Info::default, |info| Info::clone(info));
+    // Of two lines for one key, the first counts. A comment is just a key that means nothing.
+    for (key, value) in text.lines().rev().filter_map(|line| line.trim().split_once([' ', '\t'])) {
+        info.set(key, value.trim());
+    }
+    Some(Rc::new(info))
 }
 
 /// A value that makes no sense is ignored, as the standard asks.
@@ -56,12 +79,11 @@ fn parse(info: &Info, index: usize) -> Option<i64> {
         let aggregates = KEYS[index].starts_with("romio_cb").then(|| info.get("collective_buffering"))??;
         return Some(if aggregates.trim().parse().ok()? { Choice::Automatic } else { Choice::Disable } as i64);
     };
-    match is_number(index) {
-        true => text.trim().parse().ok().filter(|&number| number > 0),
-        false => CHOICES
-            .iter()
-            .position(|choice| text.trim().eq_ignore_ascii_case(choice))
-            .map(|index| index as i64),
+    match words(index) {
+        [] => text.trim().parse().ok().filter(|&number| number > 0),
+        words => {
+            words.iter().position(|word| text.trim().eq_ignore_ascii_case(word)).map(|index| index as i64)
+        }
     }
 }
 
@@ -94,7 +116,7 @@ fn candidates(team: &Team, list: &str) -> Result<Vec<usize>> {
 
 impl Hints {
     pub fn new(ranks: usize, block: i64) -> Self {
-        let values = [WINDOW.max(block), SIEVE.max(block), ranks as i64, 0, 0, 0];
+        let values = [WINDOW.max(block), SIEVE.max(block), ranks as i64, 0, 0, 0, 0];
         Self { values, config_list: "*:*".into(), candidates: (0..ranks).collect() }
     }
 
@@ -140,7 +162,14 @@ impl Hints {
     }
 
     pub fn aggregation(&self, direction: Direction) -> Choice {
-        self.choice(if direction == Direction::Read { Hint::AggregateReads } else { Hint::AggregateWrites })
+        match self.choice(if direction == Direction::Read {
+            Hint::AggregateReads
+        } else {
+            Hint::AggregateWrites
+        }) {
+            Choice::Automatic if self.value(Hint::OnlyCollective as usize) != 0 => Choice::Enable,
+            choice => choice,
+        }
     }
 
     pub fn sieving(&self) -> Choice {
@@ -151,7 +180,7 @@ impl Hints {
         let info = Info::default();
         for (index, key) in KEYS.iter().enumerate() {
             let value = self.value(index);
-            info.set(key, &if is_number(index) { value.to_string() } else { CHOICES[value].into() });
+            info.set(key, &words(index).get(value).map_or_else(|| value.to_string(), |&word| word.into()));
         }
         let aggregates =
             [Direction::Read, Direction::Write].map(|way| self.aggregation(way)) != [Choice::Disable; 2];

@@ -198,7 +198,7 @@ impl File {
                     return Err(error!(Arg, "disp is {disp}, {why}"));
                 }
             };
-            View::new(disp, etype, filetype, datarep)
+            View::new(disp, etype, filetype, datarep, !self.mode.has(Mode::RDONLY))
         };
         let view = make();
         agree::on(&self.comm, view.as_ref().map(drop).map_err(Clone::clone))?;

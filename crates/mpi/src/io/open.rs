@@ -1,7 +1,7 @@
 //! Opening, closing and deleting.
 
 use super::device::{self, Device};
-use super::hints::Hints;
+use super::hints::{self, Hints};
 use super::shared::Shared;
 use super::view::View;
 use super::{File, Mode, agree};
@@ -16,23 +16,35 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
-/// Other libraries choose a driver by these. Here every file system is reached the same way.
-const PREFIXES: [&str; 11] =
-    ["ufs", "nfs", "lustre", "gpfs", "panfs", "xfs", "pvfs2", "beegfs", "quobyte", "ime", "daos"];
+/// Other libraries choose a driver by a prefix. These file systems are mounted, and so all are reached the same way.
+const MOUNTED: [&str; 8] = ["ufs", "nfs", "lustre", "gpfs", "panfs", "xfs", "pvfs2", "beegfs"];
+/// After these the name may be no path at all, and data must not go to the wrong place.
+const UNMOUNTED: [&str; 4] = ["daos", "ime", "quobyte", "testfs"];
+
+fn strip_prefix<'a>(name: &'a [u8], prefixes: &[&str]) -> Option<&'a [u8]> {
+    let (prefix, rest) = name.split_at(name.iter().position(|&byte| byte == b':')?);
+    prefixes.iter().any(|known| prefix.eq_ignore_ascii_case(known.as_bytes())).then_some(&rest[1..])
+}
 
 fn path_of(filename: &CStr) -> Result<&Path> {
-    let name = filename.to_bytes();
-    let is_prefix =
-        |colon: &usize| PREFIXES.iter().any(|known| name[..*colon].eq_ignore_ascii_case(known.as_bytes()));
-    let path =
-        name.iter().position(|&byte| byte == b':').filter(is_prefix).map_or(name, |colon| &name[colon + 1..]);
+    let (name, forced) = (filename.to_bytes(), std::env::var_os("ROMIO_FSTYPE_FORCE").unwrap_or_default());
+    for (what, text) in [("filename", name), ("ROMIO_FSTYPE_FORCE", forced.as_bytes())] {
+        ensure!(
+            strip_prefix(text, &UNMOUNTED).is_none(),
+            Io,
+            "{what} is \"{}\", whose prefix asks for a driver: mount the file system and give a plain path",
+            String::from_utf8_lossy(text)
+        );
+    }
+    let path = strip_prefix(name, &MOUNTED).unwrap_or(name);
     ensure!(!path.is_empty(), BadFile, "filename is {filename:?}, which has no path");
     Ok(Path::new(OsStr::from_bytes(path)))
 }
 
 pub fn open(comm: &Comm, filename: &CStr, mode: Mode, info: Option<&Rc<Info>>) -> Result<Handle> {
     comm.ensure_intra("comm")?;
-    let comm = comm::private(comm)?;
+    let (comm, overridden) = (comm::private(comm)?, hints::overridden_by_file(info));
+    let info = overridden.as_ref().or(info);
     agree::on_same(&comm, mode.check(), "amode", mode.0.into())?;
 
     // The first rank alone creates the file, and the others then find it.
@@ -46,6 +58,7 @@ pub fn open(comm: &Comm, filename: &CStr, mode: Mode, info: Option<&Rc<Info>>) -
     let facts = block_on(agree::greatest(&Team::blocking(&comm), outcome, &facts))?;
 
     let pointer = if mode.has(Mode::APPEND) { facts[0] } else { 0 };
+    let shared = Shared::new(&comm, pointer)?;
     let file = Rc::new(File {
         handle: Cell::new(Handle::NULL),
         mode,
@@ -53,7 +66,7 @@ pub fn open(comm: &Comm, filename: &CStr, mode: Mode, info: Option<&Rc<Info>>) -
         hints: RefCell::new(Rc::new(Hints::new(comm.size(), facts[1]).updated(&comm, info)?)),
         view: RefCell::new(Rc::new(View::of_bytes()?)),
         pointer: Cell::new(pointer),
-        shared: Shared::new(&comm, pointer)?,
+        shared,
         is_atomic: Cell::new(false),
         split: Cell::new(None),
         errhandler: File::errhandler(None).clone(),

@@ -1,64 +1,73 @@
-//! What the ranks of a file share: the shared file pointer and the lock of atomic mode, in the first rank's shared heap.
+//! What the ranks of a file share, in a window of the library's own: the shared file pointer and the lock of atomic mode.
+//!
+//! The window's own lock would block, which a nonblocking access must not. So ranks queue as in Mellor-Crummey and
+//! Scott's lock: each names itself to the one before, and waits for a message from it.
 
-use super::agree;
-use crate::Result;
 use crate::coll::Team;
 use crate::comm::Comm;
-use crate::engine::{engine, note_activity};
-use crate::lock;
-use crate::progress::{block_on, until};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64};
-use tutti_transport::{Reach, Region};
+use crate::datatype::{Datatype, Named};
+use crate::engine::note_activity;
+use crate::op::Op;
+use crate::progress::until;
+use crate::rma::{self, Assertions, Win};
+use crate::{Address, Arg, Handle, Object, Result};
+use std::cell::Cell;
+use std::rc::Rc;
+use tutti_datatype::reduce::Operation;
 
-#[repr(C)]
-struct Words {
-    pointer: AtomicI64,
-    is_locked: AtomicBool,
-}
+/// A rank and a word of its part of the window.
+type Word = (i32, i64);
+
+const POINTER: Word = (0, 0);
+/// The last rank in the queue.
+const TAIL: Word = (0, 1);
+/// On every rank: the one that follows it in the queue.
+const SUCCESSOR: i64 = 2;
+const NOBODY: i64 = -1;
+
+const INT64: Arg<Handle> = Arg { name: "MPI_INT64_T", value: Datatype::predefined(Named::Int64T) };
 
 pub struct Shared {
-    /// The first rank's process, and the words as it describes them.
-    home: u32,
-    region: Region,
+    window: Rc<Win>,
+    /// That of the messages which pass the lock on.
+    tag: i32,
+    /// Whether an access of this rank's holds the lock or is in the queue.
+    is_queued: Cell<bool>,
+}
+
+fn lent(word: &Cell<i64>) -> Arg<Address> {
+    // SAFETY: every operation is flushed before its words go away.
+    Arg { name: "a word of the file's state", value: unsafe { Address::new(word.as_ptr().cast()) } }
 }
 
 impl Shared {
+    /// Collective. A barrier must come before the first use.
     pub fn new(comm: &Comm, pointer: i64) -> Result<Self> {
-        let (host, len) = (engine().host(), size_of::<Words>());
-        let start = (comm.rank() == 0).then(|| host.heap()?.allocate(len, align_of::<Words>())).flatten();
-        // SAFETY: the block is new, and has the size and the alignment.
-        start.inspect(|start| unsafe {
-            start.cast::<Words>().write(Words { pointer: pointer.into(), is_locked: false.into() })
-        });
-        let words = start.map_or([0; 2], |start| host.region(start, len).to_words().map(|word| word as i64));
-        let words = block_on(agree::greatest(&Team::blocking(comm), Ok(()), &words))?;
-        Ok(Self {
-            home: comm.group().process(0),
-            region: Region::from_words([words[0] as u64, words[1] as u64]),
-        })
+        let words = [pointer, NOBODY, NOBODY];
+        let (base, window) = rma::allocate(size_of_val(&words) as i64, size_of::<i64>() as i64, None, comm)?;
+        // SAFETY: the window is that long, and nobody uses it yet.
+        unsafe { base.cast::<[i64; 3]>().write(words) };
+        let window = Win::find(window).expect("it has just been made");
+        window.lock_all(Assertions::NO_CHECK)?;
+        Ok(Self { window, tag: comm.next_persistent_collective(), is_queued: Cell::new(false) })
     }
 
-    fn own(&self) -> Option<*mut u8> {
-        let is_own = self.home == crate::world::process() && self.region.heap_offset.is_some();
-        is_own.then_some(self.region.address as *mut u8)
+    /// Collective.
+    pub fn free(self) -> Result {
+        self.window.unlock_all()?;
+        Win::free(Arg { name: "the file's window", value: &mut self.window.handle() })
     }
 
-    fn words(&self) -> Result<&Words> {
-        let mapped = || match self
-            .region
-            .heap_offset
-            .and_then(|_| engine().link(self.home).reach(self.region, size_of::<Words>()))?
-        {
-            Reach::Mapped(start) => Some(start),
-            Reach::Kernel { .. } => None,
-        };
-        let start = self
-            .own()
-            .or_else(mapped)
-            .ok_or_else(|| error!(NoMem, "there is no shared memory for the state of fh"))?;
-        // SAFETY: the first rank keeps the words until every rank has closed the file.
-        Ok(unsafe { &*start.cast() })
+    fn fetch_and(&self, operation: Operation, word: Word, operand: i64) -> Result<i64> {
+        let words = [operand, 0].map(Cell::new);
+        self.window.fetch_and_op(words.each_ref().map(lent), INT64, word, &Op::Predefined(operation))?;
+        self.window.flush(word.0).map(|()| words[1].get())
+    }
+
+    fn swap_if(&self, word: Word, expected: i64, new: i64) -> Result<bool> {
+        let words = [new, expected, 0].map(Cell::new);
+        self.window.compare_and_swap(words.each_ref().map(lent), INT64, word)?;
+        self.window.flush(word.0).map(|()| words[2].get() == expected)
     }
 
     pub fn pointer(&self) -> Result<i64> {
@@ -67,34 +76,47 @@ impl Shared {
 
     /// Gives the pointer as it was.
     pub fn advance(&self, etypes: i64) -> Result<i64> {
-        Ok(self.words()?.pointer.fetch_add(etypes, Relaxed))
+        self.fetch_and(Operation::Sum, POINTER, etypes)
     }
 
     pub fn set_pointer(&self, to: i64) -> Result {
-        self.words().map(|words| words.pointer.store(to, Relaxed))
+        self.fetch_and(Operation::Replace, POINTER, to).map(drop)
     }
 
-    pub async fn exclusively<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let is_locked = &self.words()?.is_locked;
-        until(|| {
-            // Pairs with the store below.
-            let is_ours = !is_locked.swap(true, Acquire);
-            if !is_ours {
-                lock::unlocked(std::thread::yield_now);
-                note_activity();
-            }
-            is_ours.then_some(())
-        })
-        .await;
-        let outcome = work.await;
-        // Pairs with the swap above.
-        is_locked.store(false, Release);
+    /// Runs `work` apart from that of any other access to the file.
+    pub async fn exclusively<T>(&self, comm: &Comm, work: impl Future<Output = Result<T>>) -> Result<T> {
+        until(|| (!self.is_queued.replace(true)).then_some(())).await;
+        let team = Team::new(comm, self.tag);
+        let outcome = async {
+            self.acquire(&team).await?;
+            let outcome = work.await;
+            self.release(&team).await.and(outcome)
+        };
+        let outcome = outcome.await;
+        self.is_queued.set(false);
+        note_activity();
         outcome
     }
 
-    /// No rank uses the words any more.
-    pub fn free(self) -> Result {
-        self.own().inspect(|&start| _ = engine().host().heap().map(|heap| heap.free(start)));
-        Ok(())
+    async fn acquire(&self, team: &Team<'_>) -> Result {
+        let before = self.fetch_and(Operation::Replace, TAIL, team.rank as i64)?;
+        if before == NOBODY {
+            return Ok(());
+        }
+        self.fetch_and(Operation::Replace, (before as i32, SUCCESSOR), team.rank as i64)?;
+        team.take(before as usize, 0, |_| ()).await
+    }
+
+    async fn release(&self, team: &Team<'_>) -> Result {
+        if self.swap_if(TAIL, team.rank as i64, NOBODY)? {
+            return Ok(());
+        }
+        // The successor is at most one step from naming itself, and each flush lets it and this rank advance.
+        loop {
+            if let next @ 0.. = self.fetch_and(Operation::Replace, (team.rank as i32, SUCCESSOR), NOBODY)? {
+                team.put(next as usize, 0, |_| ()).await;
+                return Ok(());
+            }
+        }
     }
 }

@@ -26,30 +26,57 @@ pub struct View {
     tile: Rc<TypeMap>,
 }
 
+/// The standard's rule for the displacements in an etype and a filetype. The class is the one that programs expect.
+fn check_order(name: &str, map: &TypeMap, is_writable: bool) -> Result {
+    let first = map.true_lb();
+    ensure!(first >= 0, Io, "{name} has data at the displacement {first}, which must not be negative");
+    if Survey::of(map.plan().combs(0, map.size())).ascends {
+        return Ok(());
+    }
+    let (mut start, mut end) = (0, 0);
+    for (offset, len) in map.plan().runs(0, map.size()) {
+        ensure!(
+            offset >= start,
+            Io,
+            "{name} has the displacement {offset} after {start}, but they must not decrease"
+        );
+        ensure!(
+            offset >= end || !is_writable,
+            Io,
+            "{name} overlaps itself at the displacement {offset}, which only MPI_MODE_RDONLY allows"
+        );
+        (start, end) = (offset, offset + len as isize);
+    }
+    Ok(())
+}
+
 impl View {
     pub fn of_bytes() -> Result<Self> {
         let byte = Arg { name: "MPI_BYTE", value: Datatype::predefined(Named::Byte) };
-        Self::new(0, byte, byte, c"native")
+        Self::new(0, byte, byte, c"native", true)
     }
 
-    pub fn new(disp: i64, etype: Arg<Handle>, filetype: Arg<Handle>, datarep: &CStr) -> Result<Self> {
+    pub fn new(
+        disp: i64,
+        etype: Arg<Handle>,
+        filetype: Arg<Handle>,
+        datarep: &CStr,
+        is_writable: bool,
+    ) -> Result<Self> {
         ensure!(disp >= 0, Arg, "disp is {disp}, but must not be negative");
         let (etype, filetype, datarep) =
             (Datatype::get(etype)?, Datatype::get(filetype)?, Datarep::find(datarep)?);
         etype.ensure_committed("etype")?;
         filetype.ensure_committed("filetype")?;
-        let (unit, tile) = (datarep.layout(&etype)?.size(), datarep.layout(&filetype)?);
-        let (size, first, extent) = (tile.size(), tile.true_lb(), tile.extent());
+        let (element, tile) = (datarep.layout(&etype)?, datarep.layout(&filetype)?);
+        check_order("etype", &element, is_writable)?;
+        check_order("filetype", &tile, is_writable)?;
+        let (unit, size, extent) = (element.size(), tile.size(), tile.extent());
         ensure!(unit > 0, Type, "etype has no data");
         ensure!(
             size % unit == 0,
             Type,
             "filetype has {size} bytes, which is no whole number of etypes of {unit}"
-        );
-        ensure!(
-            disp.saturating_add(first as i64) >= 0,
-            Type,
-            "filetype has data at {first}, before the file starts"
         );
         ensure!(extent >= 0, Type, "filetype has the extent {extent}, which must not be negative");
         Ok(Self { disp: disp as usize, etype, filetype, datarep, unit, tile })
@@ -98,8 +125,7 @@ impl View {
 
     /// The first etype that starts at or after the end of a file of `size` bytes.
     pub fn end_of_file(&self, size: usize) -> i64 {
-        let tiles =
-            (size + self.tile.true_lb().unsigned_abs()).checked_div(self.tile.extent() as usize).unwrap_or(0);
+        let tiles = size.checked_div(self.tile.extent() as usize).unwrap_or(0);
         let beyond = (tiles + 1).saturating_mul(self.tile.size()).min(isize::MAX as usize);
         self.first_from(size, 0..beyond).div_ceil(self.unit) as i64
     }
@@ -125,14 +151,7 @@ impl View {
     }
 
     pub fn survey(&self, positions: Range<usize>) -> Survey {
-        let mut survey = Survey { start: usize::MAX, end: 0, len: positions.len(), runs: 0, ascends: true };
-        for comb in self.combs(positions) {
-            let offset = comb.offset as usize;
-            survey.ascends &= offset >= survey.end && (comb.count == 1 || comb.stride >= comb.width as isize);
-            survey.runs += comb.count - usize::from(survey.runs > 0 && offset == survey.end);
-            (survey.start, survey.end) = (survey.start.min(offset), comb.end() as usize);
-        }
-        survey
+        Survey::of(self.combs(positions))
     }
 }
 
@@ -144,8 +163,22 @@ pub struct Survey {
     pub end: usize,
     pub len: usize,
     pub runs: usize,
-    /// The standard asks for this, except that reads may overlap. Without it, runs are moved one by one.
+    /// Runs may overlap in a read, and tiles may reach into each other. Then the runs are moved one by one.
     pub ascends: bool,
+}
+
+impl Survey {
+    fn of(combs: impl Iterator<Item = Comb>) -> Self {
+        let mut survey = Self { start: usize::MAX, end: 0, len: 0, runs: 0, ascends: true };
+        for comb in combs {
+            let offset = comb.offset as usize;
+            survey.ascends &= offset >= survey.end && (comb.count == 1 || comb.stride >= comb.width as isize);
+            survey.runs += comb.count - usize::from(survey.runs > 0 && offset == survey.end);
+            survey.len += comb.size();
+            (survey.start, survey.end) = (survey.start.min(offset), comb.end() as usize);
+        }
+        survey
+    }
 }
 
 /// Memory, and the positions of a view that it goes to or comes from.

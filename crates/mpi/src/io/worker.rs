@@ -39,7 +39,7 @@ impl Batch {
     /// The descriptor stays open, and the comb's size in bytes at `memory` stays valid, until the batch has run.
     pub unsafe fn push(&mut self, comb: Comb, memory: *mut u8) {
         self.len += comb.size();
-        self.end = self.end.max(comb.end()).max(comb.offset + comb.width as isize);
+        self.end = self.end.max(comb.end());
         match self.pieces.last_mut() {
             Some((last @ Comb { count: 1, .. }, start))
                 if comb.count == 1

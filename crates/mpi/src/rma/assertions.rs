@@ -10,7 +10,7 @@ const NAMES: [&str; 5] =
 pub struct Assertions(u8);
 
 impl Assertions {
-    pub(super) const NO_CHECK: Self = Self(0b00001);
+    pub(crate) const NO_CHECK: Self = Self(0b00001);
     pub(super) const NO_SUCCEED: Self = Self(0b10000);
     pub(super) const OF_POST: Self = Self(0b00111);
     pub(super) const OF_FENCE: Self = Self(0b11110);
