@@ -5,14 +5,15 @@ use rustix::process::{Pid, Signal, getpid, getppid, kill_process, test_kill_proc
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
-use tutti_sys::cpus;
+use std::time::UNIX_EPOCH;
 use tutti_sys::segment::{GRANULE, Mapping, Segment};
+use tutti_sys::{cpus, host};
 
 /// Opens the board in every version, so that two versions can name each other.
 type Stamp = [u8; 64];
 
 /// Counts the changes to the board's layout.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 
 fn stamp() -> Stamp {
     let text = format!("Tutti {VERSION} (board {LAYOUT})");
@@ -21,9 +22,20 @@ fn stamp() -> Stamp {
     stamp
 }
 
+/// Tells a job from all others. An older job's is less.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub struct JobId {
+    /// Nanoseconds since 1970.
+    pub birth: u64,
+    /// Never 0.
+    pub random: u64,
+}
+
 #[repr(C, align(128))]
 struct Header {
     stamp: Stamp,
+    id: JobId,
     size: u32,
     cores: u32,
     launcher: i32,
@@ -118,8 +130,10 @@ fn board_bytes(size: usize) -> usize {
 impl Job {
     /// Makes a job of `size` ranks, with this process as its launcher.
     pub fn create(size: usize, app_number: impl Fn(usize) -> usize) -> io::Result<Self> {
+        let birth = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let header = Header {
             stamp: stamp(),
+            id: JobId { birth, random: host::random()?.max(1) },
             size: size.try_into().map_err(io::Error::other)?,
             cores: cpus::available() as u32,
             launcher: getpid().as_raw_pid(),
@@ -176,6 +190,11 @@ impl Job {
     #[inline]
     pub fn size(&self) -> usize {
         self.header().size as usize
+    }
+
+    #[inline]
+    pub fn id(&self) -> JobId {
+        self.header().id
     }
 
     /// How many cores the ranks have between them.

@@ -4,7 +4,7 @@ mod board;
 mod join;
 pub mod settings;
 
-pub use board::{Job, RankLine, State};
+pub use board::{Job, JobId, RankLine, State};
 pub use join::{FOREIGN_CHANNELS, TICKET_VARIABLE};
 pub use settings::Settings;
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 static GROUPS: Registry<Group> = registry(Kind::Group);
 
-/// A process's number, which is its rank in `MPI_COMM_WORLD`.
+/// A process's number: its rank in `MPI_COMM_WORLD`, or a higher one that this process gave to a rank of another job.
 pub type Process = u32;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -115,6 +115,16 @@ impl Group {
 
     pub fn contains(&self, process: Process) -> bool {
         self.rank_of(process).is_some()
+    }
+
+    /// Whether a member is of another job than this process.
+    #[inline]
+    pub fn has_foreigners(&self) -> bool {
+        let first_foreign = crate::world::size();
+        match &self.members {
+            Members::From(first) => *first as usize + self.size > first_foreign,
+            Members::Listed { processes, .. } => processes.iter().any(|&it| it as usize >= first_foreign),
+        }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Process> + Clone {

@@ -86,6 +86,10 @@ pub fn size() -> usize {
     WORLD.job.get().map_or(1, Job::size)
 }
 
+pub(crate) fn job() -> &'static Job {
+    WORLD.job.get().expect("MPI is running")
+}
+
 pub fn app_number() -> usize {
     WORLD.job.get().map_or(0, |job| job.app_number(process() as usize))
 }

@@ -57,3 +57,10 @@ impl Resource {
         fs::read_to_string(list).ok()?.split(['-', ',', '\n']).next()?.parse().ok()
     }
 }
+
+/// A number that nobody can guess.
+pub fn random() -> std::io::Result<u64> {
+    let mut bytes = [0; 8];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
+    Ok(u64::from_ne_bytes(bytes))
+}

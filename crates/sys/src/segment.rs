@@ -25,7 +25,7 @@ impl Segment {
             .map_or(isize::MAX as usize, |limit| limit as usize)
     }
 
-    /// Makes the segment at least `len` bytes long. Processes that race must ask for the same length.
+    /// Makes the segment at least `len` bytes long.
     pub fn grow_to(&self, len: usize) -> io::Result<()> {
         if rustix::fs::fstat(&self.0)?.st_size as usize >= len {
             return Ok(());
@@ -34,7 +34,10 @@ impl Segment {
             // The kernel would answer with a signal.
             return Err(io::Error::other(format!("{len} bytes are more than `ulimit -f` allows")));
         }
-        Ok(rustix::fs::ftruncate(&self.0, len as u64)?)
+        // Unlike truncating, this cannot undo what another process has done meanwhile. It costs the last page.
+        Ok(rustix::io::retry_on_intr(|| {
+            rustix::fs::fallocate(&self.0, FallocateFlags::empty(), len as u64 - 1, 1)
+        })?)
     }
 
     pub fn map(&self, offset: usize, len: usize) -> io::Result<Mapping> {

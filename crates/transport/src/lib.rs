@@ -9,7 +9,7 @@ mod sync;
 #[cfg(not(loom))]
 mod shm;
 #[cfg(not(loom))]
-pub use shm::{Frame, Heap, Host, Link, Reach, Region, Staged};
+pub use shm::{Bridge, Frame, Heap, Host, Keeper, Link, Reach, Region, Staged};
 
 /// Memory that others may hold too: another process, the user's program, or another operand of the same reduction.
 pub type Bytes = [std::cell::Cell<u8>];

@@ -24,6 +24,9 @@ pub struct Team<'a> {
     context: Context,
     tag: i32,
     is_blocking: bool,
+    /// Jobs differ in the sizes of their rings and in whether they are crowded, so no choice that the ranks must agree on
+    /// may then depend on those.
+    pub(super) spans_jobs: bool,
 }
 
 /// Ranks at even distances.
@@ -58,7 +61,15 @@ impl<'a> Team<'a> {
     pub fn new(comm: &'a Comm, tag: i32) -> Self {
         let remote = comm.remote_group().map(|group| &**group);
         let context = comm.context().lane(Lane::Collective);
-        Self { rank: comm.rank(), group: comm.group(), remote, context, tag, is_blocking: false }
+        Self {
+            rank: comm.rank(),
+            group: comm.group(),
+            remote,
+            context,
+            tag,
+            is_blocking: false,
+            spans_jobs: comm.spans_jobs(),
+        }
     }
 
     /// For the next collective on `comm`, which the caller waits for.
@@ -69,7 +80,15 @@ impl<'a> Team<'a> {
 
     /// For a blocking collective over a group that has no communicator.
     pub fn of_group(group: &'a Group, rank: usize, context: Context, tag: i32) -> Self {
-        Self { rank, group, remote: None, context, tag, is_blocking: true }
+        Self {
+            rank,
+            group,
+            remote: None,
+            context,
+            tag,
+            is_blocking: true,
+            spans_jobs: group.has_foreigners(),
+        }
     }
 
     #[inline(always)]
@@ -96,7 +115,7 @@ impl<'a> Team<'a> {
 
     #[inline(always)]
     pub fn frame_len(&self) -> usize {
-        engine().host().max_payload()
+        if self.spans_jobs { SHORT } else { engine().host().max_payload() }
     }
 
     /// The source is a process, not a rank, so that groups which share a context cannot be confused.

@@ -46,6 +46,7 @@ pub struct Comm {
     /// The group that ranks in messages refer to: the remote one if there is one.
     peers: Rc<Group>,
     is_inter: bool,
+    spans_jobs: bool,
     collectives: Cell<i32>,
     persistent_collectives: Cell<i32>,
     /// A bit for each of `ASSERTIONS`.
@@ -84,6 +85,8 @@ impl Comm {
                 context: Cell::new(context),
                 rank,
                 is_inter: remote.is_some(),
+                spans_jobs: group.has_foreigners()
+                    || remote.as_ref().is_some_and(|remote| remote.has_foreigners()),
                 peers: remote.unwrap_or_else(|| group.clone()),
                 group,
                 collectives: Cell::new(0),
@@ -128,6 +131,12 @@ impl Comm {
     #[inline(always)]
     pub fn is_inter(&self) -> bool {
         self.is_inter
+    }
+
+    /// Whether its processes are of several jobs. All of them agree on this.
+    #[inline(always)]
+    pub fn spans_jobs(&self) -> bool {
+        self.spans_jobs
     }
 
     #[inline(always)]

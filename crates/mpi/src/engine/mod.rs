@@ -4,6 +4,7 @@
 //! limit the sender only offers it, and the receiver chooses how it moves (`rendezvous`).
 
 mod matching;
+mod neighbors;
 mod one_sided;
 mod receive;
 mod rendezvous;
@@ -20,6 +21,7 @@ pub use wire::{Context, Envelope, Lane};
 use crate::group::Process;
 use crate::lock::Global;
 use matching::{Posted, Unexpected};
+use neighbors::Neighbor;
 use receive::{Assembly, Body};
 use send::{Opening, Stream};
 use std::cell::{Cell, RefCell, RefMut};
@@ -63,6 +65,7 @@ pub struct Engine {
     first_link: usize,
     /// The peers that have frames waiting for room.
     backlogged: Vec<Process>,
+    neighbors: Vec<Neighbor>,
     posted: Posted<Id>,
     unexpected: Unexpected<Body>,
     transfers: Transfers,
@@ -89,6 +92,7 @@ impl Engine {
             links: Vec::new(),
             first_link: 0,
             backlogged: Vec::new(),
+            neighbors: Vec::new(),
             posted: Posted::new(),
             unexpected: Unexpected::new(),
             transfers: Transfers::new(),
@@ -128,10 +132,10 @@ impl Engine {
 
     #[cold]
     fn connect(&mut self, peer: Process) -> &'static Link {
-        let link = self.host().connect(peer as usize).unwrap_or_else(|cause| {
+        let link = self.open_link_to(peer).unwrap_or_else(|cause| {
             crate::world::fail_inside(&error!(
                 NoMem,
-                "the memory shared with rank {peer} cannot be mapped: {cause}"
+                "the memory shared with process {peer} cannot be mapped: {cause}"
             ))
         });
         let link = &*Box::leak(Box::new(link));
@@ -147,6 +151,9 @@ impl Engine {
     pub fn poll(&mut self, patient: bool) {
         while let Some(caller) = self.host().next_caller() {
             self.link(caller as Process);
+        }
+        if !self.neighbors.is_empty() {
+            self.answer_neighbors();
         }
         let (count, completed) = (self.links.len(), self.transfers.completed());
         let mut index = self.first_link;

@@ -63,7 +63,7 @@ impl Engine {
 
     /// Whether each of the two can map the other's heap. This sorts processes into classes, so all agree on it.
     pub fn shares_heap_with(&self, peer: Process) -> bool {
-        (peer as usize) < crate::world::size()
+        (peer as usize) < crate::world::size() || self.neighbor_of(peer).is_some()
     }
 
     pub fn reach(&mut self, peer: Process, region: Region, len: usize) -> Option<Reach> {

@@ -189,7 +189,7 @@ impl Engine {
                 return Some(arrival.1.bytes().map(consume).ok_or_else(|| self.discard(arrival)));
             }
             let frame = link.peek()?;
-            if frame.kind() == wire::WHOLE && frame.words() == envelope.to_words() {
+            if frame.kind() == wire::WHOLE && Envelope::arrived(link, &frame) == envelope {
                 let result = consume(frame.payload());
                 frame.release();
                 note_activity();
@@ -219,7 +219,7 @@ impl Engine {
             self.dispatch_sequel(link, frame);
             return true;
         }
-        let envelope = Envelope::from_words(frame.words());
+        let envelope = Envelope::arrived(link, &frame);
         match (self.posted.take(envelope), keep) {
             (Some(id), _) if frame.kind() == wire::WHOLE => {
                 self.accept_whole(id, envelope, frame.payload());
@@ -235,7 +235,7 @@ impl Engine {
     #[inline(never)]
     fn dispatch_opening(&mut self, link: &'static Link, frame: Frame, receive: Option<Id>) {
         let (peer, envelope, payload) =
-            (link.peer() as Process, Envelope::from_words(frame.words()), frame.payload());
+            (link.peer() as Process, Envelope::arrived(link, &frame), frame.payload());
         let [_, _, third] = frame.words();
         let awaited = |send, content| Body::Awaited(Box::new(Awaited { peer, send, content }));
         match (frame.kind(), receive) {

@@ -2,6 +2,7 @@
 
 use crate::arg::{ANY_SOURCE, ANY_TAG};
 use crate::group::Process;
+use tutti_transport::{Frame, Link};
 
 // The kinds of frame, each with its words. A send and a receive are named by their transfer's id.
 
@@ -53,6 +54,13 @@ impl Context {
         Self((maker as u64) << 40 | serial << 2)
     }
 
+    /// Moves a job's contexts to a place of their own, by 61 random bits, so that jobs which connect need not agree on
+    /// anything. The serial's top bit is set, which keeps them from the contexts that are not scattered.
+    #[inline]
+    pub fn scattered(self, random: u64) -> Self {
+        Self(self.0 ^ (random << 2 | 1 << 39))
+    }
+
     #[inline(always)]
     pub fn lane(self, lane: Lane) -> Self {
         Self(self.0 | lane as u64)
@@ -98,6 +106,15 @@ impl Envelope {
     #[inline(always)]
     pub(super) fn from_words([context, source_and_tag]: [u64; 2]) -> Self {
         Self { context: Context(context), source_and_tag }
+    }
+
+    /// The envelope of a frame. Outside point-to-point its source is the sender's rank in its own job, which becomes this
+    /// process's number for it.
+    #[inline(always)]
+    pub(super) fn arrived(link: &Link, frame: &Frame) -> Self {
+        let Self { context, source_and_tag } = Self::from_words(frame.words());
+        let first = if context.is_point_to_point() { 0 } else { link.first() };
+        Self { context, source_and_tag: source_and_tag + first as u64 }
     }
 
     #[inline(always)]

@@ -13,7 +13,11 @@ pub const CIRCLE_AT: usize = (SLOTS_AT + SLOTS * size_of::<Slot>()).next_multipl
 /// What a process's outgoing circles may add up to when it talks to everybody.
 const CIRCLES_BUDGET: usize = 16 << 20;
 const SMALLEST_CIRCLE: usize = 64 << 10;
-const LARGEST_CIRCLE: usize = 8 * stage::PLACE_LEN;
+pub const LARGEST_CIRCLE: usize = 8 * stage::PLACE_LEN;
+
+pub fn pair_len(circle_len: usize) -> usize {
+    (2 * (CIRCLE_AT + circle_len)).next_multiple_of(GRANULE)
+}
 
 pub struct Layout {
     pub size: usize,
@@ -28,7 +32,8 @@ impl Layout {
         let circle_len = 1 << (CIRCLES_BUDGET / size).clamp(SMALLEST_CIRCLE, LARGEST_CIRCLE).ilog2();
         let door_len = (size_of::<Door>() + size * size_of::<u32>()).next_multiple_of(align_of::<Door>());
         let mut layout = Self { size, door_len, circle_len, heap_len: 0, start };
-        let room = Segment::longest().saturating_sub(layout.end()) / size;
+        // Half of what `ulimit -f` allows is left for bridges.
+        let room = Segment::longest().saturating_sub(layout.end()) / 2 / size;
         layout.heap_len = host_memory().next_power_of_two().min(room) / GRANULE * GRANULE;
         layout
     }
@@ -37,12 +42,8 @@ impl Layout {
         (self.size * self.door_len).next_multiple_of(GRANULE)
     }
 
-    pub fn ring_len(&self) -> usize {
-        CIRCLE_AT + self.circle_len
-    }
-
     pub fn pair_len(&self) -> usize {
-        (2 * self.ring_len()).next_multiple_of(GRANULE)
+        pair_len(self.circle_len)
     }
 
     pub fn pair(&self, a: usize, b: usize) -> usize {

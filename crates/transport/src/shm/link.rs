@@ -19,13 +19,29 @@ pub struct Link {
     writer: Writer,
     reader: Reader,
     door: &'static Door,
-    host: &'static Host,
     peer: usize,
-    rings: Mapping,
+    first: usize,
+    own_door: &'static Door,
+    there: &'static Host,
+    pair: Pair,
     stage: OnceCell<Stage>,
     /// Ever longer views of the start of the peer's heap. The older ones stay, since pointers into them may.
     heap_views: RefCell<Vec<Mapping>>,
     kernel_copies: OnceCell<bool>,
+}
+
+/// The two rings of a link, and which of them leads out of this process and which back.
+pub(super) struct Pair {
+    pub rings: Mapping,
+    pub circle_len: usize,
+    pub out: usize,
+    pub back: usize,
+}
+
+impl Pair {
+    fn ring_start(&self, index: usize) -> *mut u8 {
+        self.rings.start().wrapping_add(index * (CIRCLE_AT + self.circle_len))
+    }
 }
 
 /// Memory of one process, as another can find it.
@@ -109,31 +125,44 @@ impl Frame<'_> {
 }
 
 impl Link {
-    pub(super) fn open(host: &'static Host, peer: usize) -> io::Result<Self> {
-        let layout = &host.layout;
-        let rings = host.segment.map(layout.pair(host.me, peer), layout.pair_len())?;
-        let ring = |from: usize, to: usize| {
-            let start = Self::ring_start(host, &rings, from, to);
+    /// The link from the process whose view is `here` to `rank` of the job `there`, whose ranks count from `first`.
+    pub(super) fn open(
+        here: &'static Host,
+        there: &'static Host,
+        first: usize,
+        rank: usize,
+        pair: Pair,
+    ) -> Self {
+        let ring = |index: usize| {
+            let start = pair.ring_start(index);
             let slots = slice_from_raw_parts(start.wrapping_add(SLOTS_AT).cast(), SLOTS);
-            let circle = slice_from_raw_parts_mut(start.wrapping_add(CIRCLE_AT), layout.circle_len);
+            let circle = slice_from_raw_parts_mut(start.wrapping_add(CIRCLE_AT), pair.circle_len);
             // SAFETY: the link owns the mapping, and the two ends of a pair each open it once.
             unsafe { Ring::new(start.cast(), slots, circle) }
         };
-        Ok(Self {
-            writer: Writer::new(ring(host.me, peer)),
-            reader: Reader::new(ring(peer, host.me)),
-            door: host.door(peer),
-            host,
-            peer,
-            rings,
+        Self {
+            writer: Writer::new(ring(pair.out)),
+            reader: Reader::new(ring(pair.back)),
+            door: there.door(rank),
+            peer: first + rank,
+            first,
+            own_door: here.door(here.me),
+            there,
+            pair,
             stage: OnceCell::new(),
             heap_views: RefCell::default(),
             kernel_copies: OnceCell::new(),
-        })
+        }
     }
 
-    fn ring_start(host: &Host, rings: &Mapping, from: usize, to: usize) -> *mut u8 {
-        rings.start().wrapping_add(usize::from(from > to) * host.layout.ring_len())
+    /// This process's number for rank 0 of the peer's job: 0 unless the link crosses a bridge.
+    #[inline(always)]
+    pub fn first(&self) -> usize {
+        self.first
+    }
+
+    fn rank(&self) -> usize {
+        self.peer - self.first
     }
 
     #[inline(always)]
@@ -187,13 +216,13 @@ impl Link {
 
     fn stage(&self) -> &Stage {
         self.stage.get_or_init(|| {
-            self.host.map_stage(self.peer).expect("there is address space for a peer's stage")
+            self.there.map_stage(self.rank()).expect("there is address space for a peer's stage")
         })
     }
 
     /// How to get at `len` bytes of a region that the peer described, if there is a way.
     pub fn reach(&self, region: Region, len: usize) -> Option<Reach> {
-        if self.peer == self.host.me {
+        if std::ptr::eq(self.door, self.own_door) {
             return Some(Reach::Mapped(region.address as *mut u8));
         }
         if let Some(start) = region.heap_offset.and_then(|offset| self.map_heap(offset, len)) {
@@ -206,10 +235,10 @@ impl Link {
     }
 
     fn map_heap(&self, offset: usize, len: usize) -> Option<*mut u8> {
-        let (layout, views) = (&self.host.layout, &mut *self.heap_views.borrow_mut());
+        let (layout, views) = (&self.there.layout, &mut *self.heap_views.borrow_mut());
         if views.last().is_none_or(|view| view.size() < offset + len) {
             let view_len = (offset + len).next_power_of_two().max(SMALLEST_HEAP_VIEW).min(layout.heap_len);
-            views.push(self.host.segment.map(layout.heap(self.peer), view_len).ok()?);
+            views.push(self.there.segment.map(layout.heap(self.rank()), view_len).ok()?);
         }
         Some(views.last()?.start().wrapping_add(offset))
     }
@@ -218,7 +247,7 @@ impl Link {
         let allows = |door: &Door| door.identity_address.load(Relaxed) != 0;
         let (address, mut identity) = (self.door.identity_address.load(Relaxed), 0u64);
         allows(self.door)
-            && allows(self.host.door(self.host.me))
+            && allows(self.own_door)
             // SAFETY: the destination is a local variable of that length.
             && unsafe { remote::copy(Direction::Read, pid, (&raw mut identity).cast(), address, 8) }.is_ok()
             && identity == self.door.identity.load(Relaxed)
@@ -227,22 +256,22 @@ impl Link {
     /// Puts up a piece of work, on a message from the peer, that either side may claim. `job` is not 0.
     /// It replaces the one before, which must have been claimed. The next frame publishes it.
     pub fn put_up(&self, job: u64) {
-        self.claim_word(self.peer, self.host.me).store(job, Relaxed);
+        self.claim_word(self.pair.back).store(job, Relaxed);
     }
 
     /// Claims the work that this process put up, unless the peer has.
     pub fn claim_own(&self, job: u64) -> bool {
-        self.claim_word(self.peer, self.host.me).compare_exchange(job, 0, Relaxed, Relaxed).is_ok()
+        self.claim_word(self.pair.back).compare_exchange(job, 0, Relaxed, Relaxed).is_ok()
     }
 
     /// Claims the work that the peer put up, unless the peer has.
     pub fn claim_peers(&self, job: u64) -> bool {
-        self.claim_word(self.host.me, self.peer).compare_exchange(job, 0, Relaxed, Relaxed).is_ok()
+        self.claim_word(self.pair.out).compare_exchange(job, 0, Relaxed, Relaxed).is_ok()
     }
 
     /// It decides who works and publishes nothing: frames do that.
-    fn claim_word(&self, from: usize, to: usize) -> &AtomicU64 {
+    fn claim_word(&self, ring: usize) -> &AtomicU64 {
         // SAFETY: the word lies in the mapping, which lives as long as the link.
-        unsafe { &*Self::ring_start(self.host, &self.rings, from, to).add(CLAIM_AT).cast() }
+        unsafe { &*self.pair.ring_start(ring).add(CLAIM_AT).cast() }
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! All of it lies in one sparse segment. A part is mapped when it is first used, and costs memory only where touched.
 
+mod bridge;
 mod heap;
 mod layout;
 mod link;
 mod stage;
 
+pub use bridge::{Bridge, Keeper};
 pub use heap::Heap;
 pub use link::{Frame, Link, Reach, Region};
 pub use stage::Staged;
@@ -14,6 +16,7 @@ pub use stage::Staged;
 use crate::Bytes;
 use crate::doorbell::Doorbell;
 use layout::Layout;
+use link::Pair;
 use stage::Stage;
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -31,12 +34,36 @@ struct Door {
     /// Where `IDENTITY` lies in its address space, or 0 if it allows no copies by the kernel.
     identity_address: AtomicUsize,
     identity: AtomicU64,
+    /// The one part of the layout that another job, with other limits, cannot work out.
+    heap_len: AtomicUsize,
+}
+
+/// The processes that have connected to one process.
+struct Callers<'a> {
+    count: &'a AtomicU32,
+    /// Their ranks, each plus one, in order of arrival.
+    list: &'a [AtomicU32],
+}
+
+impl Callers<'_> {
+    fn add(&self, rank: usize) {
+        // Pairs with the load in `next`.
+        self.list[self.count.fetch_add(1, Relaxed) as usize].store(rank as u32 + 1, Release);
+    }
+
+    #[inline]
+    fn next(&self, seen: &Cell<usize>) -> Option<usize> {
+        // Pairs with the store in `add`.
+        let caller = self.list.get(seen.get())?.load(Acquire).checked_sub(1)?;
+        seen.set(seen.get() + 1);
+        Some(caller as usize)
+    }
 }
 
 /// A peer reads this through the kernel, to learn that it may and that the process id means the same to both.
 static IDENTITY: AtomicU64 = AtomicU64::new(0);
 
-/// This process's view of the host.
+/// This process's view of one job's part of the host.
 pub struct Host {
     segment: &'static Segment,
     layout: Layout,
@@ -56,27 +83,33 @@ impl Host {
         size: usize,
         kernel_copy: bool,
     ) -> io::Result<Self> {
-        let layout = Layout::new(offset, size);
-        segment.grow_to(layout.end())?;
-        let doors = segment.map(offset, layout.doors_len())?;
-        let host = Self {
-            segment,
-            layout,
-            doors,
-            me,
-            callers_seen: Cell::new(0),
-            stage: OnceCell::new(),
-            heap: OnceCell::new(),
-        };
+        let host = Self::map(segment, offset, me, size)?;
+        segment.grow_to(host.layout.end())?;
         let (door, pid) = (host.door(me), std::process::id());
         // These are published by this process's first frame.
         door.pid.store(pid as i32, Relaxed);
+        door.heap_len.store(host.layout.heap_len, Relaxed);
         if kernel_copy {
             IDENTITY.store(u64::from(pid) << 32 | me as u64, Relaxed);
             door.identity.store(IDENTITY.load(Relaxed), Relaxed);
             door.identity_address.store(IDENTITY.as_ptr().addr(), Relaxed);
         }
         Ok(host)
+    }
+
+    /// A view of another job, for a [`Bridge`]. This process has heard from one of its processes, if only through others.
+    pub fn visit(segment: &'static Segment, offset: usize, size: usize) -> io::Result<Self> {
+        let mut host = Self::map(segment, offset, usize::MAX, size)?;
+        let shown = (0..size).map(|process| host.door(process).heap_len.load(Relaxed)).find(|&len| len > 0);
+        host.layout.heap_len = shown.unwrap_or(0);
+        Ok(host)
+    }
+
+    fn map(segment: &'static Segment, offset: usize, me: usize, size: usize) -> io::Result<Self> {
+        let layout = Layout::new(offset, size);
+        let doors = segment.map(offset, layout.doors_len())?;
+        let (callers_seen, stage, heap) = Default::default();
+        Ok(Self { segment, layout, doors, me, callers_seen, stage, heap })
     }
 
     /// The longest payload of a frame. A ring holds eight of them.
@@ -97,21 +130,18 @@ impl Host {
 
     /// Opens the link to `peer`, which learns of it from `next_caller`. At most once for each peer.
     pub fn connect(&'static self, peer: usize) -> io::Result<Link> {
-        let link = Link::open(self, peer)?;
-        let turn = self.door(peer).callers.fetch_add(1, Relaxed);
-        // Pairs with the load in `next_caller`.
-        self.callers(peer)[turn as usize].store(self.me as u32 + 1, Release);
+        let rings = self.segment.map(self.layout.pair(self.me, peer), self.layout.pair_len())?;
+        let (out, back) = (usize::from(self.me > peer), usize::from(peer > self.me));
+        let link =
+            Link::open(self, self, 0, peer, Pair { rings, circle_len: self.layout.circle_len, out, back });
+        self.callers(peer).add(self.me);
         Ok(link)
     }
 
     /// A process that has connected to this one since the last call.
     #[inline]
     pub fn next_caller(&self) -> Option<usize> {
-        let seen = self.callers_seen.get();
-        // Pairs with the store in `connect`.
-        let caller = self.callers(self.me).get(seen)?.load(Acquire).checked_sub(1)?;
-        self.callers_seen.set(seen + 1);
-        Some(caller as usize)
+        self.callers(self.me).next(&self.callers_seen)
     }
 
     /// Writes a payload once, for [`Link::post_staged`] to each of `readers` peers. Fails if the stage is full.
@@ -144,11 +174,11 @@ impl Host {
         unsafe { &*self.doors.start().add(process * self.layout.door_len).cast() }
     }
 
-    /// The processes that have connected to `process`, each plus one, in order of arrival.
     #[inline]
-    fn callers(&self, process: usize) -> &[AtomicU32] {
+    fn callers(&self, process: usize) -> Callers<'_> {
         let start = self.doors.start().wrapping_add(process * self.layout.door_len + size_of::<Door>());
         // SAFETY: `door_len` leaves room for a word for each process after the door.
-        unsafe { std::slice::from_raw_parts(start.cast(), self.layout.size) }
+        let list = unsafe { std::slice::from_raw_parts(start.cast(), self.layout.size) };
+        Callers { count: &self.door(process).callers, list }
     }
 }

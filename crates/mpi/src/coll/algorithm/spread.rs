@@ -13,15 +13,15 @@ const GATHER_TREE_LIMIT: usize = 256 << 10;
 
 impl Team<'_> {
     pub(super) fn piece_len(&self, len: usize) -> usize {
-        let engine = engine();
+        let is_crowded = engine().is_crowded();
         // Ranks that take turns on a core cannot overlap their copies, and only want few turns.
-        if engine.is_crowded() { engine.host().max_payload() } else { engine.piece_len(len) }
+        if self.spans_jobs || is_crowded { self.frame_len() } else { engine().piece_len(len) }
     }
 
     /// Holds `writer` back from a long stream of frames until `reader` has come to read it. They would otherwise pile
     /// up in its memory while it is in another MPI call.
     pub(super) async fn await_reader(&self, len: usize, reader: usize, writer: usize) -> Result {
-        if len <= engine().eager_limit() || reader == writer {
+        if len <= 2 * self.frame_len() || reader == writer {
             Ok(())
         } else if self.rank == reader {
             self.put(writer, 0, |_| ()).await;
