@@ -22,6 +22,7 @@ fn the_library_exports_the_table_and_its_twins_and_nothing_else() {
             "{name} or its twin is missing"
         );
     }
+    exported.retain(|name| !name.starts_with("tutti_mpich_fortran_"));
     // What is left is what the header declares outside the table.
     let header = include_str!("../api/include/mpich.h");
     let declarations = header.lines().filter(|line| line.starts_with("extern ") || line.starts_with("int "));

@@ -1,6 +1,7 @@
 //! Makes a test of each program in `mpi/`, for each rank count and variant that it names.
 //! `README.md` describes the header lines.
 
+use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
@@ -14,7 +15,8 @@ use tutti_tests::{Program, programs_dir, run};
 fn main() -> ExitCode {
     let mut sources: Vec<_> =
         fs::read_dir(programs_dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
-    sources.retain(|path| path.extension().is_some_and(|extension| extension == "c" || extension == "cpp"));
+    let is_source = |extension: &OsStr| ["c", "cpp", "f", "f90"].iter().any(|known| extension == *known);
+    sources.retain(|path| path.extension().is_some_and(is_source));
     sources.sort();
     let trials = sources.iter().flat_map(|source| trials(source)).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -50,10 +52,11 @@ fn trials(source: &Path) -> Vec<Trial> {
     trials
 }
 
-/// The words of the line `/* key: words */`.
+/// The words of the line `/* key: words */`, or in Fortran `! key: words`.
 fn header(text: &str, key: &str) -> Vec<String> {
-    let opening = format!("/* {key}:");
-    let words = text.lines().find_map(|line| line.strip_prefix(&opening)?.strip_suffix("*/"));
+    let mut comments = text.lines().filter_map(|line| line.strip_prefix("! ").or(line.strip_prefix("/* ")));
+    let words =
+        comments.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim_end_matches("*/")));
     words.unwrap_or_default().split_whitespace().map(String::from).collect()
 }
 

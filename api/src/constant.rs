@@ -65,4 +65,15 @@ impl Constants {
             self.sections.iter().flat_map(|section| section.constants.iter().map(move |it| (section, it)));
         all.filter(move |(_, constant)| seen.insert(constant.name))
     }
+
+    /// The same with their names, and their values in `abi` as 32 bits.
+    pub fn integers(&self, abi: &str) -> impl Iterator<Item = (&Section, &'static str, i32)> {
+        let column = self.abis.iter().position(|&name| name == abi).expect("the ABI has a column");
+        self.distinct().filter_map(move |(section, constant)| {
+            let literal = constant.values[column];
+            let value =
+                literal.strip_prefix("0x").map_or(literal.parse(), |hex| i64::from_str_radix(hex, 16));
+            Some((section, constant.name, value.ok()? as i32))
+        })
+    }
 }

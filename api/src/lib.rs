@@ -3,6 +3,7 @@
 //! The table is part of the source, so a mistake in it is a panic that stops the build.
 
 pub mod constant;
+pub mod fortran;
 pub mod function;
 pub mod kind;
 

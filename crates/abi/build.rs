@@ -3,6 +3,7 @@
 use std::{env, fs, io, path::Path};
 use tutti_api::Api;
 use tutti_api::constant::{Role, Section};
+use tutti_api::fortran;
 use tutti_api::function::{Function, Mode, Parameter, Shape};
 use tutti_api::kind::{Family, Kind};
 
@@ -25,13 +26,26 @@ fn main() -> io::Result<()> {
         });
         let handles = join(&api.constants.sections, handles);
         let sets = join(&api.constants.sections, |section| set(&api, section));
-        let entries = join(&api.functions, |function| entry(function, abi));
+        let entries = join(&api.functions, |function| entry(function, abi)) + &for_fortran(&api, abi);
         let text = format!(
             "impl Constants for A {{\n{values}}}\n\npub(super) const HANDLES: &[Predefined] = &[\n{handles}];\n\n{sets}\n{entries}"
         );
         write(&format!("{abi}.rs"), text)?;
     }
     Ok(())
+}
+
+/// What the Fortran library needs besides the C functions.
+fn for_fortran(api: &Api, abi: &str) -> String {
+    if !fortran::ABIS.contains(&abi) {
+        return String::new();
+    }
+    let prefix = fortran::private_prefix(abi);
+    let entries = join(api.fortran().into_iter().filter_map(|it| it.own_entry), |it| entry(&it, &prefix));
+    format!(
+        "mod for_fortran {{\nuse super::*;\n{entries}#[unsafe(export_name = \"tutti_{prefix}_services\")]\n\
+         static SERVICES: crate::fortran::Services = crate::fortran::services::<A>();\n}}\n"
+    )
 }
 
 /// A line for each item.

@@ -37,21 +37,43 @@ pub struct Program {
 }
 
 impl Program {
-    /// Compiles a C or C++ file, with warnings as errors.
+    /// Compiles a C, C++ or Fortran file. In C and C++, warnings are errors.
     pub fn compile(source: impl AsRef<Path>) -> Self {
-        let source = source.as_ref();
-        let wrapper =
-            if source.extension().is_some_and(|extension| extension == "cpp") { "mpicxx" } else { "mpicc" };
+        Self::compile_with(source.as_ref(), &[])
+    }
+
+    /// The same with more arguments for the wrapper. If `mpi/in_c/` has a file of the same name, it is linked in.
+    pub fn compile_with(source: &Path, arguments: &[&str]) -> Self {
         let program = Self { dir: TempDir::new().unwrap() };
-        let mut compiler = tool(wrapper);
-        compiler.args(["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread", "-I"]).arg(programs_dir());
-        run(compiler.arg(source).arg("-o").arg(program.path()).arg("-lm")).expect_success();
+        let compiler = |source: &Path| {
+            let c_options = ["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread"];
+            let (wrapper, options) = match source.extension().and_then(|extension| extension.to_str()) {
+                Some("f" | "f90") => ("mpifort", &["-g", "-O2"][..]),
+                Some("cpp") => ("mpicxx", &c_options[..]),
+                _ => ("mpicc", &c_options[..]),
+            };
+            let mut compiler = tool(wrapper);
+            compiler.args(options).arg("-I").arg(programs_dir()).arg(source).current_dir(&program.dir);
+            compiler
+        };
+        let mut linker = compiler(source);
+        let part = programs_dir().join("in_c").join(source.file_name().unwrap()).with_extension("c");
+        if part.exists() {
+            run(compiler(&part).args(["-c", "-o", "part.o"])).expect_success();
+            linker.arg("part.o");
+        }
+        run(linker.args(arguments).arg("-o").arg(program.path()).arg("-lm")).expect_success();
         program
     }
 
     /// Compiles C text, which may include `check.h`.
     pub fn from_c(text: &str) -> Self {
-        let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        Self::from_text(".c", text)
+    }
+
+    /// Compiles text in the language that `suffix` stands for.
+    pub fn from_text(suffix: &str, text: &str) -> Self {
+        let source = tempfile::Builder::new().suffix(suffix).tempfile().unwrap();
         fs::write(&source, text).unwrap();
         Self::compile(&source)
     }

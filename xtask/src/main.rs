@@ -1,5 +1,6 @@
 //! `cargo xtask install PREFIX [PROFILE]` builds Tutti and installs its tree. The Makefile is the usual way to run it.
 
+mod fortran;
 mod header;
 mod link;
 mod tree;
@@ -15,7 +16,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SONAME: &str = "libmpi.so.12";
 /// What Debian's programs ask for.
 const DEBIAN_SONAME: &str = "libmpich.so.12";
-const TOOLS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++"];
+const FORTRAN_SONAME: &str = "libmpifort.so.12";
+const DEBIAN_FORTRAN_SONAME: &str = "libmpichfort.so.12";
+const TOOLS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
 /// The names that build systems ask `pkg-config` for.
 const PACKAGES: &[&str] = &["mpi", "mpi-c", "mpi-cxx", "mpich"];
 
@@ -41,7 +44,8 @@ fn build(profile: &str) -> Result<PathBuf> {
     let program = env::current_exe()?;
     let target = program.ancestors().nth(2).context("xtask is not in a target directory")?;
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--package", "tutti-abi", "--package", "tutti-cli", "--profile", profile]);
+    cargo.args(["build", "--package", "tutti-abi", "--package", "tutti-fortran", "--package", "tutti-cli"]);
+    cargo.args(["--profile", profile]);
     run(&mut cargo)?;
     Ok(target.join(if profile == "dev" { "debug" } else { profile }))
 }
@@ -51,19 +55,34 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     let library = link::shared_object(&api, &link::MPICH, built)?;
 
     tree.file("include/mpi.h", header::generate(&api, "mpich", include_str!("../../api/include/mpich.h")))?;
-    tree.program(&format!("lib/{SONAME}"), fs::read(library)?)?;
-    for name in ["libmpi.so", DEBIAN_SONAME] {
-        tree.symlink(&format!("lib/{name}"), SONAME)?;
-    }
-    for name in [SONAME, DEBIAN_SONAME] {
-        tree.symlink(&format!("lib/tutti/{name}"), &format!("../{SONAME}"))?;
-    }
+    install_library(tree, &library, ["libmpi.so", SONAME, DEBIAN_SONAME])?;
     tree.file("lib/pkgconfig/tutti.pc", include_str!("tutti.pc").replace("@VERSION@", VERSION))?;
     for name in PACKAGES {
         tree.symlink(&format!("lib/pkgconfig/{name}.pc"), "tutti.pc")?;
     }
     tree.program("bin/tutti", fs::read(built.join("tutti"))?)?;
-    TOOLS.iter().try_for_each(|name| tree.symlink(&format!("bin/{name}"), "tutti"))
+    TOOLS.iter().try_for_each(|name| tree.symlink(&format!("bin/{name}"), "tutti"))?;
+    install_fortran(&api, tree, &link::fortran_object(&api, &library, built)?)
+}
+
+fn install_library(tree: &Tree, library: &Path, [linked, soname, other_soname]: [&str; 3]) -> Result<()> {
+    tree.program(&format!("lib/{soname}"), fs::read(library)?)?;
+    for name in [linked, other_soname] {
+        tree.symlink(&format!("lib/{name}"), soname)?;
+    }
+    for name in [soname, other_soname] {
+        tree.symlink(&format!("lib/tutti/{name}"), &format!("../{soname}"))?;
+    }
+    Ok(())
+}
+
+fn install_fortran(api: &Api, tree: &Tree, library: &Path) -> Result<()> {
+    install_library(tree, library, ["libmpifort.so", FORTRAN_SONAME, DEBIAN_FORTRAN_SONAME])?;
+    fortran::install_sources(api, tree)?;
+    tree.file("lib/pkgconfig/mpi-fort.pc", include_str!("tutti-fort.pc").replace("@VERSION@", VERSION))?;
+    // A query builds the modules that pkg-config names. Without a compiler there are none to build.
+    Command::new(tree.path("bin/mpifort")).arg("-show").output().ok();
+    Ok(())
 }
 
 fn run(command: &mut Command) -> Result<()> {

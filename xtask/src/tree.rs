@@ -15,6 +15,10 @@ impl Tree {
         Self { prefix }
     }
 
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.prefix.join(name)
+    }
+
     pub fn file(&self, name: &str, contents: String) -> Result<()> {
         self.write(name, contents.as_bytes(), 0o644)
     }

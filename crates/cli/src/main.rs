@@ -2,6 +2,7 @@
 
 mod info;
 mod launch;
+mod modules;
 mod tree;
 mod wrapper;
 
@@ -17,7 +18,8 @@ Usage: tutti COMMAND
 
   info                 show the version, the installation and the settings
   mpirun, mpiexec      start a job
-  mpicc, mpicxx        compile and link an MPI program";
+  mpicc, mpicxx        compile and link an MPI program in C or C++
+  mpifort              the same in Fortran; also mpif90 and mpif77";
 
 /// Why a command cannot do its work.
 #[derive(Debug)]
@@ -66,6 +68,7 @@ fn mpi_command(name: &str, arguments: &[OsString]) -> Option<Result<u8>> {
         "mpirun" | "mpiexec" => launch::run(name, arguments),
         "mpicc" => wrapper::run(&wrapper::C, arguments),
         "mpicxx" | "mpic++" => wrapper::run(&wrapper::CXX, arguments),
+        "mpifort" | "mpif90" | "mpif77" => wrapper::run(&wrapper::FORTRAN, arguments),
         _ => return None,
     })
 }

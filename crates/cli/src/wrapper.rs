@@ -1,11 +1,12 @@
-//! `mpicc` and `mpicxx`: a compiler with Tutti's flags added, and the queries that build tools make.
+//! `mpicc`, `mpicxx` and `mpifort`: a compiler with Tutti's flags added, and the queries that build tools make.
 
 use crate::tree::Tree;
-use crate::{Error, Result, answer};
+use crate::{Error, Result, answer, modules};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use tutti_job::{Settings, VERSION};
 
@@ -35,6 +36,14 @@ pub const CXX: Language = Language {
     compiler: "c++",
 };
 
+pub const FORTRAN: Language = Language {
+    wrapper: "mpifort",
+    options: &["-fc=", "-f90=", "-f77="],
+    setting: |settings| settings.fc,
+    variables: ["MPICH_FC", "OMPI_FC"],
+    compiler: "gfortran",
+};
+
 type Words = Vec<OsString>;
 
 impl Language {
@@ -55,16 +64,47 @@ fn flag(option: &str, value: impl AsRef<OsStr>) -> OsString {
     [option.as_ref(), value.as_ref()].into_iter().collect()
 }
 
-fn link_flags(tree: &Tree) -> Words {
+/// What a program is built with.
+struct Needs {
+    includes: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
+    libraries: Vec<&'static str>,
+}
+
+impl Needs {
+    fn of_c(tree: &Tree) -> Self {
+        Self { includes: vec![tree.include()], directories: vec![tree.lib()], libraries: vec!["mpi"] }
+    }
+
+    fn add_fortran(&mut self, tree: &Tree, compiler: &[OsString], passed: &[OsString]) {
+        self.libraries.insert(0, "mpifort");
+        match modules::directory(tree, compiler) {
+            Ok(modules) => {
+                // gfortran's own mpif.h, which is among the modules, is Fortran 2003.
+                self.includes
+                    .insert(passed.iter().any(|argument| argument == "-std=f95").into(), modules.clone());
+                self.directories.insert(0, modules);
+                self.libraries.insert(1, modules::LIBRARY);
+            }
+            // A program with mpif.h needs no module.
+            Err(cause) => {
+                eprintln!("tutti: the modules cannot be built with {}: {cause}", compiler[0].display())
+            }
+        }
+    }
+}
+
+fn link_flags(tree: &Tree, needs: &Needs) -> Words {
     let lib = tree.lib().into_os_string();
-    let mut flags = vec![flag("-L", &lib)];
+    let mut flags: Words = needs.directories.iter().map(|directory| flag("-L", directory)).collect();
     if lib.as_bytes().contains(&b',') {
         flags.extend(["-Xlinker".into(), flag("-rpath=", &lib)]);
     } else {
         flags.push(flag("-Wl,-rpath,", &lib));
     }
     // A RUNPATH, unlike an RPATH, lets the launcher choose the library.
-    flags.extend(["-Wl,--enable-new-dtags".into(), "-lmpi".into()]);
+    flags.push("-Wl,--enable-new-dtags".into());
+    flags.extend(needs.libraries.iter().map(|library| flag("-l", library)));
     flags
 }
 
@@ -114,7 +154,14 @@ pub fn run(language: &Language, arguments: &[OsString]) -> Result<u8> {
 
     let tree = Tree::find()?;
     let compiler = language.compiler(named_compiler)?;
-    let (compile, link) = (vec![flag("-I", tree.include())], link_flags(&tree));
+    let mut needs = Needs::of_c(&tree);
+    let asks_flags =
+        query.as_deref().is_some_and(|query| !matches!(query, "showme:command" | "showme:version"));
+    if language.wrapper == FORTRAN.wrapper && (asks_flags || has_input(&passed)) {
+        needs.add_fortran(&tree, &compiler, &passed);
+    }
+    let compile: Words = needs.includes.iter().map(|directory| flag("-I", directory)).collect();
+    let link = link_flags(&tree, &needs);
     let command = |links: bool| [&compiler[..], &passed, &compile, if links { &link } else { &[] }].concat();
     let version = format!("{} for Tutti {VERSION}", language.wrapper);
     let Some(query) = query else {
@@ -132,9 +179,9 @@ pub fn run(language: &Language, arguments: &[OsString]) -> Result<u8> {
         "showme:compile" | "show-compile-info" => compile,
         "showme:link" | "show-link-info" => link,
         "showme:command" => compiler,
-        "showme:incdirs" => vec![tree.include().into()],
-        "showme:libdirs" => vec![tree.lib().into()],
-        "showme:libs" => vec!["mpi".into()],
+        "showme:incdirs" => needs.includes.into_iter().map(Into::into).collect(),
+        "showme:libdirs" => needs.directories.into_iter().map(Into::into).collect(),
+        "showme:libs" => needs.libraries.into_iter().map(Into::into).collect(),
         "showme:version" => return answer(version),
         _ => {
             return Err(Error::usage(format!(

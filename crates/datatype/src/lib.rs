@@ -13,6 +13,7 @@ mod map;
 mod named;
 mod plan;
 pub mod reduce;
+mod section;
 mod signature;
 
 pub use array::{Distribution, Order, Share, Slice};
@@ -20,3 +21,4 @@ pub use chain::unlink;
 pub use map::{Error, TypeMap};
 pub use named::{Class, Named, Scalar};
 pub use plan::{Comb, Plan, Runs, copy};
+pub use section::{Dimension, Section};

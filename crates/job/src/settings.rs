@@ -127,6 +127,8 @@ settings! {
     cc: String = "TUTTI_CC" or "";
     /// The compiler that `mpicxx` runs, in place of `MPICH_CXX`, `OMPI_CXX` or `c++`.
     cxx: String = "TUTTI_CXX" or "";
+    /// The compiler that `mpifort` runs, in place of `MPICH_FC`, `OMPI_FC` or `gfortran`.
+    fc: String = "TUTTI_FC" or "";
 }
 
 impl Settings {

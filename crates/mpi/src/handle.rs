@@ -58,6 +58,11 @@ macro_rules! kinds {
         impl Kind {
             const ALL: &[Self] = &[$(Self::$variant),*];
 
+            /// The kind whose variant is called `name`.
+            pub fn named(name: &str) -> Option<Self> {
+                match name { $(stringify!($variant) => Some(Self::$variant),)* _ => None }
+            }
+
             pub fn noun(self) -> &'static str {
                 self.description().1
             }

@@ -28,8 +28,10 @@ impl Abi for Mpich {
     }
 
     fn is_fortran_ignore(status: *const i32) -> bool {
-        let sentinels =
-            [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE];
+        // SAFETY: only the Fortran library writes them, while it is loaded.
+        let sentinels = unsafe {
+            [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE]
+        };
         sentinels.into_iter().any(|sentinel| std::ptr::eq(sentinel, status))
     }
 
@@ -151,18 +153,20 @@ impl WholeStatus for MpichStatus {
 
 /// Defines C variables that each hold an address which no argument of the user's can have.
 macro_rules! sentinels {
-    ($($name:ident)*) => {$(
-        #[unsafe(no_mangle)]
-        static $name: &i32 = {
-            static PLACE: [i32; Mpich::MPI_F_STATUS_SIZE as usize] = [0; _];
-            &PLACE[0]
-        };
-    )*};
+    ($($name:ident)*; mut $($variable:ident)*) => {
+        $(#[unsafe(no_mangle)] static $name: &i32 = sentinels!();)*
+        $(#[unsafe(no_mangle)] static mut $variable: &i32 = sentinels!();)*
+    };
+    () => {{
+        static PLACE: [i32; Mpich::MPI_F_STATUS_SIZE as usize] = [0; _];
+        &PLACE[0]
+    }};
 }
 
 sentinels! {
-    MPI_UNWEIGHTED MPI_WEIGHTS_EMPTY MPI_T_PVAR_ALL_HANDLES
-    MPI_F_STATUS_IGNORE MPI_F_STATUSES_IGNORE MPI_F08_STATUS_IGNORE MPI_F08_STATUSES_IGNORE
+    MPI_UNWEIGHTED MPI_WEIGHTS_EMPTY MPI_T_PVAR_ALL_HANDLES;
+    // The Fortran library points these at Fortran's own.
+    mut MPI_F_STATUS_IGNORE MPI_F_STATUSES_IGNORE MPI_F08_STATUS_IGNORE MPI_F08_STATUSES_IGNORE
 }
 
 /// `MPI_COMM_DUP_FN` and its kin.

@@ -30,6 +30,17 @@ macro_rules! callback {
     };
 }
 
+pub(super) use callback;
+
+pub(super) fn length<Len: Integer>(len: usize) -> Len {
+    Len::try_from(len.widen()).ok().expect("the core passes no more than an int holds")
+}
+
+/// What a callback that has returned `code` gives the core.
+pub(super) fn unless_failed<A: Abi, T>(code: i32, value: T) -> std::result::Result<T, i32> {
+    if code == A::MPI_SUCCESS { Ok(value) } else { Err(code) }
+}
+
 // The pointers' types are safe to call, because `wrap`'s caller vouches for them.
 
 pub struct UserFunction<Len>(PhantomData<Len>);
@@ -39,7 +50,7 @@ callback! {
     |name, function, _| {
         let function = function.ok_or_else(|| null_pointer(name))?;
         Rc::new(move |input, inout, len: usize, datatype| {
-            let mut len = Len::try_from(len.widen()).ok().expect("the core passes no more than an int holds");
+            let mut len = length(len);
             function(input, inout, &mut len, &mut <super::Datatype as Handled<A>>::export(datatype));
         })
     }
@@ -49,11 +60,7 @@ pub struct GrequestQuery;
 callback! {
     GrequestQuery: extern "C-unwind" fn(usize, &mut A::Status) -> i32, becomes request::QueryFn,
     |_, function, state| Box::new(move |status| {
-        let mut c = A::Status::default();
-        Status::write::<A>(*status, &mut c);
-        let code = function.map_or(A::MPI_SUCCESS, |function| function(state, &mut c));
-        *status = Status::read::<A>(&c);
-        code
+        Status::lend::<A, _>(status, |c| function.map_or(A::MPI_SUCCESS, |function| function(state, c)))
     })
 }
 
@@ -88,7 +95,7 @@ callback! {
             let code = function(K::export(object), export_keyval::<A>(keyval), state, value.pointer, &mut copy, &mut flag);
             // The address of an integer that Fortran has set ends with the old attribute.
             let copy = if copy == value.pointer { value } else { attr::Value::pointer(copy) };
-            if code == A::MPI_SUCCESS { Ok((flag != 0).then_some(copy)) } else { Err(code) }
+            unless_failed::<A, _>(code, (flag != 0).then_some(copy))
         })
     })
 }
@@ -123,10 +130,10 @@ callback! {
     extern "C-unwind" fn(*mut u8, A::Handle, Len, *mut u8, i64, usize) -> i32, becomes Option<io::ConversionFn>,
     |_, function, state| function.map(|function| -> io::ConversionFn {
         Rc::new(move |userbuf, datatype, count: usize, filebuf, position| {
-            let count = Len::try_from(count.widen()).ok().expect("the core passes no more than an int holds");
+            let count = length(count);
             let datatype = <super::Datatype as Handled<A>>::export(datatype);
             let code = function(userbuf, datatype, count, filebuf, position, state);
-            if code == A::MPI_SUCCESS { Ok(()) } else { Err(code) }
+            unless_failed::<A, _>(code, ())
         })
     })
 }
@@ -139,7 +146,7 @@ callback! {
         Rc::new(move |datatype| {
             let mut extent = 0;
             let code = function(<super::Datatype as Handled<A>>::export(datatype), &mut extent, state);
-            if code == A::MPI_SUCCESS { Ok(extent) } else { Err(code) }
+            unless_failed::<A, _>(code, extent)
         })
     }
 }

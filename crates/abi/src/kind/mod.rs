@@ -1,6 +1,7 @@
 //! The kinds of parameters, each a type that says how its values pass between C and the core. `api/kinds.txt` names them.
 
 mod callback;
+pub mod fortran;
 mod handle;
 mod mode;
 mod number;

@@ -16,6 +16,15 @@ kind!(Status: A::Status => status::Status, import |_, c| Status::read::<A>(&c), 
 });
 
 impl Status {
+    /// Lets a callback of the user's change a status.
+    pub fn lend<A: Abi, T>(status: &mut status::Status, callback: impl FnOnce(&mut A::Status) -> T) -> T {
+        let mut c = A::Status::default();
+        Self::write::<A>(*status, &mut c);
+        let result = callback(&mut c);
+        *status = Self::read::<A>(&c);
+        result
+    }
+
     #[inline(always)]
     pub fn read<A: Abi>(c: &A::Status) -> status::Status {
         let status = c.get();

@@ -2,9 +2,11 @@
 
 mod completion;
 mod generalized;
+mod surround;
 
 pub use completion::{Action, Requests, get_status, test, wait};
 pub use generalized::{CancelFn, FreeFn, QueryFn, complete_generalized, start_generalized};
+pub use surround::surround;
 
 use crate::engine::{Transfer, engine};
 use crate::handle::{Kind, Table};

@@ -1,0 +1,111 @@
+//! Fortran's modules, which only the compiler that wrote them can read. They are built on first use, and kept.
+
+use crate::tree::Tree;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+/// The code that a compiler makes for the modules is in this static library.
+pub const LIBRARY: &str = "mpi_modules";
+
+struct Build<'a> {
+    compiler: &'a [OsString],
+    /// Each file's name and text.
+    sources: Vec<(&'static str, Vec<u8>)>,
+}
+
+/// The directory with the modules for `compiler`, which is a command of one word or more.
+pub fn directory(tree: &Tree, compiler: &[OsString]) -> io::Result<PathBuf> {
+    let directory = find_or_build(tree, compiler)?;
+    // pkg-config finds the modules by the compiler's name. A cache that cannot be changed stays as it is.
+    if let ([program], Some(key)) = (compiler, directory.file_name()) {
+        let link = directory.with_file_name(Path::new(program).file_name().unwrap_or(program));
+        if !fs::read_link(&link).is_ok_and(|target| target == key) {
+            fs::remove_file(&link).ok();
+            symlink(key, link).ok();
+        }
+    }
+    Ok(directory)
+}
+
+fn find_or_build(tree: &Tree, compiler: &[OsString]) -> io::Result<PathBuf> {
+    let version = command(compiler)?.arg("--version").stderr(Stdio::null()).output()?.stdout;
+    let says = |words: &str| String::from_utf8_lossy(&version).contains(words);
+    // The library reads the array descriptors of these two. Others pass addresses.
+    let buffers = if says("GNU Fortran") || says("flang") { "descriptors" } else { "addresses" };
+    let mut files = vec![(buffers, "mpi_f08_types.f90"), ("", "mpi.f90"), (buffers, "mpi_f08.f90")];
+    files.extend(says("GNU Fortran").then_some(("gfortran", "mpif.h")));
+    let read = |(variant, name)| Ok((name, fs::read(tree.include().join("tutti").join(variant).join(name))?));
+    let build = Build { compiler, sources: files.into_iter().map(read).collect::<io::Result<_>>()? };
+
+    let mut hasher = DefaultHasher::new();
+    (&version, &compiler[1..], &build.sources).hash(&mut hasher);
+    let key = format!("{:016x}", hasher.finish());
+    let own = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let own = own.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| cache.join("tutti/fortran"));
+    let caches = || [tree.lib().join("fortran")].into_iter().chain(own.clone());
+    if let Some(built) = caches().map(|cache| cache.join(&key)).find(|directory| directory.is_dir()) {
+        return Ok(built);
+    }
+    let open = |cache: PathBuf| {
+        let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("lock"))).ok()?;
+        Some((cache.join(&key), lock))
+    };
+    let (directory, lock) = caches().find_map(open).ok_or_else(|| {
+        io::Error::other(
+            "neither the installation nor ~/.cache can be written to: name a directory in XDG_CACHE_HOME",
+        )
+    })?;
+    // The lock only saves work under `make -j`, so a file system without locks is no obstacle.
+    lock.lock().ok();
+    if !directory.is_dir() {
+        build.publish(&directory)?;
+    }
+    Ok(directory)
+}
+
+/// The compiler's command, which works in any directory.
+fn command(compiler: &[OsString]) -> io::Result<Command> {
+    let program = Path::new(&compiler[0]);
+    let is_path = program.components().count() > 1;
+    let mut command = Command::new(if is_path { std::path::absolute(program)? } else { program.into() });
+    command.args(&compiler[1..]).stdin(Stdio::null());
+    Ok(command)
+}
+
+impl Build<'_> {
+    /// The directory appears whole or not at all.
+    fn publish(&self, directory: &Path) -> io::Result<()> {
+        let work = directory.with_extension(format!("new-{}", std::process::id()));
+        fs::create_dir_all(&work)?;
+        let published = self.compile(&work).and_then(|()| fs::rename(&work, directory));
+        fs::remove_dir_all(&work).ok();
+        if directory.is_dir() { Ok(()) } else { published }
+    }
+
+    fn compile(&self, work: &Path) -> io::Result<()> {
+        self.sources.iter().try_for_each(|(name, text)| fs::write(work.join(name), text))?;
+        let mut archiver = Command::new("ar");
+        archiver.arg("rcs").arg(format!("lib{LIBRARY}.a"));
+        for (name, _) in self.sources.iter().filter(|(name, _)| name.ends_with(".f90")) {
+            run(command(self.compiler)?.args(["-c", "-O2", "-fPIC", name]), work)?;
+            archiver.arg(Path::new(name).with_extension("o"));
+        }
+        run(&mut archiver, work)
+    }
+}
+
+fn run(command: &mut Command, directory: &Path) -> io::Result<()> {
+    const LINES_SHOWN: usize = 8;
+    let output = command.current_dir(directory).output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint: Vec<_> = complaint.lines().take(LINES_SHOWN).collect();
+    Err(io::Error::other(format!("{} failed:\n{}", command.get_program().display(), complaint.join("\n"))))
+}

@@ -1,0 +1,258 @@
+//! Writes each ABI's Fortran entry points from the API table. They only string together what `src` provides.
+
+use std::{env, fs, io, path::Path};
+use tutti_api::Api;
+use tutti_api::fortran::{self, Argument, Binding, Face, Role, Section};
+use tutti_api::function::{Mode, Shape};
+use tutti_api::kind::Family;
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    let api = Api::load();
+    let bindings = api.fortran();
+    for abi in fortran::ABIS {
+        let constants =
+            api.constants.integers(abi).map(|(_, name, value)| format!("pub const {name}: i32 = {value};\n"));
+        let mut text = format!("pub mod constants {{\n{}}}\n", constants.collect::<String>());
+        for binding in &bindings {
+            let mut faces: Vec<_> = binding.faces().map(|face| binding.code_of(face)).collect();
+            faces.dedup();
+            text.extend(faces.into_iter().map(|face| Entry { abi, binding, face }.text()));
+        }
+        fs::write(
+            Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join(format!("{abi}.rs")),
+            text,
+        )?;
+    }
+    Ok(())
+}
+
+/// Whether a kind of handle is other than its Fortran integer in C.
+fn is_converted(abi: &str, handle: &str) -> bool {
+    abi != "mpich" || handle == "File"
+}
+
+struct Entry<'a> {
+    abi: &'a str,
+    binding: &'a Binding,
+    face: Face,
+}
+
+/// How one argument gets to C and back. In the code, `name_` is what Fortran passed and `name` what is made of it.
+#[derive(Default)]
+struct Passage {
+    before: String,
+    /// The type and the value of C's argument.
+    c: (&'static str, String),
+    after: String,
+}
+
+impl Passage {
+    fn value(c_type: &'static str, value: String) -> Self {
+        Self { c: (c_type, value), ..Self::default() }
+    }
+
+    fn address(address: String) -> Self {
+        Self::value("Ref", address)
+    }
+}
+
+impl Entry<'_> {
+    fn text(&self) -> String {
+        let Self { abi, binding, face } = *self;
+        let function = &binding.function;
+        let passages: Vec<_> = (0..binding.arguments.len()).map(|index| self.passage(index)).collect();
+        let each = |part: fn(&Passage) -> String| passages.iter().map(part).collect::<String>();
+        let (before, after) = (each(|it| it.before.clone()), each(|it| it.after.clone()));
+        let (c_types, values) = (each(|it| format!("_: {}, ", it.c.0)), each(|it| format!("{}, ", it.c.1)));
+
+        let mut dummies: String = binding.dummies().map(|it| format!("{}_: Ref, ", it.name())).collect();
+        let returned = function.returns.map(|kind| if kind.types.c == "double" { "f64" } else { "i64" });
+        let (c_returns, mut returns, mut ending) = (returned.unwrap_or("i32"), "()", "");
+        if let Some(returned) = returned {
+            (returns, ending) = (returned, "code");
+        } else if binding.has_ierror() {
+            dummies += "ierror: Ref, ";
+            ending = "argument::finish(ierror, code)";
+        }
+        let strings = binding.dummies().filter(|it| it.has_length());
+        dummies.extend(strings.map(|it| format!("{}_length: text::Length, ", it.name())));
+
+        let callee = match &binding.own_entry {
+            Some(entry) => entry.symbol(&fortran::private_prefix(abi)),
+            None => function.name.clone(),
+        };
+        let (symbol, variadic) = (binding.symbol(abi, face), if function.variadic { "..." } else { "" });
+        format!(
+            "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn {symbol}({dummies}) -> {returns} {{\n\
+             unsafe extern \"C-unwind\" {{ fn {callee}({c_types}{variadic}) -> {c_returns}; }}\n\
+             unsafe {{\n{before}let code = {callee}({values});\n{after}{ending}\n}} }}\n\n"
+        )
+    }
+
+    fn passage(&self, index: usize) -> Passage {
+        let argument = &self.binding.arguments[index];
+        let (name, is_value) = (argument.name(), argument.is_input() && !argument.is_array());
+        let sentinels = |set| Passage::address(format!("translate::<A, _>({name}_, Sentinel::{set})"));
+        // The buffer whose datatype replaces this count or this datatype.
+        let typed = |distance| {
+            let buffer = &self.binding.arguments[index.checked_sub(distance)?];
+            (self.face == Face::F08ts && buffer.role == Role::Buffer(Section::Typed)).then(|| buffer.name())
+        };
+        let read = format!("get({name}_)");
+        match argument.role {
+            Role::Absent => Passage::value("usize", "0".into()),
+            // C keeps it as a pointer.
+            Role::Integer(_) if name == "extra_state" => {
+                Passage::value("i64", format!("get::<{}>({name}_).into()", integer(argument)))
+            }
+            Role::Integer(_) | Role::Logical if is_value => Passage::value(
+                integer(argument),
+                typed(1).map_or(read.clone(), |it| format!("{it}.count({read})")),
+            ),
+            Role::Double if is_value => Passage::value("f64", read),
+            Role::Keyval if is_value => Passage::value("i32", format!("A::keyval({read})")),
+            Role::Handle(handle) => self.handle(
+                argument,
+                handle,
+                typed(2).map_or(read.clone(), |it| format!("{it}.datatype({read})")),
+            ),
+            Role::Index => index_of(argument),
+            Role::Weights => sentinels("WEIGHTS"),
+            Role::Procedure(interface) if interface.contains("conversion") => sentinels("CONVERSIONS"),
+            Role::Status => sentinels("STATUSES"),
+            Role::Buffer(section) if self.face == Face::F08ts => self.section(index, section),
+            Role::Buffer(_) => sentinels("BUFFERS"),
+            Role::DetachedBuffer if self.face == Face::Classic => {
+                Passage::address("[0; 8].as_mut_ptr()".into())
+            }
+            Role::Text | Role::TextLength | Role::TextRoom => self.text_of(index),
+            _ => Passage::address(format!("{name}_")),
+        }
+    }
+
+    fn handle(&self, argument: &Argument, handle: &str, integer: String) -> Passage {
+        let (name, is_value) = (argument.name(), argument.is_input() && !argument.is_array());
+        if !is_converted(self.abi, handle) {
+            return if is_value {
+                Passage::value("i32", integer)
+            } else {
+                Passage::address(format!("{name}_"))
+            };
+        }
+        assert!(!argument.is_array(), "{} has no conversion for arrays of {handle} handles", self.abi);
+        let prefix = format!("PMPI_{}", if handle == "Datatype" { "Type" } else { handle });
+        let convert = |way, from, to, value: &str| {
+            format!(
+                "{{ unsafe extern \"C\" {{ fn {prefix}_{way}(_: {from}) -> {to}; }} {prefix}_{way}({value}) }}"
+            )
+        };
+        let (to_c, to_fortran) = (convert("f2c", "i32", "Ref", &integer), convert("c2f", "Ref", "i32", name));
+        if is_value {
+            return Passage::address(to_c);
+        }
+        Passage {
+            before: format!("let mut {name} = {to_c};\n"),
+            after: format!("set({name}_, {to_fortran});\n"),
+            ..Passage::address(format!("(&raw mut {name}).cast()"))
+        }
+    }
+
+    /// A choice buffer in a descriptor.
+    fn section(&self, index: usize, section: Section) -> Passage {
+        let Binding { function, arguments, .. } = self.binding;
+        let name = arguments[index].name();
+        let owner = arguments.iter().find(|it| it.parameter.kind.family == Family::Owner && it.is_input());
+        let (kind, owner) = match owner.map(|it| (it.role, it.name())) {
+            Some((Role::Handle(kind), name)) => (kind, format!("{name}_")),
+            _ => ("", "std::ptr::null_mut()".into()),
+        };
+        let site = format!(
+            "{name}_, &Site {{ call: {}, name: {name:?}, owner: {kind:?} }}, {owner}",
+            function.number
+        );
+        let (make, start) = match section {
+            Section::First => return Passage::address(format!("section::first::<A>({name}_)")),
+            Section::Refused => (format!("section::whole::<A>({site})"), ""),
+            Section::Copied => {
+                (format!("Copied::<A>::new({site}, {})", !arguments[index].is_constant()), ".start")
+            }
+            Section::Typed => {
+                let (count, datatype) = (&arguments[index + 1], arguments[index + 2].name());
+                let count = format!("get::<{}>({}_).into()", integer(count), count.name());
+                (format!("Typed::<A>::new({site}, {count}, {datatype}_)"), ".start")
+            }
+        };
+        let request = self.binding.request().filter(|_| section == Section::Copied);
+        Passage {
+            before: format!(
+                "let mut {name} = match {make} {{ Ok(it) => it, Err(code) => return argument::finish(ierror, code) }};\n"
+            ),
+            after: request.map_or(String::new(), |request| {
+                format!("{name}.request = (code == argument::SUCCESS).then(|| get({}_));\n", request.name())
+            }),
+            ..Passage::address(format!("{name}{start}"))
+        }
+    }
+
+    /// A string, or the length that stands beside one.
+    fn text_of(&self, index: usize) -> Passage {
+        let Binding { function, arguments, .. } = self.binding;
+        let argument = &arguments[index];
+        let name = argument.name();
+        match (argument.role, &argument.parameter.shape) {
+            (Role::TextLength, _) => Passage {
+                after: format!("if let Some(written) = written {{ set({name}_, written); }}\n"),
+                ..Passage::address("[0; 4].as_mut_ptr()".into())
+            },
+            (Role::TextRoom, _) => {
+                let text = arguments[index + 1].name();
+                if argument.parameter.mode != Mode::InOut {
+                    let before = format!("let mut {text} = OutText::new(get({name}_));\n");
+                    return Passage { before, ..Passage::value("i32", format!("{text}.room")) };
+                }
+                Passage {
+                    before: format!("let mut {text} = OutText::counted({name}_);\n"),
+                    after: format!("{text}.write_room({name}_);\n"),
+                    ..Passage::address(format!("(&raw mut {text}.room).cast()"))
+                }
+            }
+            _ if argument.is_input() => {
+                let is_label =
+                    function.name.ends_with("_set_name") || function.name.ends_with("_error_string");
+                let convert = if is_label { "label" } else { "word" };
+                Passage {
+                    before: format!("let {name} = text::{convert}({name}_, {name}_length);\n"),
+                    ..Passage::address(format!("{name}.as_ptr().cast_mut().cast()"))
+                }
+            }
+            (_, shape) => Passage {
+                before: match shape {
+                    Shape::Text(size) => format!("let mut {name} = OutText::new(constants::{size});\n"),
+                    _ => String::new(),
+                },
+                after: format!("let written = {name}.write({name}_, {name}_length);\n"),
+                ..Passage::address(format!("{name}.start()"))
+            },
+        }
+    }
+}
+
+fn index_of(argument: &Argument) -> Passage {
+    let name = argument.name();
+    match &argument.parameter.shape {
+        Shape::Counted(count) => Passage {
+            after: format!("argument::indices::<A>({name}_, {count}_, code);\n"),
+            ..Passage::address(format!("{name}_"))
+        },
+        _ => Passage {
+            before: format!("let mut {name} = A::UNDEFINED;\n"),
+            after: format!("set({name}_, argument::index::<A>({name}));\n"),
+            ..Passage::address(format!("(&raw mut {name}).cast()"))
+        },
+    }
+}
+
+fn integer(argument: &Argument) -> &'static str {
+    if matches!(argument.role, Role::Integer(width) if width.bytes() == 8) { "i64" } else { "i32" }
+}
