@@ -76,7 +76,9 @@ fn pkg_config_builds_a_program_from_a_moved_tree() {
 fn every_pointer_to_one_value_is_checked() {
     let api = Api::load();
     let mut checks = Vec::new();
-    for function in api.functions.iter().filter(|function| function.returns.is_none()) {
+    for function in
+        api.functions.iter().filter(|function| function.returns.is_none() && !function.is_of_tools())
+    {
         for null in function.parameters.iter().filter(|parameter| leads_to_one_value(parameter)) {
             let call =
                 call(function, |it| if it.name == null.name { "0".into() } else { plausible(&api, it) });
@@ -94,8 +96,9 @@ fn zero_is_no_handle_for_any_function() {
             && it.shape == Shape::Single
     };
     let functions = Api::load().functions;
-    let with_objects =
-        functions.iter().filter(|it| it.returns.is_none() && it.parameters.iter().any(is_object));
+    let with_objects = functions
+        .iter()
+        .filter(|it| it.returns.is_none() && !it.is_of_tools() && it.parameters.iter().any(is_object));
     let checks =
         with_objects.map(|function| format!("CHECK({} != MPI_SUCCESS);", call(function, |_| "0".into())));
     run_checks(&checks.collect::<Vec<_>>());

@@ -42,15 +42,6 @@ typedef struct {
     MPI_Fint MPI_SOURCE, MPI_TAG, MPI_ERROR;
 } MPI_F08_status;
 
-typedef enum MPI_T_cb_safety {
-    MPI_T_CB_REQUIRE_NONE,
-    MPI_T_CB_REQUIRE_MPI_RESTRICTED,
-    MPI_T_CB_REQUIRE_THREAD_SAFE,
-    MPI_T_CB_REQUIRE_ASYNC_SIGNAL_SAFE
-} MPI_T_cb_safety;
-
-typedef enum MPI_T_source_order { MPI_T_SOURCE_ORDERED, MPI_T_SOURCE_UNORDERED } MPI_T_source_order;
-
 extern int *const MPI_UNWEIGHTED;
 extern int *const MPI_WEIGHTS_EMPTY;
 extern MPI_Fint *MPI_F_STATUS_IGNORE;

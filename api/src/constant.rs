@@ -34,6 +34,13 @@ pub struct Constant {
     pub values: Vec<&'static str>,
 }
 
+impl Section {
+    /// Whether its constants make up an enum in C.
+    pub fn is_enum(&self) -> bool {
+        matches!(self.role, Role::Set { .. }) && self.c_type != "int"
+    }
+}
+
 impl Constants {
     pub(crate) fn parse(text: &'static str) -> Self {
         let (mut abis, mut sections) = (Vec::new(), Vec::new());
@@ -44,6 +51,7 @@ impl Constants {
                 ["abis", ref names @ ..] => abis = names.to_vec(),
                 ["handle", c_type, kind] => open(Role::Handle { kind }, c_type),
                 ["set", name, enumeration] => open(Role::Set { name, enumeration }, "int"),
+                ["set", name, enumeration, c_type] => open(Role::Set { name, enumeration }, c_type),
                 ["value", c_type] => open(Role::Value, c_type),
                 [name, core, ref values @ ..] if values.len() == abis.len() => {
                     let constant =

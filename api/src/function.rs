@@ -54,6 +54,11 @@ impl Function {
         format!("tutti_{abi}_{}", self.name)
     }
 
+    /// Whether it belongs to the tool interface, which has its own initialisation and error codes.
+    pub fn is_of_tools(&self) -> bool {
+        self.name.starts_with("MPI_T_")
+    }
+
     /// Its declaration in C, with `prefix` before the name.
     pub fn prototype(&self, prefix: &str) -> String {
         let mut parameters: Vec<_> = self.parameters.iter().map(Parameter::declaration).collect();

@@ -63,7 +63,7 @@ fn handles(section: &Section) -> String {
 fn set(api: &Api, section: &Section) -> String {
     let Role::Set { name, enumeration } = section.role else { return String::new() };
     let mut parameters = api.functions.iter().flat_map(|function| &function.parameters);
-    if name != "error_class" && parameters.all(|parameter| parameter.kind.name != name) {
+    if !name.ends_with("error_class") && parameters.all(|parameter| parameter.kind.name != name) {
         return String::new();
     }
     let rows = join(&section.constants, |it| format!("{} => {},", it.name, it.core.expect("a variant")));
@@ -96,6 +96,11 @@ fn entry(function: &Function, abi: &str) -> String {
                 format!("C<{generics}>"),
                 format!("entry::value::<{generics}, _>(|| {{\n{decode}Ok({expression})\n}})"),
             )
+        }
+        None if function.is_of_tools() => {
+            let guard = if function.anytime { "" } else { "tool::ensure_initialized()?;\n" };
+            let work = evaluate(function);
+            ("i32".into(), format!("entry::tool::<A>({number}, move || {{\n{guard}{decode}{work}Ok(())\n}})"))
         }
         None => {
             let owner = parameters.iter().find(|it| it.kind.family == Family::Owner && it.mode != Mode::Out);
@@ -170,9 +175,14 @@ fn decode(parameter: &Parameter, function: &Function) -> String {
                 + &see(format!("{borrow}{name}_.load({length:?}, r#{length})?"))
         }
         (Mode::Out, Shape::Text(size)) => keep(format!("OutText::new({arguments}.cast(), A::{size})?")),
+        (Mode::Out, _) if *optional => keep(format!("MaybeOut::<{generics}>::new({arguments})")),
         (Mode::Out, _) if is_result(parameter) => keep(format!("Out::<{generics}>::new({arguments})?")),
         (Mode::Out, _) => {
             keep(format!("OutStatus::<A>::new({arguments})?")) + &see(format!("{name}_.view()"))
+        }
+        (Mode::InOut, Shape::Single) if *optional => {
+            keep(format!("InOut::<{generics}>::new({arguments}).ok()"))
+                + &see(format!("{name}_.as_mut().map(|it| it.view().value)"))
         }
         (Mode::InOut, Shape::Single) => {
             keep(format!("InOut::<{generics}>::new({arguments})?")) + &see(format!("{name}_.view()"))

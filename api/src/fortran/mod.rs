@@ -50,7 +50,7 @@ pub struct Binding {
 /// Whether the standard has `function` in Fortran.
 pub fn is_bound(function: &Function) -> bool {
     let name = &function.name;
-    !name.starts_with("MPI_T_") && !CONVERSIONS.iter().any(|ending| name.ends_with(ending))
+    !function.is_of_tools() && !CONVERSIONS.iter().any(|ending| name.ends_with(ending))
 }
 
 impl Api {

@@ -5,6 +5,7 @@ use crate::kind::Enumeration;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use tutti_mpi::lock::Global;
+use tutti_mpi::tool::Fault;
 use tutti_mpi::{Class, Error, Result, ensure, error, user_errors};
 
 const CLASS_BITS: u32 = 7;
@@ -43,7 +44,7 @@ pub fn encode<A: Abi>(call: Option<&str>, error: &Error) -> i32 {
 
 /// `MPI_Error_class`.
 pub fn class<A: Abi>(code: i32) -> Result<i32> {
-    if code == A::MPI_SUCCESS || is_of_tools::<A>(code) {
+    if code == A::MPI_SUCCESS || of_tools::<A>(code).is_some() {
         return Ok(code);
     }
     user_errors::class_of(code).map_or_else(|| standard_class::<A>(code).map(A::number), Ok)
@@ -57,7 +58,7 @@ pub fn string<A: Abi>(code: i32) -> Result<Vec<u8>> {
     let text = match RECENT.borrow().iter().find(|(known, _)| *known == code) {
         Some((_, text)) => text.clone(),
         None if code == A::MPI_SUCCESS => "no error (MPI_SUCCESS)".into(),
-        None if is_of_tools::<A>(code) => format!("error {code} of the tool interface"),
+        None if let Some(fault) = of_tools::<A>(code) => format!("{} (MPI_T)", fault.meaning()),
         None => standard_class::<A>(code).map(|class| format!("{} ({})", class.meaning(), class.name()))?,
     };
     Ok(text.into())
@@ -75,7 +76,6 @@ fn standard_class<A: Abi>(code: i32) -> Result<Class> {
     class.ok_or_else(|| error!(Arg, "errorcode is {code}, which is not an error code"))
 }
 
-fn is_of_tools<A: Abi>(code: i32) -> bool {
-    (A::MPI_T_ERR_MEMORY..=A::MPI_T_ERR_NOT_ACCESSIBLE).contains(&code)
-        && <A as Enumeration<Class>>::variant(code).is_none()
+fn of_tools<A: Abi>(code: i32) -> Option<Fault> {
+    A::variant(code)
 }

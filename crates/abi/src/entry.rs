@@ -24,6 +24,13 @@ pub fn call<A: Abi>(
     }
 }
 
+/// Runs a function of the tool interface.
+#[inline(always)]
+pub fn tool<A: Abi>(number: u32, work: impl FnOnce() -> tutti_mpi::tool::Result) -> i32 {
+    let _entered = lock::enter(number);
+    work().map_or_else(A::number, |()| A::MPI_SUCCESS)
+}
+
 /// Runs a function that returns a value and cannot fail.
 #[inline(always)]
 pub fn value<A, K: Kind<A>, V: Serves<A, K>>(work: impl FnOnce() -> Result<V>) -> K::C {

@@ -18,7 +18,7 @@ mod scope {
     pub(crate) use crate::abi::{Abi, Constants, Predefined, WholeStatus};
     pub(crate) use crate::array::{Array, InArray, InOutArray};
     pub(crate) use crate::kind::{self, C, Set, set};
-    pub(crate) use crate::parameter::{self, InOut, Out, OutStatus, OutText};
+    pub(crate) use crate::parameter::{self, InOut, MaybeOut, Out, OutStatus, OutText};
     pub(crate) use crate::{code, entry, library};
     pub(crate) use tutti_datatype::{Named, reduce::Operation};
     pub(crate) use tutti_mpi::{

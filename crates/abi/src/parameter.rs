@@ -94,6 +94,20 @@ impl<A, K: Kind<A>> Out<A, K> {
     }
 }
 
+/// A place for a result that the user need not ask for.
+pub struct MaybeOut<A, K: Kind<A>>(Option<Out<A, K>>);
+
+impl<A, K: Kind<A>> MaybeOut<A, K> {
+    pub unsafe fn new(name: &'static str, pointer: *mut K::C) -> Self {
+        // SAFETY: the module's contract.
+        Self(unsafe { Out::new(name, pointer) }.ok())
+    }
+
+    pub fn set(&self, value: impl Serves<A, K>) -> Result {
+        self.0.as_ref().map_or(Ok(()), |out| out.set(value))
+    }
+}
+
 /// A variable that is written back if the call changes it, however the call ends.
 pub struct InOut<A, K: Kind<A, Item: Serves<A, K> + PartialEq>> {
     out: Out<A, K>,

@@ -4,16 +4,32 @@ use crate::closest;
 use std::ffi::OsString;
 use std::fmt::Display;
 
+/// The values that a setting can have, as tools are told them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Choice(&'static [&'static str]),
+    Number,
+    Text,
+}
+
+impl Form {
+    pub fn choices(self) -> &'static [&'static str] {
+        if let Self::Choice(choices) = self { choices } else { &[] }
+    }
+}
+
 /// A type that a setting can have.
 trait Value: Sized {
     /// What a valid value looks like.
     const KIND: &str;
+    const FORM: Form = Form::Text;
     fn parse(text: &str) -> Option<Self>;
     fn show(&self) -> impl Display;
 }
 
 impl Value for bool {
     const KIND: &str = "on or off";
+    const FORM: Form = Form::Choice(&["off", "on"]);
 
     fn parse(text: &str) -> Option<Self> {
         match text.to_lowercase().as_str() {
@@ -30,6 +46,7 @@ impl Value for bool {
 
 impl Value for u32 {
     const KIND: &str = "a whole number";
+    const FORM: Form = Form::Number;
 
     fn parse(text: &str) -> Option<Self> {
         text.parse().ok()
@@ -62,12 +79,13 @@ pub enum Handler {
 
 impl Handler {
     pub fn name(self) -> &'static str {
-        ["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"][self as usize]
+        Self::FORM.choices()[self as usize]
     }
 }
 
 impl Value for Handler {
     const KIND: &str = "mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return";
+    const FORM: Form = Form::Choice(&["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"]);
 
     fn parse(text: &str) -> Option<Self> {
         [Self::Fatal, Self::Abort, Self::Return].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
@@ -82,15 +100,18 @@ impl Value for Handler {
 pub struct Setting {
     pub name: &'static str,
     pub kind: &'static str,
+    pub form: Form,
+    /// Only the launcher or the wrappers read it, and not the library.
+    pub is_for_commands: bool,
     pub default: &'static str,
     pub help: &'static str,
     /// The value in force, as a user would write it.
     pub show: fn(&Settings) -> String,
-    set: fn(&mut Settings, &str) -> Option<()>,
+    pub set: fn(&mut Settings, &str) -> Option<()>,
 }
 
 macro_rules! settings {
-    ($(#[doc = $help:literal] $field:ident: $type:ty = $name:literal or $default:literal;)*) => {
+    ($(#[doc = $help:literal] $field:ident: $type:ty = $name:literal or $default:literal $(for $commands:ident)?;)*) => {
         /// The value of every setting.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings {
@@ -106,6 +127,8 @@ macro_rules! settings {
         pub const TABLE: &[Setting] = &[$(Setting {
             name: $name,
             kind: <$type>::KIND,
+            form: <$type>::FORM,
+            is_for_commands: matches!(stringify!($($commands)?).as_bytes(), b"commands"),
             default: $default,
             help: $help.trim_ascii(),
             show: |settings| settings.$field.show().to_string(),
@@ -122,13 +145,13 @@ settings! {
     /// The memory allocation kinds that the program asks for, beyond `mpi` and `system`.
     memory_alloc_kinds: String = "TUTTI_MEMORY_ALLOC_KINDS" or "";
     /// How long ranks have to end by themselves after `mpirun` is told to stop.
-    grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3";
+    grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3" for commands;
     /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.
-    cc: String = "TUTTI_CC" or "";
+    cc: String = "TUTTI_CC" or "" for commands;
     /// The compiler that `mpicxx` runs, in place of `MPICH_CXX`, `OMPI_CXX` or `c++`.
-    cxx: String = "TUTTI_CXX" or "";
+    cxx: String = "TUTTI_CXX" or "" for commands;
     /// The compiler that `mpifort` runs, in place of `MPICH_FC`, `OMPI_FC` or `gfortran`.
-    fc: String = "TUTTI_FC" or "";
+    fc: String = "TUTTI_FC" or "" for commands;
 }
 
 impl Settings {

@@ -118,6 +118,18 @@ impl Buffer {
         Ok(())
     }
 
+    /// One value of the user's that comes with no datatype.
+    pub fn of_value(address: Arg<Address>, len: usize) -> Result<Self> {
+        let is_special = [Address::BOTTOM, Address::IN_PLACE, Address::AUTOMATIC].contains(&address.value);
+        ensure!(
+            !is_special,
+            Arg,
+            "{} is a null pointer or a constant, but should hold {len} bytes",
+            address.name
+        );
+        Ok(Self { base: address.value.pointer(), len, shape: Shape::Dense })
+    }
+
     /// Memory of the library's own, to be written before it is read.
     pub fn scratch(len: usize) -> Result<Self> {
         if len == 0 {

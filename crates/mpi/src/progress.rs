@@ -5,6 +5,7 @@
 use crate::engine::{self, Transfer, activity, engine};
 use crate::lock::{self, Global};
 use crate::status::Outcome;
+use crate::tool::event::Event;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
@@ -213,7 +214,9 @@ impl Idler {
             Rest::NotYet => self.rest = Rest::Yielding { since: Instant::now() },
             Rest::Yielding { since } if since.elapsed() < AWAKE => {}
             Rest::Drowsy(ticket) if !bell.has_rung(ticket) => {
-                lock::unlocked(|| bell.sleep(ticket, LONGEST_SLEEP))
+                let bedtime = Instant::now();
+                lock::unlocked(|| bell.sleep(ticket, LONGEST_SLEEP));
+                Event::Slept.raise([bedtime.elapsed().as_nanos() as i64]);
             }
             Rest::Yielding { .. } | Rest::Drowsy(_) => self.rest = Rest::Drowsy(bell.arm()),
         }

@@ -5,6 +5,7 @@ mod mpich;
 use crate::kind::Enumeration;
 use tutti_mpi::datatype::{Distribution, Order};
 use tutti_mpi::handle::Kind;
+use tutti_mpi::tool::{Fault, registration::Safety};
 use tutti_mpi::{Class, Handle, Status};
 
 #[allow(dead_code, reason = "each ABI uses those that it needs")]
@@ -14,7 +15,14 @@ mod generated {
 pub use generated::Constants;
 
 pub trait Abi:
-    Constants + Enumeration<Class> + Enumeration<Order> + Enumeration<Distribution> + Sized + 'static
+    Constants
+    + Enumeration<Class>
+    + Enumeration<Order>
+    + Enumeration<Distribution>
+    + Enumeration<Fault>
+    + Enumeration<Safety>
+    + Sized
+    + 'static
 {
     /// The C type of `MPI_Comm` and its kin.
     type Handle: Copy + 'static;
@@ -27,6 +35,9 @@ pub trait Abi:
 
     /// `MPI_UNWEIGHTED` and `MPI_WEIGHTS_EMPTY`.
     fn weights() -> [*const i32; 2];
+
+    /// `MPI_T_PVAR_ALL_HANDLES`.
+    fn all_pvar_handles() -> usize;
 
     /// Whether `status` is `MPI_F_STATUS_IGNORE` or its kin.
     fn is_fortran_ignore(status: *const i32) -> bool;

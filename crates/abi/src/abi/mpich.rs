@@ -27,6 +27,10 @@ impl Abi for Mpich {
         [MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY]
     }
 
+    fn all_pvar_handles() -> usize {
+        std::ptr::from_ref(MPI_T_PVAR_ALL_HANDLES).addr()
+    }
+
     fn is_fortran_ignore(status: *const i32) -> bool {
         // SAFETY: only the Fortran library writes them, while it is loaded.
         let sentinels = unsafe {

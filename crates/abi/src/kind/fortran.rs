@@ -129,7 +129,10 @@ callback! {
     {K: Handled<A> + 'static} OnError<K>: extern "C-unwind" fn(&mut i32, &mut i32), becomes errhandler::Callback,
     |name, function, _| {
         let function = function.ok_or_else(|| null_pointer(name))?;
-        Rc::new(move |object, mut code| function(&mut A::to_integer(K::KIND, object), &mut code))
+        Rc::new(move |object, mut code| {
+            function(&mut A::to_integer(K::KIND, object), &mut code);
+            code
+        })
     }
 }
 

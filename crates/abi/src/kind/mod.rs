@@ -7,8 +7,9 @@ mod mode;
 mod number;
 mod pointer;
 mod status;
+mod tool;
 
-pub use {callback::*, handle::*, mode::*, number::*, pointer::*, status::*};
+pub use {callback::*, handle::*, mode::*, number::*, pointer::*, status::*, tool::*};
 
 use tutti_mpi::{Arg, Result};
 

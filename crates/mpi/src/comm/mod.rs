@@ -18,6 +18,7 @@ use crate::info::Info;
 use crate::lock::Global;
 use crate::p2p::buffered;
 use crate::session::Session;
+use crate::tool::event::Event;
 use crate::topology::Topology;
 use crate::{Arg, Error, Handle, Object, Result, alloc_kinds, errhandler, world};
 use std::cell::{Cell, OnceCell, RefCell};
@@ -78,6 +79,7 @@ impl Comm {
         remote: Option<Rc<Group>>,
         errhandler: errhandler::Slot,
     ) -> Result<Rc<Self>> {
+        Event::CommunicatorCreated.raise([group.size() as i64, rank as i64]);
         let mut comms = COMMS.borrow_mut();
         let handle = comms.insert_with(|handle| {
             Rc::new(Self {
@@ -241,6 +243,7 @@ impl Comm {
         }
         this.attributes.clear(this.handle)?;
         this.buffer.detach();
+        Event::CommunicatorFreed.raise([this.size() as i64, this.rank as i64]);
         Session::of(&this).inspect(|session| session.adopt(this.context()));
         Self::unregister(comm.value);
         Ok(())

@@ -152,6 +152,10 @@ impl<T> Posted<T> {
         Self { queue: Queue::new(), wildcards_seen: 0 }
     }
 
+    pub fn len(&self) -> usize {
+        self.queue.live
+    }
+
     #[inline(always)]
     pub fn push(&mut self, pattern: Envelope, receive: T) {
         let earlier = if self.queue.live == 0 { 0 } else { self.wildcards_seen };
@@ -181,6 +185,10 @@ pub struct Unexpected<T>(Queue<T>);
 impl<T> Unexpected<T> {
     pub const fn new() -> Self {
         Self(Queue::new())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.live
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! A short message is one frame. A longer one follows at once in pieces, so that the two copies overlap. Past the eager
 //! limit the sender only offers it, and the receiver chooses how it moves (`rendezvous`).
 
+mod gauges;
 mod matching;
 mod neighbors;
 mod one_sided;
@@ -20,6 +21,7 @@ pub use wire::{Context, Envelope, Lane};
 
 use crate::group::Process;
 use crate::lock::Global;
+use crate::tool::event::Event;
 use matching::{Posted, Unexpected};
 use neighbors::Neighbor;
 use receive::{Assembly, Body};
@@ -141,6 +143,7 @@ impl Engine {
         let link = &*Box::leak(Box::new(link));
         self.peers[peer as usize].link = Some(link);
         self.links.push(link);
+        Event::PeerConnected.raise([peer.into()]);
         link
     }
 

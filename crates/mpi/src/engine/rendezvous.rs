@@ -10,6 +10,7 @@ use super::transfer::Id;
 use super::{Engine, SHORT, wire};
 use crate::buffer::Buffer;
 use crate::group::Process;
+use crate::tool::event::Event;
 use std::ops::Range;
 use tutti_sys::remote::Direction;
 use tutti_transport::{Link, Reach, Region};
@@ -57,6 +58,7 @@ impl Engine {
         let ([context, rest], send) =
             (record.envelope.to_words(), u64::from(id) | u64::from(manner.attended) << 32);
         let [address, heap] = self.region(&record.buffer).map_or([0, 0], Region::to_words);
+        Event::MessageOffered.raise([record.len as i64, record.peer.into(), record.envelope.tag().into()]);
         self.control(record.peer, wire::OFFER, [context, rest, record.len as u64, send, address, heap]);
     }
 

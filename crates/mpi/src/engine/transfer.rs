@@ -88,6 +88,10 @@ impl Transfers {
         self.under_way == 0
     }
 
+    pub fn under_way(&self) -> usize {
+        self.under_way
+    }
+
     /// Counts the transfers that have ended, and wraps round.
     #[inline(always)]
     pub fn completed(&self) -> u32 {

@@ -40,9 +40,10 @@ pub enum Lane {
     Subgroup,
     /// The leaders of two groups that are about to be joined.
     Leaders,
+    Partitioned,
 }
 
-/// A message space: the process that made it (24 bits), that process's serial number (38) and the lane (2).
+/// A message space: the process that made it (24 bits), that process's serial number (37) and the lane (3).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct Context(pub u64);
 
@@ -51,14 +52,14 @@ impl Context {
     pub const NOBODY: Process = (1 << 24) - 1;
 
     pub const fn new(maker: Process, serial: u64) -> Self {
-        Self((maker as u64) << 40 | serial << 2)
+        Self((maker as u64) << 40 | serial << 3)
     }
 
-    /// Moves a job's contexts to a place of their own, by 61 random bits, so that jobs which connect need not agree on
+    /// Moves a job's contexts to a place of their own, by 60 random bits, so that jobs which connect need not agree on
     /// anything. The serial's top bit is set, which keeps them from the contexts that are not scattered.
     #[inline]
     pub fn scattered(self, random: u64) -> Self {
-        Self(self.0 ^ (random << 2 | 1 << 39))
+        Self(self.0 ^ (random << 3 | 1 << 39))
     }
 
     #[inline(always)]
@@ -68,7 +69,7 @@ impl Context {
 
     #[inline(always)]
     pub fn is_point_to_point(self) -> bool {
-        self.0 & 3 == Lane::PointToPoint as u64
+        self.0 & 7 == Lane::PointToPoint as u64
     }
 }
 

@@ -42,6 +42,7 @@ pub enum Work {
         receive: Option<Transfer>,
     },
     Task(Rc<Task>),
+    Partitioned(Box<crate::partitioned::Round>),
     Generalized(Rc<Generalized>),
 }
 
@@ -68,6 +69,18 @@ pub fn spawn(future: impl Future<Output = Outcome> + 'static, owner: Handle) -> 
     publish(Work::Task(Task::spawn(future)), owner)
 }
 
+/// Looks at what a request stands for. `look` runs no user code, and its errors are the request's.
+#[inline]
+pub fn inspect<T>(request: Arg<Handle>, look: impl FnOnce(&Work) -> Result<T>) -> Result<T> {
+    let requests = REQUESTS.borrow();
+    let Request { work, owner, .. } = requests.get(request)?;
+    look(work).map_err(|error| error.on(*owner))
+}
+
+pub fn count() -> usize {
+    REQUESTS.borrow().iter().count()
+}
+
 /// `None` if the handle is no request.
 #[inline(always)]
 fn state(handle: Handle) -> Option<State> {
@@ -79,6 +92,7 @@ fn state(handle: Handle) -> Option<State> {
         Work::Transfer(transfer) => engine().is_over(transfer),
         Work::Both { send, receive } => receive.iter().chain([send]).all(|half| engine().is_over(half)),
         Work::Task(task) => task.is_over(),
+        Work::Partitioned(round) => round.task.is_over(),
         Work::Generalized(generalized) => generalized.is_complete(),
     };
     Some(if is_over { State::Over } else { State::Pending })
@@ -94,6 +108,7 @@ impl Work {
                 Outcome { status: received.status, error: received.error.or(engine().outcome(send).error) }
             }
             Self::Task(task) => task.outcome(),
+            Self::Partitioned(round) => round.task.outcome(),
             Self::Generalized(generalized) => generalized.query(),
             _ => Status::EMPTY.into(),
         }
@@ -200,6 +215,7 @@ pub fn cancel(request: Arg<Handle>) -> Result {
     match work {
         Work::Inactive => return refuse("is persistent and has not been started"),
         Work::Task(_) => return refuse("belongs to a collective or a flush, which cannot be cancelled"),
+        Work::Partitioned(_) => return refuse("is partitioned, and cannot be cancelled"),
         Work::Transfer(transfer) => engine().cancel(transfer),
         Work::Both { send, receive } => receive.iter().chain([send]).for_each(|half| engine().cancel(half)),
         Work::Generalized(generalized) => {

@@ -1,0 +1,139 @@
+//! The receiving side. It unpacks runs straight out of their frames, and counts the bytes that each partition lacks.
+
+use super::{Channel, End, Run, Side, begin, greeting};
+use crate::buffer::{Buffer, Data};
+use crate::comm::Comm;
+use crate::engine::{Context, Transfer, engine, note_activity};
+use crate::group::Process;
+use crate::progress::{finished, until};
+use crate::status::Outcome;
+use crate::{Handle, Result, Status, request};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use tutti_transport::Bytes;
+
+pub(super) struct Receiver {
+    pub side: Side,
+    greeting: Buffer,
+    /// The receive of the greeting, until the first start.
+    matching: Cell<Option<Transfer>>,
+    /// For each partition, how many of its bytes have yet to come.
+    missing: RefCell<Vec<usize>>,
+}
+
+/// A long run on its way.
+struct Fetch {
+    bytes: Range<usize>,
+    transfer: Transfer,
+    /// Where it goes first if the buffer has gaps, or is too short.
+    detour: Option<Buffer>,
+}
+
+pub fn recv_init(data: Data, partitions: usize, source: i32, tag: i32, comm: &Comm) -> Result<Handle> {
+    let side = Side::new(data, partitions, ("source", source), tag, comm)?;
+    let words = Buffer::scratch(size_of::<[u64; 2]>())?;
+    let matching = side.peer.map(|peer| engine().receive(greeting(comm, peer, tag), words.clone()));
+    let receiver =
+        Rc::new(Receiver { side, greeting: words, matching: matching.into(), missing: RefCell::default() });
+    let start = move || begin(End::Receiver(receiver.clone()), receiver.clone().run(source, tag));
+    request::publish_persistent(start, comm.handle())
+}
+
+impl Receiver {
+    pub fn has(&self, partition: usize) -> bool {
+        self.missing.borrow().get(partition).is_none_or(|&missing| missing == 0)
+    }
+
+    async fn run(self: Rc<Self>, source: i32, tag: i32) -> Outcome {
+        let Some(peer) = self.side.peer else { return Status::PROC_NULL.into() };
+        self.missing.borrow_mut().resize(self.side.partitions, self.side.partition_len);
+        finished(self.matching.take()).await;
+        let (channel, len) =
+            (Channel(Context(self.greeting.item(0)), peer), self.greeting.item::<u64>(1) as usize);
+        let (room, received) = (self.side.buffer.len(), self.receive(peer, channel, len).await);
+        self.missing.borrow_mut().clear();
+        let truncation = (len > room).then(|| {
+            error!(
+                Truncate,
+                "the partitions from rank {source} have {len} bytes, but the receive buffer holds only {room}"
+            )
+        });
+        Outcome {
+            status: Status { source, tag, bytes: len.min(room), cancelled: false },
+            error: truncation.or(received.err()),
+        }
+    }
+
+    /// Takes one message's frames, and leaves those of the next.
+    async fn receive(&self, peer: Process, channel: Channel, len: usize) -> Result {
+        let (mut unannounced, mut long_runs, mut fetches) = (len, Vec::new(), VecDeque::<Fetch>::new());
+        let mut result = Ok(());
+        until(|| {
+            while unannounced > 0
+                && let Some(Ok(announced)) =
+                    engine().take(peer, channel.frames(), false, |frame| self.unpack(frame, &mut long_runs))
+            {
+                unannounced -= announced;
+            }
+            fetches.extend(long_runs.drain(..).map(|bytes| self.fetch(channel, bytes)));
+            while let Some(fetch) = fetches.pop_front_if(|fetch| engine().is_over(&fetch.transfer)) {
+                let outcome = engine().finish(fetch.transfer);
+                result = result.clone().and(outcome.deliver(&mut None));
+                self.accept(fetch.bytes, fetch.detour.as_ref().filter(|_| result.is_ok()).map(Buffer::bytes));
+                note_activity();
+            }
+            (unannounced == 0 && fetches.is_empty()).then_some(())
+        })
+        .await;
+        result
+    }
+
+    /// Returns how many bytes of the message the frame accounts for.
+    fn unpack(&self, mut frame: &Bytes, long_runs: &mut Vec<Range<usize>>) -> usize {
+        let mut announced = 0;
+        while !frame.is_empty() {
+            let run = Run::read_header(frame);
+            let inline;
+            (inline, frame) = frame[Run::HEADER..].split_at(run.inline_len());
+            announced += run.bytes.len();
+            if run.is_long { long_runs.push(run.bytes) } else { self.accept(run.bytes, Some(inline)) }
+        }
+        announced
+    }
+
+    fn fetch(&self, channel: Channel, bytes: Range<usize>) -> Fetch {
+        let buffer = &self.side.buffer;
+        let is_direct = buffer.dense().is_some() && bytes.end <= buffer.len();
+        // With no memory for the detour, the run fails as one that is too long.
+        let detour = (!is_direct).then(|| Buffer::scratch(bytes.len()).unwrap_or(Buffer::EMPTY));
+        let place = detour.clone().unwrap_or_else(|| buffer.slice(bytes.start, bytes.len()));
+        Fetch { bytes, transfer: engine().receive(channel.long_runs(), place), detour }
+    }
+
+    /// Counts a run as arrived, and stores its `content` unless that is in place already.
+    fn accept(&self, bytes: Range<usize>, content: Option<&Bytes>) {
+        let Side { buffer, partition_len, .. } = &self.side;
+        let (mut at, end) = (bytes.start, bytes.end.min(buffer.len()));
+        if at >= end {
+            return;
+        }
+        content.inspect(|content| buffer.write(at, &content[..end - at]));
+        let first = at / partition_len;
+        for (missing, next) in self.missing.borrow_mut()[first..].iter_mut().zip(first + 1..) {
+            let part_end = end.min(next * partition_len);
+            *missing -= part_end - std::mem::replace(&mut at, part_end);
+            if at == end {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Receiver {
+    /// The receive stays posted, so that later pairs with the same tag still match in order.
+    fn drop(&mut self) {
+        self.matching.take().into_iter().for_each(|transfer| engine().detach(transfer));
+    }
+}
