@@ -1,0 +1,87 @@
+/* ranks: 2 3 */
+/* variants: seccomp */
+/* Passive-target epochs finish while the target makes no MPI call, and a stream of shared locks starves no writer. */
+#include "window.h"
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum { LONG = 300000 };
+static int sent[LONG], got[LONG];
+/* Shared by all ranks, and used without MPI. */
+static atomic_int *finished;
+
+static void work_on_rank_0(struct window *w) {
+    int one = 1, before;
+    MPI_Request request;
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w->win);
+    MPI_Put(sent, LONG, MPI_INT, 0, w->start[0], LONG, MPI_INT, w->win);
+    MPI_Win_flush(0, w->win);
+    MPI_Accumulate(sent, LONG, MPI_INT, 0, w->start[0], LONG, MPI_INT, MPI_SUM, w->win);
+    MPI_Win_flush(0, w->win);
+    MPI_Rget(got, LONG, MPI_INT, 0, w->start[0], LONG, MPI_INT, w->win, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Fetch_and_op(&one, &before, MPI_INT, 0, w->start[0] + sizeof sent, MPI_SUM, w->win);
+    MPI_Win_unlock(0, w->win);
+    for (int i = 0; i < LONG; i++) CHECK_EQ(got[i], 2 * sent[i]);
+}
+
+static void leave_target_alone(struct window *w) {
+    int goal = *finished + world_size - 1;
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (world_rank == 0) {
+        while (*finished < goal) usleep(1000);
+        CHECK_EQ(((int *)w->base)[LONG], world_size - 1);
+    } else {
+        work_on_rank_0(w);
+        ++*finished;
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/* The readers lock again and again until the writer has had its turn. */
+static void let_writer_in(struct window *w) {
+    int seen = 0, mark = -7;
+    while (seen != mark) {
+        MPI_Win_lock(world_rank ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, 1, 0, w->win);
+        if (world_rank) MPI_Get(&seen, 1, MPI_INT, 1, w->start[1], 1, MPI_INT, w->win);
+        else seen = mark, MPI_Put(&mark, 1, MPI_INT, 1, w->start[1], 1, MPI_INT, w->win);
+        MPI_Win_unlock(1, w->win);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/* The holder stays outside MPI for long enough that the waiters fall asleep. */
+static void wake_waiters(struct window *w) {
+    int seen, mark = 11;
+    if (world_rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w->win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (world_rank == 1) {
+        usleep(20000);
+        MPI_Put(&mark, 1, MPI_INT, 0, w->start[0], 1, MPI_INT, w->win);
+        MPI_Win_unlock(0, w->win);
+    } else {
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+        MPI_Get(&seen, 1, MPI_INT, 0, w->start[0], 1, MPI_INT, w->win);
+        MPI_Win_unlock(0, w->win);
+        CHECK_EQ(seen, mark);
+    }
+}
+
+int main(void) {
+    start();
+    for (int i = 0; i < LONG; i++) sent[i] = i + world_rank;
+    struct window flags = open_window(SHARED, sizeof *finished);
+    MPI_Aint size;
+    int unit;
+    MPI_Win_shared_query(flags.win, 0, &size, &unit, &finished);
+    for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
+        CASE("flavour %d", flavor);
+        struct window w = open_window(flavor, sizeof sent + sizeof(int));
+        leave_target_alone(&w);
+        let_writer_in(&w);
+        wake_waiters(&w);
+        close_window(&w);
+    }
+    close_window(&flags);
+    return finish();
+}
