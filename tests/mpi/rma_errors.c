@@ -20,8 +20,9 @@ static void bad_windows(void) {
     CHECK_CLASS(MPI_Win_allocate_shared(too_much, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win), MPI_ERR_NO_MEM);
 
     MPI_Win_allocate(4, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
-    CHECK_ERROR(MPI_Free_mem(base), MPI_ERR_BASE, "MPI_Alloc_mem did not return");
-    CHECK_ERROR(MPI_Win_free((MPI_Win *)(MPI_Aint)win), MPI_ERR_WIN, "address");
+    CHECK_ERROR(MPI_Free_mem(base), MPI_ERR_BASE, "only MPI_Win_free");
+    CHECK_ERROR(MPI_Win_free((MPI_Win *)(MPI_Aint)win), MPI_ERR_WIN, "pass its address");
+    CHECK_ERROR(MPI_Win_free((MPI_Win *)(size_t)(unsigned)(size_t)win), MPI_ERR_WIN, "pass its address");
     freed = win;
     MPI_Win_free(&win);
     CHECK_ERROR(MPI_Win_fence(0, freed), MPI_ERR_WIN, "has been freed");

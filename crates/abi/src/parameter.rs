@@ -24,7 +24,7 @@ fn required<A, K: Kind<A>>(name: &str, pointer: *mut K::C) -> Result<*mut K::C> 
     match K::locate(pointer) {
         None => Err(ignored(name)),
         Some(place) if place.is_null() => Err(null_pointer(name)),
-        Some(place) => Ok(place),
+        Some(place) => K::check_pointer(name, place).map(|()| place),
     }
 }
 

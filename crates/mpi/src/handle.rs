@@ -91,6 +91,24 @@ kinds! {
     Win, Win, "a window", "MPI_WIN_NULL";
 }
 
+impl Kind {
+    /// Fails if a handle of this kind stands where the address of one should. Requests are spared the cost.
+    #[inline(always)]
+    pub fn ensure_address(self, name: &str, address: usize) -> Result {
+        let is_32_bits = matches!(address as isize >> 31, -1 | 1);
+        if self != Self::Request && is_32_bits { self.ensure_mapped(name, address) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ensure_mapped(self, name: &str, address: usize) -> Result {
+        if Handle(address as u32).kind() != Some(self) || tutti_sys::segment::is_mapped(address) {
+            return Ok(());
+        }
+        let (class, noun, _) = self.description();
+        Err(Error::new(class, format_args!("{name} is {noun} by value: pass its address")))
+    }
+}
+
 struct Slot<T> {
     /// The handle of the value, or the one that the next value will get.
     handle: Handle,

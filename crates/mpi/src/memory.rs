@@ -6,13 +6,35 @@ use crate::lock::Global;
 use crate::{Address, Arg, Result};
 use std::alloc::Layout;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 const CACHE_LINE: usize = 64;
 
 /// The blocks that came from the ordinary allocator because the shared heap had no room.
 static PRIVATE: Global<RefCell<BTreeMap<usize, Layout>>> = Global::new(RefCell::new(BTreeMap::new()));
+
+static OF_WINDOWS: Global<RefCell<BTreeSet<usize>>> = Global::new(RefCell::new(BTreeSet::new()));
+
+/// Memory that goes with a window, and that the user cannot free.
+pub(crate) struct Block(*mut u8);
+
+impl Block {
+    pub fn new(size: i64, info: Option<&Rc<Info>>) -> Result<Self> {
+        allocate(size, info).inspect(|start| _ = OF_WINDOWS.borrow_mut().insert(start.addr())).map(Self)
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.0
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        OF_WINDOWS.borrow_mut().remove(&self.0.addr());
+        release(self.0);
+    }
+}
 
 pub fn allocate(size: i64, info: Option<&Rc<Info>>) -> Result<*mut u8> {
     let len = usize::try_from(size).map_err(|_| error!(Size, "size is {size}, but must not be negative"))?;
@@ -38,13 +60,15 @@ fn allocate_private(len: usize, alignment: usize) -> Option<*mut u8> {
 
 pub fn free(base: Arg<Address>) -> Result {
     let start = base.value.pointer();
+    let is_windows = OF_WINDOWS.borrow().contains(&start.addr());
+    ensure!(!is_windows, Base, "base is {start:p}, the memory of a window, which only MPI_Win_free frees");
     let is_freed = start.is_null() || release(start);
     ensure!(is_freed, Base, "base is {start:p}, which MPI_Alloc_mem did not return, or which has been freed");
     Ok(())
 }
 
 /// Frees the block that starts at `start`, if there is one.
-pub(crate) fn release(start: *mut u8) -> bool {
+fn release(start: *mut u8) -> bool {
     let Some(layout) = PRIVATE.borrow_mut().remove(&start.addr()) else {
         return engine().host().heap().is_some_and(|heap| heap.free(start));
     };

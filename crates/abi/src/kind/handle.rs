@@ -18,6 +18,11 @@ macro_rules! handles {
 
         kind!($kind: $c => Handle, import |_, c| A::$import(handle::Kind::$kind, c), check $value, |arg| $check(arg)?, {
             #[inline(always)]
+            fn check_pointer(name: &str, pointer: *mut $c) -> tutti_mpi::Result {
+                handle::Kind::$kind.ensure_address(name, pointer.addr())
+            }
+
+            #[inline(always)]
             fn blank() -> Option<$c> {
                 Some(A::$export(handle::Kind::$kind, Handle::NULL))
             }

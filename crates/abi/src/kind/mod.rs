@@ -31,6 +31,12 @@ pub trait Kind<A> {
         Some(pointer)
     }
 
+    /// Fails if the user's pointer is plainly something else.
+    #[inline(always)]
+    fn check_pointer(_name: &str, _pointer: *mut Self::C) -> Result {
+        Ok(())
+    }
+
     /// What an output holds unless the call succeeds.
     #[inline(always)]
     fn blank() -> Option<Self::C> {

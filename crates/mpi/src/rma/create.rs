@@ -117,7 +117,7 @@ fn make(
             base: Cell::new(base),
             size,
             members: Default::default(),
-            blocks: Cell::default(),
+            blocks: Default::default(),
             attached: Default::default(),
             epoch: Cell::new(Epoch::Closed),
             started: Default::default(),
@@ -134,7 +134,7 @@ fn make(
     })?;
     let win = Win::find(handle).expect("just inserted");
     win.hints.set(info);
-    block_on(win.join(unit, info, &Team::blocking(comm))).inspect_err(|_| win.dismantle(&mut handle))?;
+    block_on(win.join(unit, info, &Team::blocking(comm))).inspect_err(|_| Win::unregister(&mut handle))?;
     Ok((win.base.get(), handle))
 }
 
@@ -211,9 +211,7 @@ impl Win {
 
     /// Memory that is freed with the window.
     fn allocate_block(&self, size: i64, info: Option<&Rc<Info>>) -> Result<*mut u8> {
-        let block = memory::allocate(size, info)?;
-        self.blocks.update(|[first, _]| [Some(block), first]);
-        Ok(block)
+        Ok(self.blocks.borrow_mut().push_mut(memory::Block::new(size, info)?).start())
     }
 
     fn share_control(&self) -> Option<Region> {
@@ -274,12 +272,7 @@ impl Win {
         this.attributes.clear(this.handle)?;
         // After these two, no frame that names the window is under way, and nobody uses its memory.
         this.settle_all(Completion::Remote).and(this.barrier(Occasion::Free))?;
-        this.dismantle(win.value);
+        Self::unregister(win.value);
         Ok(())
-    }
-
-    fn dismantle(&self, handle: &mut Handle) {
-        self.blocks.take().into_iter().flatten().for_each(|block| _ = memory::release(block));
-        Self::unregister(handle);
     }
 }

@@ -82,8 +82,7 @@ pub struct Win {
     size: i64,
     /// Not yet known while the window is being made, when it may have to serve others already.
     members: OnceCell<Members>,
-    /// The blocks from `memory::allocate` that go with the window.
-    blocks: Cell<[Option<*mut u8>; 2]>,
+    blocks: RefCell<Vec<crate::memory::Block>>,
     attached: Attached,
 
     epoch: Cell<Epoch>,
