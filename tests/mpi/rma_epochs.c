@@ -43,7 +43,8 @@ static void use_requests(struct window *w, int count) {
     MPI_Win_flush(to, w->win);
     MPI_Raccumulate(sent, count, MPI_INT, to, at, count, MPI_INT, MPI_SUM, w->win, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    MPI_Rget_accumulate(NULL, 0, MPI_DATATYPE_NULL, got, count, MPI_INT, to, at, count, MPI_INT, MPI_NO_OP, w->win, &request);
+    MPI_Rget_accumulate(NULL, 0, MPI_DATATYPE_NULL, got, count, MPI_INT, to, at, count, MPI_INT, MPI_NO_OP, w->win,
+                        &request);
     while (!done) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     for (int i = 0; i < count; i++) CHECK_EQ(got[i], 2 * sent[i]);
     MPI_Win_flush_all(w->win);

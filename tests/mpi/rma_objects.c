@@ -48,6 +48,7 @@ static void describe(struct window *w) {
     MPI_Errhandler handler;
     MPI_Win_create_errhandler(note_error, &handler);
     MPI_Win_set_errhandler(w->win, handler);
+    CHECK_ERROR(MPI_Comm_set_errhandler(MPI_COMM_SELF, handler), MPI_ERR_ARG, "created for a window");
     MPI_Errhandler_free(&handler);
     raised = 0;
     MPI_Win_unlock(0, w->win);
@@ -77,7 +78,8 @@ static void outlive_communicator(void) {
     int rank, sum = 0;
     MPI_Comm_split(MPI_COMM_WORLD, 0, -world_rank, &reversed);
     int has_memory = world_rank == world_size - 1;
-    MPI_Win_create(has_memory ? &sum : MPI_BOTTOM, has_memory ? sizeof sum : 0, sizeof sum, MPI_INFO_NULL, reversed, &win);
+    MPI_Win_create(has_memory ? &sum : MPI_BOTTOM, has_memory ? sizeof sum : 0, sizeof sum, MPI_INFO_NULL,
+                   reversed, &win);
     MPI_Comm_free(&reversed);
     MPI_Win_get_group(win, &group);
     MPI_Group_rank(group, &rank);
@@ -92,6 +94,7 @@ static void outlive_communicator(void) {
 
 int main(void) {
     start();
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     int key;
     MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, count_deletion, &key, NULL);
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {

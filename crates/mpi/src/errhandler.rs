@@ -29,13 +29,15 @@ pub enum Action {
 pub struct Errhandler {
     tenure: Tenure,
     action: Action,
+    /// The kind of object that a handler of the user's is for.
+    owner: Option<Kind>,
 }
 
 impl Object for Errhandler {
     fn registry() -> &'static Registry<Self> {
         if ERRHANDLERS.borrow().find(Self::FATAL).is_none() {
             for action in PREDEFINED {
-                let make = |handle| Rc::new(Self { tenure: Tenure::lent(handle), action });
+                let make = |handle| Rc::new(Self { tenure: Tenure::lent(handle), action, owner: None });
                 ERRHANDLERS.borrow_mut().insert_with(make).expect("a new table has room");
             }
         }
@@ -53,6 +55,19 @@ impl Errhandler {
     pub const FATAL: Handle = Handle::predefined(Kind::Errhandler, 0);
     pub const RETURN: Handle = Handle::predefined(Kind::Errhandler, 1);
     pub const ABORT: Handle = Handle::predefined(Kind::Errhandler, 2);
+
+    /// The handler, if it may be set on an object of this kind.
+    pub fn suiting(self: &Rc<Self>, kind: Kind) -> Result<Rc<Self>> {
+        let owner = self.owner.unwrap_or(kind);
+        ensure!(
+            owner == kind,
+            Arg,
+            "errhandler was created for {}, but is used for {}",
+            owner.noun(),
+            kind.noun()
+        );
+        Ok(self.clone())
+    }
 }
 
 /// The handler of one object, which is fatal until one is set.
@@ -115,8 +130,8 @@ pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
     (object, handler.map_or(Action::Fatal, |handler| handler.action.clone()))
 }
 
-pub fn create(callback: Callback) -> Result<Handle> {
-    Errhandler::lend_new(|tenure| Errhandler { tenure, action: Action::Call(callback) })
+pub fn create(owner: Kind, callback: Callback) -> Result<Handle> {
+    Errhandler::lend_new(|tenure| Errhandler { tenure, action: Action::Call(callback), owner: Some(owner) })
 }
 
 /// A predefined handler may be freed too, since a query can return it.

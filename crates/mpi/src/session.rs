@@ -82,7 +82,7 @@ pub fn init(info: Option<&Rc<Info>>, handler: &Rc<Errhandler>) -> Result<Handle>
     let thread_level =
         hint("thread_level").map_or(Ok(ThreadLevel::Multiple), |name| ThreadLevel::named(&name))?;
     let errhandler = errhandler::Slot::default();
-    errhandler.set(handler.clone());
+    errhandler.set(handler.suiting(Kind::Session)?);
     world::open_session(thread_level)?;
     let alloc_kinds = alloc_kinds::provided(hint(alloc_kinds::PROVIDED).as_deref());
     let (unfinished, buffer) = Default::default();

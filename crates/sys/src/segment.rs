@@ -103,7 +103,8 @@ impl Drop for Mapping {
 pub fn is_mapped(address: usize) -> bool {
     let page = std::ptr::without_provenance_mut(address & !(rustix::param::page_size() - 1));
     // SAFETY: this advice changes no contents, and fails where nothing is mapped.
-    unsafe { rustix::mm::madvise(page, 1, rustix::mm::Advice::WillNeed) } != Err(rustix::io::Errno::NOMEM)
+    let advised = unsafe { rustix::mm::madvise(page, 1, rustix::mm::Advice::WillNeed) };
+    advised != Err(rustix::io::Errno::NOMEM)
 }
 
 /// The bytes of memory and swap that this host has.

@@ -38,7 +38,7 @@ fn publish(
     handler: &Rc<Errhandler>,
 ) -> Result<Handle> {
     let errhandler = errhandler::Slot::default();
-    errhandler.set(handler.clone());
+    errhandler.set(handler.suiting(crate::handle::Kind::Comm)?);
     let comm = Comm::make(context, group.clone(), rank, remote, errhandler)?;
     comm.set_info(info);
     Ok(comm.handle)

@@ -108,7 +108,8 @@ impl Channel {
         number
     }
 
-    /// Sends a piece of an operation, with its bytes of `operand`, and gives its number. What it fetches goes to `result`.
+    /// Sends a piece of an operation, with its bytes of `operand`, and gives its number. What it fetches goes to
+    /// `result`.
     ///
     /// With `confirm`, the first frame after a lull wants an answer, so that a flush right after it sends nothing.
     #[inline(always)]

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 /// An answer from a rank that is in MPI comes within so many looks, and costs no look at the clock.
 const PROMPT_LOOKS: u32 = 32;
+/// After this the origin yields between its looks, since a helper that is awake may be on the same core.
+const SLOW: Duration = Duration::from_micros(3);
 const LATE: Duration = Duration::from_micros(50);
 /// When ranks take turns on the cores, the target is most likely just waiting for its own.
 const LATE_IF_CROWDED: Duration = Duration::from_millis(1);
@@ -62,26 +64,32 @@ pub(super) struct Lateness {
     target: Process,
     looks: u32,
     since: Option<Instant>,
+    /// How long after `since` the helper was last woken.
+    woken: Duration,
 }
 
 impl Lateness {
     #[inline(always)]
     pub fn of(target: Process) -> Self {
-        Self { target, looks: 0, since: None }
+        Self { target, looks: 0, since: None, woken: Duration::ZERO }
     }
 
-    /// Counts a look in vain.
+    /// Counts a look in vain. Other threads may get in.
     #[inline(always)]
     pub fn grow(&mut self) {
-        if self.looks < PROMPT_LOOKS { self.looks += 1 } else { self.wake_if_late() }
+        if self.looks < PROMPT_LOOKS { self.looks += 1 } else { self.urge() }
     }
 
     #[cold]
-    fn wake_if_late(&mut self) {
-        let (now, mut engine) = (Instant::now(), engine());
-        if now - *self.since.get_or_insert(now) > if engine.is_crowded() { LATE_IF_CROWDED } else { LATE } {
-            engine.wake_helper_of(self.target);
-            self.since = Some(now);
+    fn urge(&mut self) {
+        let (waited, is_crowded) =
+            (self.since.get_or_insert_with(Instant::now).elapsed(), engine().is_crowded());
+        if waited - self.woken > if is_crowded { LATE_IF_CROWDED } else { LATE } {
+            engine().wake_helper_of(self.target);
+            self.woken = waited;
+        }
+        if waited > SLOW && !is_crowded {
+            lock::unlocked(std::thread::yield_now);
         }
     }
 }
