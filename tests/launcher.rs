@@ -184,3 +184,64 @@ fn a_moved_tree_uses_its_own_library() {
         run(Command::new(moved.join("bin/mpirun")).args(["-n", "2"]).arg(program.path())).expect_success();
     assert!(outcome.stdout.lines().all(|library| library.starts_with(moved.to_str().unwrap())), "{outcome}");
 }
+
+/// The parent spawns two children, and each side then does its part.
+fn family(parent: &str, child: &str) -> Program {
+    program(&format!(
+        r#"start(); MPI_Comm other; MPI_Comm_get_parent(&other); char self[4096] = "";
+        if (other != MPI_COMM_NULL) {{ {child}; return finish(); }}
+        CHECK(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
+        MPI_Comm_spawn(self, MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE);
+        {parent}; return finish();"#
+    ))
+}
+
+#[test]
+fn the_launcher_waits_for_spawned_jobs_and_passes_on_their_output() {
+    let child = r#"MPI_Comm_disconnect(&other); usleep(100000); printf("child %d\n", world_rank)"#;
+    expect_lines(run(&mut family("MPI_Comm_disconnect(&other)", child).on(3)), &["child 0", "child 1"]);
+}
+
+#[test]
+fn a_spawned_rank_that_dies_ends_its_parents() {
+    let program =
+        family("MPI_Barrier(other); pause()", "MPI_Barrier(other); if (world_rank) raise(SIGSEGV); pause()");
+    let words = "spawned job: rank 1 was killed by signal 11";
+    expect_failure(&run(&mut program.on(3)), 139, words);
+    let alone = run(&mut Command::new(program.path()));
+    assert!(!alone.status.success() && alone.stderr.contains(words), "{alone}");
+}
+
+#[test]
+fn a_parent_that_dies_ends_its_children() {
+    let program = family("MPI_Barrier(other); raise(SIGKILL)", "MPI_Barrier(other); pause()");
+    expect_failure(&run(&mut program.on(1)), 137, "rank 0 was killed");
+    // The pipe ends only when every process that holds it has.
+    let alone = run(Command::new("sh").args(["-c", "$0 | cat"]).arg(program.path())).expect_success();
+    assert!(!alone.stderr.contains("tutti:"), "{alone}");
+}
+
+#[test]
+fn separate_jobs_connect_and_notice_each_others_death() {
+    let program = program(
+        r#"start(); return_errors(); char port[MPI_MAX_PORT_NAME], *service = getenv("SERVICE"); MPI_Comm other;
+        if (world_size == 3) {
+            if (world_rank == 0) { MPI_Open_port(MPI_INFO_NULL, port); MPI_Publish_name(service, MPI_INFO_NULL, port); }
+            CHECK_OK(MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other));
+        } else {
+            while (MPI_Lookup_name(service, MPI_INFO_NULL, port)) usleep(1000);
+            CHECK_OK(MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other));
+        }
+        int sum, one = 1; MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, other); CHECK_EQ(sum, 5 - world_size);
+        if (world_size == 2 && getenv("DIE")) raise(SIGKILL);
+        MPI_Comm_disconnect(&other); return finish();"#,
+    );
+    let both = |more: &[(&str, &str)]| {
+        let job = |ranks| run(program.on(ranks).env("SERVICE", program.path()).envs(more.iter().copied()));
+        std::thread::scope(|scope| {
+            [3, 2].map(|ranks| scope.spawn(move || job(ranks))).map(|it| it.join().unwrap())
+        })
+    };
+    both(&[]).into_iter().for_each(|outcome| expect_lines(outcome, &[]));
+    expect_failure(&both(&[("DIE", "1")])[0], 1, "of a connected job");
+}

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::time::UNIX_EPOCH;
 use tutti_sys::segment::{GRANULE, Mapping, Segment};
-use tutti_sys::{cpus, host};
+use tutti_sys::{cpus, family, host};
 
 /// Opens the board in every version, so that two versions can name each other.
 type Stamp = [u8; 64];
@@ -44,6 +44,8 @@ struct Header {
     reporter: AtomicI32,
     /// A rank has ended without calling `MPI_Init`.
     deserted: AtomicBool,
+    /// The port of the process that has spawned the job, padded with NULs.
+    parent_port: [u8; 256],
 }
 
 /// How far a rank has come.
@@ -73,6 +75,11 @@ impl RankLine {
     pub fn pid(&self) -> i32 {
         // Relaxed: the number guards no other data.
         self.pid.load(Relaxed)
+    }
+
+    /// Whether a process has joined as this rank, and ended.
+    pub fn has_ended(&self) -> bool {
+        Pid::from_raw(self.pid()).is_some_and(family::has_ended)
     }
 
     /// Whether the rank has called `MPI_Init`, which all must then do. Sessions oblige nobody.
@@ -128,8 +135,8 @@ fn board_bytes(size: usize) -> usize {
 }
 
 impl Job {
-    /// Makes a job of `size` ranks, with this process as its launcher.
-    pub fn create(size: usize, app_number: impl Fn(usize) -> usize) -> io::Result<Self> {
+    /// Makes a job of `size` ranks, with this process as its launcher. The port is empty unless the job is spawned.
+    pub fn create(size: usize, app_number: impl Fn(usize) -> usize, parent_port: &str) -> io::Result<Self> {
         let birth = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let header = Header {
             stamp: stamp(),
@@ -140,6 +147,7 @@ impl Job {
             supervisor: 0.into(),
             reporter: 0.into(),
             deserted: false.into(),
+            parent_port: std::array::from_fn(|at| parent_port.as_bytes().get(at).copied().unwrap_or(0)),
         };
         let segment = Segment::create("tutti-job")?;
         segment.grow_to(board_bytes(size))?;
@@ -195,6 +203,26 @@ impl Job {
     #[inline]
     pub fn id(&self) -> JobId {
         self.header().id
+    }
+
+    /// Where `MPI_Init` finds the parents of a job that was spawned.
+    pub fn parent_port(&self) -> Option<&str> {
+        let port = std::ffi::CStr::from_bytes_until_nul(&self.header().parent_port).ok()?;
+        port.to_str().ok().filter(|port| !port.is_empty())
+    }
+
+    pub fn is_finalized(&self) -> bool {
+        self.lines().iter().all(|line| line.state() == State::Finalized)
+    }
+
+    /// Whether no process is left, and none can still join.
+    pub fn has_ended(&self) -> bool {
+        let is_launcher_gone = || Pid::from_raw(self.launcher_pid()).is_none_or(family::has_ended);
+        self.lines().iter().all(|line| if line.pid() == 0 { is_launcher_gone() } else { line.has_ended() })
+    }
+
+    pub fn is_supervised(&self) -> bool {
+        self.supervisor().is_some()
     }
 
     /// How many cores the ranks have between them.

@@ -1,6 +1,7 @@
 //! How a process learns which rank of which job it is.
 
 use crate::Job;
+use rustix::fs::Stat;
 use rustix::io::FdFlags;
 use rustix::process::Pid;
 use std::fs::File;
@@ -20,39 +21,57 @@ pub const FOREIGN_CHANNELS: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_RANK"];
 /// The variables in which other launchers count their ranks.
 const FOREIGN_SIZES: [&str; 3] = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
-/// Admits one process to a job. Its text is the same in every version.
-struct Ticket {
-    rank: usize,
-    launcher: i32,
+/// Where a process has a job's segment open. The kernel lets the same user's processes open it from there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Locator {
+    holder: i32,
     descriptor: RawFd,
     /// Tells the job's segment from another file that has come to have its descriptor.
     inode: u64,
 }
 
+/// Admits one process to a job, whose launcher holds the segment. Its text is the same in every version.
+struct Ticket {
+    rank: usize,
+    locator: Locator,
+}
+
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}:{}:{}", self.rank, self.launcher, self.descriptor, self.inode)
+        let Locator { holder, descriptor, inode } = self.locator;
+        write!(f, "{}:{holder}:{descriptor}:{inode}", self.rank)
     }
 }
 
 impl Ticket {
     fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split(':');
-        Some(Self {
-            rank: fields.next()?.parse().ok()?,
-            launcher: fields.next()?.parse().ok()?,
+        let rank = fields.next()?.parse().ok()?;
+        let locator = Locator {
+            holder: fields.next()?.parse().ok()?,
             descriptor: fields.next()?.parse().ok().filter(|&number| number >= 0)?,
             inode: fields.next()?.parse().ok()?,
-        })
+        };
+        Some(Self { rank, locator })
+    }
+}
+
+impl Locator {
+    pub fn to_words(self) -> [u64; 3] {
+        [self.holder as u64, self.descriptor as u64, self.inode]
     }
 
-    fn is_segment(&self, file: impl AsFd) -> bool {
-        rustix::fs::fstat(file).is_ok_and(|about| about.st_ino == self.inode && about.st_nlink == 0)
+    pub fn from_words([holder, descriptor, inode]: [u64; 3]) -> Self {
+        Self { holder: holder as i32, descriptor: descriptor as RawFd, inode }
+    }
+
+    fn is_segment(&self, about: &Stat) -> bool {
+        about.st_ino == self.inode && about.st_nlink == 0
     }
 
     fn inherited_segment(&self) -> Option<OwnedFd> {
         // SAFETY: the number is not negative, and is only asked about: a closed one gives an error.
-        if !self.is_segment(unsafe { BorrowedFd::borrow_raw(self.descriptor) }) {
+        if !self.is_segment(&rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(self.descriptor) }).ok()?) {
             return None;
         }
         // SAFETY: the descriptor is open, and it is the one that the launcher left for this call to take.
@@ -61,20 +80,34 @@ impl Ticket {
         Some(segment)
     }
 
-    /// The way in when a wrapper, such as Python's `subprocess`, has closed the inherited descriptor.
-    fn launchers_segment(&self) -> Option<OwnedFd> {
-        let path = format!("/proc/{}/fd/{}", self.launcher, self.descriptor);
-        let file = File::options().read(true).write(true).open(path).ok()?;
-        self.is_segment(&file).then(|| file.into())
+    fn holders_segment(&self) -> io::Result<OwnedFd> {
+        let path = format!("/proc/{}/fd/{}", self.holder, self.descriptor);
+        let failure =
+            |cause: &dyn fmt::Display| io::Error::other(format!("{path} cannot be opened: {cause}"));
+        // Looked at first, since merely opening a device or a pipe has effects.
+        if !self.is_segment(&rustix::fs::stat(&path).map_err(|cause| failure(&cause))?) {
+            return Err(failure(&"it is not the job's memory, as happens between hosts or containers"));
+        }
+        Ok(File::options().read(true).write(true).open(&path).map_err(|cause| failure(&cause))?.into())
+    }
+
+    /// Looks into the job without joining it.
+    pub fn open(&self) -> io::Result<Job> {
+        Job::open(self.holders_segment()?.into())
     }
 }
 
 impl Job {
     /// The value of [`TICKET_VARIABLE`] for a rank, which is to inherit the segment's descriptor too.
     pub fn ticket(&self, rank: usize) -> io::Result<String> {
+        Ok(Ticket { rank, locator: Locator { holder: self.launcher_pid(), ..self.locator()? } }.to_string())
+    }
+
+    /// Where this process holds the job.
+    pub fn locator(&self) -> io::Result<Locator> {
         let segment = self.segment().as_fd();
         let inode = rustix::fs::fstat(segment)?.st_ino;
-        Ok(Ticket { rank, launcher: self.launcher_pid(), descriptor: segment.as_raw_fd(), inode }.to_string())
+        Ok(Locator { holder: std::process::id() as i32, descriptor: segment.as_raw_fd(), inode })
     }
 
     /// Joins the job that this process was started in, and gives its rank. Call it once.
@@ -99,7 +132,8 @@ impl Job {
             ))
         };
         let ticket = Ticket::parse(text).ok_or_else(unreachable)?;
-        let segment = ticket.inherited_segment().or_else(|| ticket.launchers_segment());
+        // A wrapper, such as Python's `subprocess`, may have closed the inherited descriptor.
+        let segment = ticket.locator.inherited_segment().or_else(|| ticket.locator.holders_segment().ok());
         let job = Self::open(segment.ok_or_else(unreachable)?.into())?;
         if ticket.rank >= job.size() {
             return Err(unreachable());
@@ -135,7 +169,7 @@ impl Job {
                 env::var_os(name).unwrap_or_default().display()
             )));
         }
-        let job = Self::create(1, |_| 0)?;
+        let job = Self::create(1, |_| 0, "")?;
         job.take_line(0).expect("nobody else knows a new job");
         Ok((job, 0))
     }

@@ -3,9 +3,10 @@
 mod board;
 mod join;
 pub mod settings;
+pub mod spawn;
 
 pub use board::{Job, JobId, RankLine, State};
-pub use join::{FOREIGN_CHANNELS, TICKET_VARIABLE};
+pub use join::{FOREIGN_CHANNELS, Locator, TICKET_VARIABLE};
 pub use settings::Settings;
 
 /// Tutti's version. The launcher and the library of one job must have the same.

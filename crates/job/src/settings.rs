@@ -144,6 +144,8 @@ settings! {
     initial_errhandler: Handler = "TUTTI_INITIAL_ERRHANDLER" or "mpi_errors_are_fatal";
     /// The memory allocation kinds that the program asks for, beyond `mpi` and `system`.
     memory_alloc_kinds: String = "TUTTI_MEMORY_ALLOC_KINDS" or "";
+    /// How long `MPI_Comm_connect` waits to be accepted, unless its info has `timeout`. 0 is for ever.
+    connect_seconds: u32 = "TUTTI_CONNECT_SECONDS" or "180";
     /// How long ranks have to end by themselves after `mpirun` is told to stop.
     grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3" for commands;
     /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.

@@ -109,7 +109,7 @@ impl Info {
         self.0.borrow().iter().position(|(known, _)| known == key)
     }
 
-    fn lookup(&self, key: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn lookup(&self, key: &[u8]) -> Option<Vec<u8>> {
         self.position(key).map(|index| self.0.borrow()[index].1.clone())
     }
 

@@ -12,6 +12,7 @@ pub mod buffer;
 pub mod coll;
 pub mod comm;
 pub mod datatype;
+pub mod dynamic;
 pub mod engine;
 pub mod environment;
 pub mod errhandler;

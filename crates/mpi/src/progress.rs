@@ -217,6 +217,9 @@ impl Idler {
                 let bedtime = Instant::now();
                 lock::unlocked(|| bell.sleep(ticket, LONGEST_SLEEP));
                 Event::Slept.raise([bedtime.elapsed().as_nanos() as i64]);
+                if bedtime.elapsed() >= LONGEST_SLEEP {
+                    crate::dynamic::watch();
+                }
             }
             Rest::Yielding { .. } | Rest::Drowsy(_) => self.rest = Rest::Drowsy(bell.arm()),
         }

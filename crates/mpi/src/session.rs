@@ -5,7 +5,7 @@
 use crate::comm::Comm;
 use crate::engine::{Context, engine};
 use crate::errhandler::{self, Errhandler};
-use crate::group::{self, Group, Process};
+use crate::group::{self, Group};
 use crate::handle::{Kind, Registry, registry};
 use crate::info::Info;
 use crate::p2p::buffered;
@@ -72,9 +72,10 @@ pub fn pset_info(name: &CStr) -> Result<Info> {
     Ok(info)
 }
 
-/// The color that puts the members of a process set together. No two sets of one name overlap.
-pub fn pset_color(name: &str) -> Option<Process> {
-    pset(name.as_bytes()).map(|members| members.process(0))
+/// The color that puts the members of a process set together: their first rank in `group`. No two sets of one name overlap.
+pub fn pset_color(name: &str, group: &Group) -> Option<u32> {
+    let members = pset(name.as_bytes())?;
+    group.iter().position(|process| members.contains(process)).map(|rank| rank as u32)
 }
 
 pub fn init(info: Option<&Rc<Info>>, handler: &Rc<Errhandler>) -> Result<Handle> {

@@ -7,7 +7,7 @@ use crate::engine::engine;
 use crate::group::{Group, Process};
 use crate::lock::{self, Global};
 use crate::progress::{has_tasks, test, wait_until};
-use crate::{Error, Object, Result, attr, coll, datatype, errhandler, group, info, op};
+use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::Write;
 use tutti_job::{Job, Settings, State};
@@ -168,6 +168,7 @@ pub fn init(required: ThreadLevel) -> Result<ThreadLevel> {
     WORLD.stage.set(Stage::Running);
     comm::show_predefined(true);
     set_threading(required);
+    dynamic::meet_parent()?;
     Ok(required)
 }
 
@@ -251,6 +252,7 @@ pub fn finalize() -> Result {
     let cleared = predefined.iter().try_for_each(|comm| comm.attributes.clear(comm.handle()));
     cleared.inspect_err(|_| WORLD.stage.set(Stage::Running))?;
 
+    dynamic::settle();
     // After the first barrier every message has been sent or offered, and after the second every one that a receive
     // matched has arrived: also those whose requests were freed.
     for _ in 0..2 {
@@ -289,7 +291,8 @@ fn end_job(report: &str, code: i32) -> ! {
         .map(|job| (job, process() as usize))
         .or(joined.as_ref().map(|(job, rank)| (job, *rank)));
     if place.is_none_or(|(job, _)| job.claim_report()) {
-        let rank = place.map_or(String::new(), |(_, rank)| format!("rank {rank}: "));
+        let origin = |job: &Job| if job.parent_port().is_some() { "spawned job: " } else { "" };
+        let rank = place.map_or(String::new(), |(job, rank)| format!("{}rank {rank}: ", origin(job)));
         std::io::stderr().write_all(format!("tutti: {rank}{report}\n").as_bytes()).ok();
     }
     let status = place.map_or(1, |(job, rank)| {

@@ -2,6 +2,8 @@
 
 use rustix::process::{Pid, getpid, getppid};
 use std::fs;
+use std::os::fd::AsFd;
+use std::time::Instant;
 
 fn parent_of(process: Pid) -> Option<Pid> {
     let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
@@ -27,4 +29,12 @@ pub fn children() -> Vec<Pid> {
 pub fn session_of(process: Option<Pid>) -> i32 {
     // SAFETY: the call touches no memory.
     unsafe { libc::getsid(Pid::as_raw(process)) }
+}
+
+/// Whether a process has ended, though its parent may not have noticed yet.
+pub fn has_ended(process: Pid) -> bool {
+    match rustix::process::pidfd_open(process, rustix::process::PidfdFlags::empty()) {
+        Ok(it) => crate::wait::readable(&[it.as_fd()], Some(Instant::now())).is_ok_and(|ready| ready[0]),
+        Err(_) => rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH),
+    }
 }

@@ -64,3 +64,17 @@ pub fn random() -> std::io::Result<u64> {
     rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
     Ok(u64::from_ne_bytes(bytes))
 }
+
+/// The file that this code was loaded from, with links resolved.
+pub fn own_library() -> std::io::Result<std::path::PathBuf> {
+    // The loader knows only the name that it was given, which may be relative to a former working directory.
+    let here = own_library as *const () as usize;
+    let holds_this_code = |entry: &std::fs::DirEntry| {
+        let name = entry.file_name();
+        let bounds = name.to_str().and_then(|name| name.split_once('-'));
+        let address = |text| usize::from_str_radix(text, 16).unwrap_or(0);
+        bounds.is_some_and(|(start, end)| (address(start)..address(end)).contains(&here))
+    };
+    let mapping = std::fs::read_dir("/proc/self/map_files")?.flatten().find(holds_this_code);
+    std::fs::read_link(mapping.ok_or(std::io::ErrorKind::NotFound)?.path())
+}

@@ -9,4 +9,6 @@ pub mod host;
 pub mod remote;
 pub mod segment;
 pub mod signals;
+pub mod socket;
 pub mod spawn;
+pub mod wait;

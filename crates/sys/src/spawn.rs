@@ -108,6 +108,18 @@ pub unsafe fn fork() -> io::Result<Option<Pid>> {
     }
 }
 
+/// Closes every descriptor but the three standard ones.
+///
+/// # Safety
+/// Nothing in this process owns one of them.
+pub unsafe fn close_inherited() -> io::Result<()> {
+    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<c_int> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // SAFETY: the caller's contract. The directory's own descriptor is closed already, which only gives an error.
+    open.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = unsafe { libc::close(fd) });
+    Ok(())
+}
+
 /// Like a pipe, a reading and a writing end, but the writer sees a terminal as large as `model`.
 pub fn terminal_pipe(model: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
     let (mut reader, mut writer) = (0, 0);

@@ -1,6 +1,7 @@
 //! The kinds of parameters, each a type that says how its values pass between C and the core. `api/kinds.txt` names them.
 
 mod callback;
+mod dynamic;
 pub mod fortran;
 mod handle;
 mod mode;
@@ -9,7 +10,7 @@ mod pointer;
 mod status;
 mod tool;
 
-pub use {callback::*, handle::*, mode::*, number::*, pointer::*, status::*, tool::*};
+pub use {callback::*, dynamic::*, handle::*, mode::*, number::*, pointer::*, status::*, tool::*};
 
 use tutti_mpi::{Arg, Result};
 

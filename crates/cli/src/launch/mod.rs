@@ -5,42 +5,50 @@
 //! The ranks stay in the front's process group, so the terminal treats them like any command.
 
 mod lines;
+mod offspring;
 mod options;
 mod output;
 mod program;
 mod ranks;
 mod relay;
+mod spawned;
 mod supervisor;
 mod verdict;
-mod wait;
 
 use crate::tree::Tree;
 use crate::{Result, answer};
+use offspring::Report;
 use options::{Options, Request};
 use program::Program;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, waitid, waitpid};
+use spawned::Parent;
 use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::iter::repeat_n;
+use std::os::fd::AsFd;
 use supervisor::Supervisor;
 use tutti_job::{Job, VERSION};
 use tutti_sys::signals::{self, Inbox};
+use tutti_sys::wait;
 
 pub fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
+    if arguments == [tutti_job::spawn::OPTION] {
+        return spawned::run();
+    }
     match options::parse(arguments)? {
         Request::Help => answer(format!("Usage: {name} {}", options::HELP)),
         Request::Version => answer(format!("{name} (Tutti) {VERSION}")),
-        Request::Launch(options) => launch(&options),
+        Request::Launch(options) => launch(&options, None),
     }
 }
 
-fn launch(options: &Options) -> Result<u8> {
+fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
     let tree = Tree::find()?;
     let prepare = |group| Program::prepare(group, &options.variables, &tree);
     let programs = options.groups.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     let open_files = ranks::make_room_for(programs.iter().map(|program| program.ranks).sum())?;
     let apps: Vec<_> = programs.iter().enumerate().flat_map(|(app, it)| repeat_n(app, it.ranks)).collect();
-    let job = Job::create(apps.len(), |rank| apps[rank])
+    let job = Job::create(apps.len(), |rank| apps[rank], parent.map_or("", |parent| &parent.port))
         .map_err(|cause| io::Error::other(format!("cannot make the job's shared memory: {cause}")))?;
 
     // Were it left ignored, children would vanish without a status.
@@ -56,24 +64,44 @@ fn launch(options: &Options) -> Result<u8> {
     match unsafe { tutti_sys::spawn::fork() }? {
         Some(supervisor) => {
             drop(relayed);
-            front(supervisor, &inbox, &relay, adopts)
+            let ending = front(supervisor, &inbox, &relay, parent)?;
+            let outcome = conclude(ending, adopts);
+            parent.inspect(|it| {
+                it.report(Report { status: ending.status(), is_finalized: job.is_finalized() })
+            });
+            outcome
         }
         None => {
             drop((inbox, relay));
-            Supervisor::new(&job, &programs, options, relayed)?.run(open_files)
+            Supervisor::new(&job, &programs, options, relayed, parent)?.run(open_files)
         }
     }
 }
 
-fn front(supervisor: Pid, inbox: &Inbox, relay: &PipeWriter, adopts: bool) -> Result<u8> {
-    let ending = loop {
+/// Relays signals until the supervisor ends.
+fn front(
+    supervisor: Pid,
+    inbox: &Inbox,
+    relay: &PipeWriter,
+    mut parent: Option<&Parent>,
+) -> Result<verdict::Ending> {
+    loop {
+        if let Some(tied) = parent
+            && wait::readable(&[inbox.as_fd(), tied.news()], None)?[1]
+        {
+            parent = tied.pass_on(relay).then_some(tied);
+            continue;
+        }
         let arrival = inbox.take()?;
         if arrival.signal != Signal::CHILD {
-            relay::send(relay, &arrival);
+            relay::send(relay, arrival.into());
         } else if let Some((_, ending)) = waitpid(Some(supervisor), WaitOptions::NOHANG)? {
-            break verdict::Ending::from(ending);
+            return Ok(ending.into());
         }
-    };
+    }
+}
+
+fn conclude(ending: verdict::Ending, adopts: bool) -> Result<u8> {
     if let verdict::Ending::Exit(status) = ending {
         return Ok(status);
     }

@@ -6,8 +6,8 @@
 use crate::{Error, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::time::Duration;
+use tutti_job::spawn::App;
 
 pub const HELP: &str = "\
 [OPTIONS] PROGRAM [ARGUMENTS] [: [OPTIONS] PROGRAM [ARGUMENTS]]...
@@ -30,19 +30,9 @@ Ranks inherit the whole environment. `tutti info` lists the settings.";
 
 pub type Variable = (OsString, OsString);
 
-/// One program of the job, and the ranks that run it.
-#[derive(Debug, Default)]
-pub struct Group {
-    pub ranks: usize,
-    /// The program and its arguments. Never empty.
-    pub command: Vec<OsString>,
-    pub variables: Vec<Variable>,
-    pub directory: Option<PathBuf>,
-}
-
 #[derive(Debug, Default)]
 pub struct Options {
-    pub groups: Vec<Group>,
+    pub groups: Vec<App>,
     pub variables: Vec<Variable>,
     pub tag_output: bool,
     pub timeout: Option<Duration>,
@@ -163,7 +153,7 @@ pub fn parse(mut rest: &[OsString]) -> Result<Request> {
         options.timeout = time_limit("MPIEXEC_TIMEOUT", &text)?;
     }
     loop {
-        let mut group = Group::default();
+        let mut group = App::default();
         while let Some(word) = rest.first().filter(|word| word.as_bytes().starts_with(b"-")) {
             rest = &rest[1..];
             if word == "--" {
@@ -211,7 +201,7 @@ pub fn parse(mut rest: &[OsString]) -> Result<Request> {
         if group.ranks == 0 {
             group.ranks = if is_last && options.groups.is_empty() { tutti_sys::cpus::available() } else { 1 };
         }
-        options.groups.push(Group { command: command.into(), ..group });
+        options.groups.push(App { command: command.into(), ..group });
         if is_last {
             return Ok(Request::Launch(options));
         }

@@ -2,7 +2,6 @@
 //! who is slow holds up the ranks that print, and never the supervisor.
 
 use super::lines::Merger;
-use super::wait;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
@@ -11,6 +10,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::JoinHandle;
 use std::time::Instant;
+use tutti_sys::wait;
 
 /// As much as a pipe holds.
 const READ_BYTES: usize = 64 << 10;

@@ -1,6 +1,6 @@
 //! A group's program, found and given its environment before any rank starts.
 
-use super::options::{Group, Variable};
+use super::options::Variable;
 use crate::tree::Tree;
 use crate::{Error, Result};
 use rustix::fs::Access;
@@ -9,6 +9,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
+use tutti_job::spawn::App;
 use tutti_job::{FOREIGN_CHANNELS, Job, Settings, TICKET_VARIABLE};
 
 /// The variables that tell a rank who it is. Scripts read all but the first, under Hydra's names.
@@ -41,7 +42,7 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn prepare(group: &Group, for_all: &[Variable], tree: &Tree) -> Result<Self> {
+    pub fn prepare(group: &App, for_all: &[Variable], tree: &Tree) -> Result<Self> {
         let given = for_all.iter().chain(&group.variables).cloned();
         let mut variables: BTreeMap<_, _> = env::vars_os().chain(given).collect();
         for name in IDENTITY.iter().chain(&FOREIGN_CHANNELS) {

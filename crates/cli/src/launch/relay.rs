@@ -1,7 +1,7 @@
-//! Signals on their way from the front to the supervisor, a byte each down a pipe.
+//! Signals on their way from the front to the supervisor, and from there to spawned jobs, a byte each down a pipe.
 
 use rustix::process::Signal;
-use std::io::{PipeReader, PipeWriter, Read, Write};
+use std::io::{Read, Write};
 use tutti_sys::signals::{self, Arrival};
 
 /// The signals that ask the job to stop.
@@ -15,21 +15,27 @@ pub fn forwarded() -> Vec<Signal> {
     all.filter(|&signal| signal != Signal::KILL && !signals::is_ignored(signal)).collect()
 }
 
+#[derive(Clone, Copy)]
 pub struct Relayed {
     pub signal: Signal,
     /// The terminal has sent it to the whole process group, so the ranks have it already.
     pub from_keyboard: bool,
 }
 
-pub fn send(mut relay: &PipeWriter, arrival: &Arrival) {
-    let from_keyboard = arrival.from_kernel && [Signal::INT, Signal::QUIT].contains(&arrival.signal);
-    let byte = arrival.signal.as_raw() as u8 | if from_keyboard { FROM_KEYBOARD } else { 0 };
-    // It fails only when the supervisor has ended, of which the front hears next.
+impl From<Arrival> for Relayed {
+    fn from(Arrival { signal, from_kernel }: Arrival) -> Self {
+        Self { signal, from_keyboard: from_kernel && [Signal::INT, Signal::QUIT].contains(&signal) }
+    }
+}
+
+pub fn send(mut relay: impl Write, Relayed { signal, from_keyboard }: Relayed) {
+    let byte = signal.as_raw() as u8 | if from_keyboard { FROM_KEYBOARD } else { 0 };
+    // It fails only when the reader has ended, of which the writer hears next.
     relay.write_all(&[byte]).ok();
 }
 
 /// The next signal. The end of the pipe stands for the one that the front cannot pass on, `SIGKILL`.
-pub fn receive(mut relayed: &PipeReader) -> Relayed {
+pub fn receive(mut relayed: impl Read) -> Relayed {
     let mut byte = [0];
     relayed.read_exact(&mut byte).ok();
     let signal = Signal::from_named_raw((byte[0] & !FROM_KEYBOARD).into()).unwrap_or(Signal::KILL);

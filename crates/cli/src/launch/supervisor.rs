@@ -1,20 +1,21 @@
 //! The supervisor: it starts the ranks, and sleeps until one ends, a signal comes or time is up.
 
+use super::offspring::Offspring;
 use super::options::Options;
 use super::output::{Forwarder, Streams};
 use super::program::Program;
 use super::ranks::{self, Ranks};
 use super::relay::{self, STOPPING};
+use super::spawned::Parent;
 use super::verdict::{Ending, Outcome, TIMED_OUT, Verdict};
-use super::wait;
 use crate::Result;
 use rustix::process::{Rlimit, Signal, getpid};
 use std::io::{self, PipeReader, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use tutti_job::Job;
-use tutti_sys::family;
 use tutti_sys::signals::Inbox;
+use tutti_sys::{family, wait};
 
 /// How long output may keep coming after the ranks have ended, or wait for a reader after an interrupt.
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
@@ -24,6 +25,8 @@ pub struct Supervisor<'a> {
     tag_output: bool,
     ranks: Ranks<'a>,
     verdict: Verdict<'a>,
+    offspring: Offspring,
+    parent: Option<&'a Parent>,
     child_events: Inbox,
     relayed: PipeReader,
     /// Somebody has asked the launcher to stop.
@@ -36,6 +39,7 @@ impl<'a> Supervisor<'a> {
         programs: &'a [Program],
         options: &Options,
         relayed: PipeReader,
+        parent: Option<&'a Parent>,
     ) -> Result<Self> {
         // Under another name, it survives `killall -9 mpirun` to clean up.
         rustix::thread::set_name(c"tutti-job")?;
@@ -46,6 +50,8 @@ impl<'a> Supervisor<'a> {
             tag_output: options.tag_output,
             ranks: Ranks::new(job),
             verdict: Verdict::new(job, options.timeout),
+            offspring: Offspring::of(job),
+            parent,
             child_events: Inbox::of(&[Signal::CHILD])?,
             relayed,
             interrupted: false,
@@ -54,7 +60,16 @@ impl<'a> Supervisor<'a> {
 
     pub fn run(mut self, open_files: Rlimit) -> Result<u8> {
         let forwarder = self.run_ranks(open_files).inspect_err(|_| self.ranks.kill_all())?;
-        let outcome = self.verdict.outcome();
+        let mut outcome = self.verdict.outcome();
+        if let Some(parent) = self.parent.filter(|_| outcome.status != 0) {
+            // A signal comes from the parent job, which reports it.
+            let message = outcome.message.filter(|_| !self.interrupted);
+            outcome.message = message.map(|message| format!("spawned job: {message}"));
+            if parent.takes_failure(outcome.message.as_deref().unwrap_or("the spawned job has been aborted"))
+            {
+                outcome = Outcome::default();
+            }
+        }
         let is_hurried = self.interrupted || outcome.status == TIMED_OUT;
         conclude(forwarder, outcome, &self.relayed, is_hurried)
     }
@@ -87,13 +102,15 @@ impl<'a> Supervisor<'a> {
     fn is_over(&self) -> bool {
         // Ctrl-C may kill a wrapper, while the MPI process below it makes use of its grace.
         let is_in_grace = self.interrupted && self.ranks.watched().next().is_some();
-        self.verdict.is_due() || (self.verdict.all_exited() && !is_in_grace)
+        self.verdict.is_due() || (self.verdict.all_exited() && self.offspring.is_empty() && !is_in_grace)
     }
 
     /// Sleeps until something happens, and tells the verdict.
     fn attend(&mut self) -> Result<()> {
         let (wrapped, processes): (Vec<_>, Vec<_>) = self.ranks.watched().unzip();
-        let sources = [&[self.relayed.as_fd(), self.child_events.as_fd()], &processes[..]].concat();
+        let mut sources = [&[self.relayed.as_fd(), self.child_events.as_fd()], &processes[..]].concat();
+        let offspring_at = sources.len();
+        sources.extend(self.offspring.sources());
         let ready = wait::readable(&sources, self.verdict.deadline())?;
         let mut ended: Vec<_> =
             wrapped.into_iter().zip(&ready[2..]).filter(|it| *it.1).map(|it| it.0).collect();
@@ -108,8 +125,14 @@ impl<'a> Supervisor<'a> {
         while let Some((rank, ending)) = self.ranks.reap() {
             self.verdict.rank_ended(rank, ending);
         }
+        // After the reaping, so that the job of a rank that has ended is known by now.
+        self.offspring
+            .attend(&ready[offspring_at..])?
+            .into_iter()
+            .for_each(|it| self.verdict.offspring_ended(it));
         if ready[0] {
             let relayed = relay::receive(&self.relayed);
+            self.offspring.signal(relayed);
             if !relayed.from_keyboard {
                 self.ranks.signal(relayed.signal);
             }

@@ -1,5 +1,6 @@
 //! What the ranks' endings mean for the job: when it must end, with which status, and what to say.
 
+use super::offspring::Report;
 use rustix::process::{Signal, WaitStatus};
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
@@ -185,6 +186,22 @@ impl<'a> Verdict<'a> {
                     format!("rank {rank} ended without calling {}", last_call(self.job.line(rank))),
                 );
                 self.blame(Some(rank), outcome, WRAPPER_PATIENCE);
+            }
+        }
+    }
+
+    /// A job that a rank has spawned is over. Its launcher has printed any reason, unless it died without a report.
+    pub fn offspring_ended(&mut self, report: Option<Report>) {
+        match report {
+            None => {
+                self.blame(None, Outcome::failure(1, "the launcher of a spawned job has died".into()), MOMENT)
+            }
+            Some(Report { status: 0, .. }) => {}
+            Some(report @ Report { status, .. }) if report.is_fatal() => {
+                self.blame(None, Outcome { status, message: None }, Duration::ZERO)
+            }
+            Some(Report { status, .. }) => {
+                _ = self.late_failure.get_or_insert(Outcome { status, message: None })
             }
         }
     }

@@ -144,7 +144,7 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
     let color = match (by, hint("mpi_hw_resource_type").as_deref(), hint("mpi_pset_name").as_deref()) {
         (SplitType::Shared, ..)
         | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
-        (SplitType::ResourceGuided, _, Some(name)) => crate::session::pset_color(name),
+        (SplitType::ResourceGuided, _, Some(name)) => crate::session::pset_color(name, &comm.group),
         (SplitType::HwGuided | SplitType::ResourceGuided, Some(name), _) => {
             crate::environment::hardware_instance(name)
         }

@@ -2,7 +2,7 @@
 
 use super::Comm;
 use super::create::agree_on_context;
-use super::inter::meet;
+use super::inter::{ensure_disjoint, meet};
 use crate::coll::Team;
 use crate::engine::{Context, Lane};
 use crate::errhandler::{self, Errhandler};
@@ -81,6 +81,7 @@ pub fn from_groups(
     }
     let team = Team::of_group(group, rank, place.lane(Lane::Subgroup), tag);
     let (context, remote) = meet(&team, group, leader, bridge)?;
+    ensure_disjoint(group, &remote)?;
     remote.join_session(group.session());
     publish((context, Some(remote.into())), (group, rank), info, handler)
 }

@@ -7,7 +7,7 @@ use crate::coll::Team;
 use crate::engine::{Context, Lane};
 use crate::group::{Group, Process};
 use crate::progress::block_on;
-use crate::{Arg, Handle, Object, Result, world};
+use crate::{Arg, Class, Handle, Object, Result, dynamic, world};
 use std::rc::Rc;
 
 /// `peer_comm` and `remote_leader` count only on the local leader.
@@ -36,7 +36,21 @@ pub fn intercomm_create(
         bridge = Some((other, peer_comm.context(), tag));
     }
     let (context, remote) = meet(&team, &comm.group, leader, bridge)?;
-    Ok(comm.derive(context, comm.group.clone(), Some(Rc::new(remote)))?.handle)
+    Ok(comm.join_to(context, remote)?.handle)
+}
+
+impl Comm {
+    /// The intercommunicator from this one's group to `remote`.
+    pub(crate) fn join_to(&self, context: Context, remote: Group) -> Result<Rc<Self>> {
+        ensure_disjoint(&self.group, &remote)?;
+        self.derive(context, self.group.clone(), Some(Rc::new(remote)))
+    }
+}
+
+pub(super) fn ensure_disjoint(group: &Group, remote: &Group) -> Result {
+    let shared = remote.iter().find_map(|process| group.rank_of(process));
+    shared
+        .map_or(Ok(()), |rank| Err(error!(Comm, "rank {rank} of the local group is in the remote group too")))
 }
 
 /// The context and the remote group of a new intercommunicator. The `bridge` is the leader's: the other leader, and
@@ -52,24 +66,33 @@ pub(super) fn meet(
     let leaders = bridge
         .as_ref()
         .map(|(pair, context, tag)| Team::of_group(pair, 0, context.lane(Lane::Leaders), *tag));
-    let swap = |ours: &Buffer, len: usize| -> Result<Buffer> {
+    let between_leaders = |ours: &Buffer, len: usize| -> Result<Buffer> {
         let theirs = Buffer::scratch(len)?;
         if let Some(leaders) = &leaders {
             block_on(leaders.exchange([(1, ours)].into_iter(), [(1, &theirs)].into_iter(), None))?;
         }
+        Ok(theirs)
+    };
+    let swap = |ours: &Buffer, len: usize| -> Result<Buffer> {
+        let theirs = between_leaders(ours, len)?;
         block_on(team.bcast(&theirs, leader))?;
         Ok(theirs)
     };
 
-    let ours = Buffer::of_items(&[fresh_context().0, group.size() as u64])?;
+    let job = if group.has_foreigners() { 0 } else { world::job().id().random };
+    let ours = Buffer::of_items(&[fresh_context().0, group.size() as u64, job])?;
     block_on(team.bcast(&ours, leader))?;
     let theirs = swap(&ours, ours.len())?;
+    if job == 0 || job != theirs.item(2) {
+        let mut swap = |words: &[u64]| {
+            let words = Buffer::of_items(words)?;
+            let len = between_leaders(&Buffer::of_items(&[words.len()])?, size_of::<usize>())?.item(0);
+            Ok(between_leaders(&words, len)?.items())
+        };
+        return dynamic::introduce(team, group, leader, &mut swap, Class::Other);
+    }
     let members = Buffer::of_items(&group.iter().collect::<Vec<_>>())?;
     let remote = Group::list(swap(&members, theirs.item::<u64>(1) as usize * size_of::<Process>())?.items());
-    let shared = remote.iter().find_map(|process| group.rank_of(process));
-    shared.map_or(Ok(()), |rank| {
-        Err(error!(Comm, "rank {rank} of the local group is in the remote group too"))
-    })?;
     Ok((Context(ours.item::<u64>(0).min(theirs.item(0))), remote))
 }
 
@@ -80,7 +103,8 @@ pub fn merge(comm: &Comm, high: bool) -> Result<Handle> {
     block_on(team.bcast(&ours, 0))?;
     block_on(team.swap_between_groups(&ours, &theirs))?;
     // Groups that ask for the same end are ordered by their leaders.
-    let is_first = (ours.item::<u32>(0), comm.group.process(0)) < (theirs.item(0), remote.process(0));
+    let is_first = (ours.item::<u32>(0), dynamic::identity(comm.group.process(0)))
+        < (theirs.item(0), dynamic::identity(remote.process(0)));
     let group = if is_first { comm.group.union(remote) } else { remote.union(&comm.group) };
     Ok(comm.derive(context, Rc::new(group), None)?.handle)
 }

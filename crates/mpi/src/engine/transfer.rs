@@ -171,6 +171,11 @@ impl Engine {
         outcome
     }
 
+    pub fn is_sending_to(&self, is_among: impl Fn(Process) -> bool) -> bool {
+        let is_send = |record: &&Record| matches!(record.phase, Phase::Sending | Phase::Unmatched);
+        self.transfers.records.iter().filter(is_send).any(|record| is_among(record.peer))
+    }
+
     /// Whether a message in one of some contexts needs this process to stay: a send, or a receive that nobody waits for.
     pub fn owes(&self, is_among: impl Fn(wire::Context) -> bool) -> bool {
         let is_owed =

@@ -1,0 +1,191 @@
+//! Ports, and the calls that make an intercommunicator out of a socket.
+
+use super::line::{self, Line};
+use super::{check_root, introduce};
+use crate::coll::Team;
+use crate::comm::Comm;
+use crate::info::Info;
+use crate::lock::{self, Global};
+use crate::{Arg, Class, Error, Handle, Object, Result, world};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use tutti_sys::{host, socket, wait};
+
+/// A port's name is this, 32 random digits, `@` and the host. Its socket's name ends before the `@`.
+const PREFIX: &str = "tutti-port-";
+
+static PORTS: Global<RefCell<BTreeMap<Vec<u8>, Rc<Port>>>> = Global::new(RefCell::new(BTreeMap::new()));
+
+pub(super) struct Port {
+    pub name: String,
+    listener: UnixListener,
+}
+
+fn this_host() -> String {
+    String::from_utf8_lossy(&host::name()).into_owned()
+}
+
+fn after(patience: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(patience?)
+}
+
+impl Port {
+    pub fn open() -> io::Result<Self> {
+        let name = format!("{PREFIX}{:016x}{:016x}", host::random()?, host::random()?);
+        Ok(Self { listener: socket::listen(&name)?, name: format!("{name}@{}", this_host()) })
+    }
+
+    /// The next client that is still there. None, once the port is closed or `alarm` is readable.
+    pub fn next_client(
+        &self,
+        deadline: Option<Instant>,
+        alarm: Option<BorrowedFd>,
+    ) -> io::Result<Option<UnixStream>> {
+        let sources: Vec<_> = [self.listener.as_fd()].into_iter().chain(alarm).collect();
+        let any_ready = |until| Ok(wait::readable(&sources, until)?.contains(&true).then_some(()));
+        loop {
+            line::attend(deadline, any_ready)?;
+            // Another thread may have taken the client. What stays readable without one is not a client.
+            let Some(client) = socket::accept(&self.listener)? else {
+                match any_ready(Some(Instant::now()))? {
+                    Some(()) if self.is_closed() || alarm.is_some() => return Ok(None),
+                    _ => continue,
+                }
+            };
+            // The client answers unless it has given up waiting.
+            let line = Line { socket: client.as_fd(), deadline };
+            if line.send(&[]).and_then(|()| line.receive()).is_ok() {
+                return Ok(Some(client));
+            }
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        !PORTS.borrow().contains_key(self.name.as_bytes())
+    }
+}
+
+pub fn open_port() -> Result<String> {
+    let port = Port::open().map_err(|cause| error!(Other, "no port can be opened: {cause}"))?;
+    let name = port.name.clone();
+    PORTS.borrow_mut().insert(name.clone().into(), port.into());
+    Ok(name)
+}
+
+fn own_port(name: &CStr) -> Result<Rc<Port>> {
+    let port = PORTS.borrow().get(name.to_bytes()).cloned();
+    port.ok_or_else(|| error!(Port, "port_name is {name:?}, which is not an open port of this process"))
+}
+
+pub fn close_port(name: &CStr) -> Result {
+    socket::stop_listening(&own_port(name)?.listener);
+    PORTS.borrow_mut().remove(name.to_bytes());
+    Ok(())
+}
+
+/// The hint `timeout`, in seconds. 0 stands for no limit.
+fn patience(info: Arg<Handle>, default: u32) -> Result<Option<Duration>> {
+    let hint = super::spawn::info_of(info)?.and_then(|info| Info::get(&info, "timeout"));
+    let parse = |text: String| {
+        let limit = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        limit.ok_or_else(|| error!(InfoValue, "timeout is {text:?} in info, but must be a number of seconds"))
+    };
+    let limit = hint.map_or(Ok(Duration::from_secs(default.into())), parse)?;
+    Ok(Some(limit).filter(|limit| !limit.is_zero()))
+}
+
+/// Sends words over a socket, and gives those that come back.
+fn swap_over(socket: BorrowedFd, words: &[u64]) -> io::Result<Vec<u64>> {
+    let line = Line { socket, deadline: None };
+    line.send(bytemuck::cast_slice(words))?;
+    Ok(line.receive()?.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+}
+
+fn broken(class: Class, cause: &io::Error) -> Error {
+    match line::is_hangup(cause) {
+        true => Error::new(class, format_args!("the other side has gone away while the two were connecting")),
+        false => Error::new(class, format_args!("the socket to the other side cannot be used: {cause}")),
+    }
+}
+
+/// The intercommunicator to the group at the other end of the socket that `reach` gives on `root`.
+pub(super) fn meet(
+    comm: &Comm,
+    root: usize,
+    class: Class,
+    mut reach: impl FnMut() -> Result<UnixStream>,
+) -> Result<Rc<Comm>> {
+    let mut reached = None;
+    let mut swap = |words: &[u64]| {
+        let socket = match &reached {
+            Some(socket) => socket,
+            None => &*reached.insert(reach()?),
+        };
+        swap_over(socket.as_fd(), words).map_err(|cause| broken(class, &cause))
+    };
+    let (context, remote) = introduce(&Team::blocking(comm), comm.group(), root, &mut swap, class)?;
+    comm.join_to(context, remote)
+}
+
+pub fn accept(name: Arg<super::Text>, info: Arg<Handle>, root: i32, comm: &Comm) -> Result<Handle> {
+    let reach = || {
+        let (port, patience) = (own_port(name.read()?)?, patience(info, 0)?);
+        let failure =
+            |cause: &dyn std::fmt::Display| error!(Port, "no client has connected to {}: {cause}", port.name);
+        let client = port.next_client(after(patience), None).map_err(|cause| failure(&cause))?;
+        client.ok_or_else(|| failure(&"another thread has closed the port"))
+    };
+    Ok(meet(comm, check_root(comm, root)?, Class::Port, reach)?.handle())
+}
+
+/// Waits until the port's owner accepts this process.
+pub(super) fn call(name: &str, patience: Option<Duration>) -> Result<UnixStream> {
+    let refusal = |cause: &dyn std::fmt::Display| error!(Port, "port_name is {name:?}, {cause}");
+    let (socket_name, host) = (name.split_once('@').filter(|(socket, _)| socket.starts_with(PREFIX)))
+        .ok_or_else(|| refusal(&"which is not a name that MPI_Open_port has given"))?;
+    if host != this_host() {
+        return Err(refusal(&"which is on another host"));
+    }
+    let greet = |server: UnixStream| {
+        let line = Line { socket: server.as_fd(), deadline: after(patience) };
+        line.receive()?;
+        line.send(&[]).map(|()| server)
+    };
+    lock::unlocked(|| socket::connect(socket_name)).and_then(greet).map_err(|cause| match patience {
+        _ if line::is_hangup(&cause) => refusal(&"which has been closed, or whose process has ended"),
+        Some(patience) if cause.kind() == io::ErrorKind::TimedOut => {
+            refusal(&format_args!("where nobody has called MPI_Comm_accept within {patience:?}"))
+        }
+        _ => refusal(&format_args!("which cannot be reached: {cause}")),
+    })
+}
+
+pub fn connect(name: Arg<super::Text>, info: Arg<Handle>, root: i32, comm: &Comm) -> Result<Handle> {
+    let reach = || call(&name.read()?.to_string_lossy(), patience(info, world::settings()?.connect_seconds)?);
+    Ok(meet(comm, check_root(comm, root)?, Class::Port, reach)?.handle())
+}
+
+/// The null handle, as the standard has it, if the socket is in order but the two cannot be connected.
+pub fn join(fd: i32) -> Result<Handle> {
+    ensure!(fd >= 0, Arg, "fd is {fd}, but must be a connected socket");
+    let own = Comm::find(Comm::SELF).ok_or_else(|| error!(Other, "MPI_Init has not been called"))?;
+    // SAFETY: the user lends the descriptor for the call, and one that is not open only gives an error.
+    let (socket, is_broken) = (unsafe { BorrowedFd::borrow_raw(fd) }, Cell::new(false));
+    let mut swap = |words: &[u64]| {
+        swap_over(socket, words).map_err(|cause| {
+            is_broken.set(true);
+            error!(Arg, "fd is {fd}, but {}", broken(Class::Arg, &cause).cause())
+        })
+    };
+    match introduce(&Team::blocking(&own), own.group(), 0, &mut swap, Class::Other) {
+        Ok((context, remote)) => Ok(own.join_to(context, remote)?.handle()),
+        Err(error) if is_broken.get() => Err(error),
+        Err(_) => Ok(Handle::NULL),
+    }
+}

@@ -1,0 +1,82 @@
+//! How the ties to other jobs end: by disconnecting, by finalising, or by a process's death.
+
+use crate::comm::Comm;
+use crate::engine::engine;
+use crate::group::Process;
+use crate::lock::Global;
+use crate::progress::wait_until;
+use crate::rma::Win;
+use crate::{Arg, Handle, Object, Result, coll, comm, world};
+use std::cell::Cell;
+use tutti_job::State;
+
+/// The process that was found dead at the last look.
+static SUSPECT: Global<Cell<Option<Process>>> = Global::new(Cell::new(None));
+
+pub fn disconnect(comm: Arg<&mut Handle>) -> Result {
+    let this = Comm::get(comm.peek())?;
+    if let Some(name) = comm::predefined_name(this.handle()) {
+        return Err(error!(Comm, "comm is {name}, which cannot be disconnected"));
+    }
+    this.attributes.clear(this.handle())?;
+    wait_until(|| (!engine().owes(|context| context == this.context())).then_some(()));
+    coll::barrier(&this)?.run()?;
+    Comm::free(comm)?;
+    release_ended();
+    Ok(())
+}
+
+/// Whether a communicator that the program can still use has one of `processes`.
+fn is_connected(processes: std::ops::Range<Process>) -> bool {
+    let comms = Comm::registry().borrow();
+    let spanning = comms.iter().map(|(_, comm)| comm).filter(|comm| comm.spans_jobs());
+    let mut groups = spanning.flat_map(|comm| comm.remote_group().into_iter().chain([comm.group()]));
+    groups.any(|group| processes.clone().any(|process| group.contains(process)))
+}
+
+/// Gives back the descriptors and mappings of the jobs that have ended. Those of a job that lives are kept, since it may
+/// connect again, and its rings go on from where they were.
+pub(super) fn release_ended() {
+    // A window may still map the memory of a job that has crashed.
+    let may_go = |job: &tutti_job::Job| {
+        job.has_ended() && (job.is_finalized() || Win::registry().borrow().iter().next().is_none())
+    };
+    let ended: Vec<_> =
+        engine().neighbors().iter().filter(|it| may_go(it.job())).map(|it| it.processes.clone()).collect();
+    for processes in ended.into_iter().filter(|processes| !is_connected(processes.clone())) {
+        engine().remove_neighbor(&processes);
+    }
+}
+
+/// For `MPI_Finalize`: waits for the sends that a process of another job may yet receive.
+pub(crate) fn settle() {
+    super::names::unpublish_all();
+    wait_until(|| {
+        let engine = engine();
+        let may_receive = |process| {
+            let line =
+                engine.neighbor_of(process).map(|it| it.job().line((process - it.processes.start) as usize));
+            line.is_some_and(|line| line.state() == State::Running && !line.has_ended())
+        };
+        (engine.neighbors().is_empty() || !engine.is_sending_to(may_receive)).then_some(())
+    });
+}
+
+/// Ends the job if a connected process has died. A wait calls it whenever it has slept in vain.
+pub(crate) fn watch() {
+    let dead: Vec<_> = (engine().neighbors().iter())
+        .flat_map(|it| it.processes.clone().zip(it.job().lines()).enumerate())
+        // In this order, since a process may finalise and exit between the two looks.
+        .filter(|(_, (_, line))| line.has_ended() && line.state() != State::Finalized)
+        .map(|(rank, (process, line))| (process, rank, line.pid()))
+        .collect();
+    let dead = dead.into_iter().find(|&(process, ..)| is_connected(process..process + 1));
+    // If the two jobs have a launcher in common, it gets the time until the next look to tell more.
+    let suspect = SUSPECT.replace(dead.map(|(process, ..)| process));
+    if let Some((_, rank, pid)) = dead.filter(|&(process, ..)| suspect == Some(process)) {
+        world::fail_inside(&error!(
+            ProcAborted,
+            "rank {rank} of a connected job, process {pid}, has ended without disconnecting or calling MPI_Finalize"
+        ));
+    }
+}

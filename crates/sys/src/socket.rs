@@ -1,0 +1,75 @@
+//! Stream sockets between the processes of one user on one host, and messages over any stream.
+//!
+//! Their names are abstract: they are neither files nor network ports, and go away with the socket.
+
+use rustix::net::{RecvFlags, SendFlags, Shutdown};
+use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+/// More than any command line or list of processes needs.
+const LONGEST_MESSAGE: u64 = 64 << 20;
+
+pub fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+fn is_from_own_user(stream: &UnixStream) -> bool {
+    rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid.as_raw() == user())
+}
+
+/// A listener that never blocks.
+pub fn listen(name: &str) -> io::Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Makes the listener refuse callers, and readable for whoever waits on it.
+pub fn stop_listening(listener: &UnixListener) {
+    rustix::net::shutdown(listener, Shutdown::Both).ok();
+}
+
+/// The next caller, if one is waiting. Other users' are turned away.
+pub fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
+    loop {
+        match listener.accept() {
+            Ok((stream, _)) if is_from_own_user(&stream) => return Ok(Some(stream)),
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub fn connect(name: &str) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+    if is_from_own_user(&stream) { Ok(stream) } else { Err(io::Error::other("it belongs to another user")) }
+}
+
+/// Neither blocks nor raises `SIGPIPE`, whatever the socket's mode.
+pub fn send_now(socket: BorrowedFd, bytes: &[u8]) -> io::Result<usize> {
+    Ok(rustix::net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?)
+}
+
+pub fn receive_now(socket: BorrowedFd, bytes: &mut [u8]) -> io::Result<usize> {
+    Ok(rustix::net::recv(socket, bytes, RecvFlags::DONTWAIT)?.0)
+}
+
+pub fn write_message(mut stream: impl Write, message: &[u8]) -> io::Result<()> {
+    stream.write_all(&[&(message.len() as u64).to_le_bytes(), message].concat())
+}
+
+/// Reads nothing past the message's end.
+pub fn read_message(mut stream: impl Read) -> io::Result<Vec<u8>> {
+    let mut len = [0; 8];
+    stream.read_exact(&mut len)?;
+    let len = u64::from_le_bytes(len);
+    if len > LONGEST_MESSAGE {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "what came is not from Tutti"));
+    }
+    let mut message = vec![0; len as usize];
+    stream.read_exact(&mut message)?;
+    Ok(message)
+}
