@@ -13,6 +13,8 @@ use super::view::{Part, Survey};
 use super::{Direction, agree};
 use crate::buffer::{Scratch, copy_bytes};
 use crate::coll::{Team, pieces};
+use crate::engine::note_activity;
+use crate::progress::until;
 use crate::{Result, world};
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -62,7 +64,11 @@ fn pays(surveys: &[Survey], direction: Direction) -> bool {
     let span = || active.iter().map(|survey| survey.end).fold(0, usize::max) - active[0].start;
     is_interleaved
         && match direction {
-            Direction::Read => len / runs < LONG_READ && span() / SPARSEST_READ <= len,
+            Direction::Read => {
+                // A copy from the kernel costs no more than one from an aggregator, so reading twice is free.
+                let is_reread = sum(|survey| survey.end - survey.start) / 2 > span();
+                is_reread && len / runs < LONG_READ && span() / SPARSEST_READ <= len
+            }
             Direction::Write => len / runs < LONG_WRITE,
         }
 }
@@ -129,6 +135,13 @@ async fn both<A, B>(a: impl Future<Output = A>, b: impl Future<Output = B>) -> (
     .await;
     let (Poll::Ready(first), Poll::Ready(second)) = (first, second) else { unreachable!() };
     (first, second)
+}
+
+/// Gives the other role a turn.
+fn pause() -> impl Future<Output = ()> {
+    let mut has_paused = false;
+    note_activity();
+    until(move || std::mem::replace(&mut has_paused, true).then_some(()))
 }
 
 fn cells(words: &mut [Words]) -> &Bytes {
@@ -256,8 +269,10 @@ impl Exchange<'_> {
                 self.invite(clients.get(index + self.invited())).await;
                 due[client] = self.serve(client, room).await?;
             }
-            // The next window's clients fill the rings while this one is written.
+            // The next window's clients fill the rings while this one is written, and so does this rank before it writes.
+            // Where the kernel lets one rank write at a time, the others then assemble their windows meanwhile.
             next = self.open_next(&due).await;
+            pause().await;
             if let Some(coverage) = room.coverage.as_mut().filter(|_| outcome.is_ok()) {
                 let runs = coverage
                     .runs()
