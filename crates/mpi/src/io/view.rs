@@ -95,7 +95,7 @@ impl View {
     pub fn etypes(&self, len: usize) -> Result<i64> {
         let unit = self.unit;
         ensure!(
-            len % unit == 0,
+            len.is_multiple_of(unit),
             Type,
             "the data has {len} bytes, which is no whole number of etypes of {unit}"
         );
