@@ -64,7 +64,8 @@ pub fn attribute(comm: &Comm, key: &Rc<Keyval>, encode_rank: fn(i32) -> i32) -> 
         Keyval::HOST => encode_rank(PROC_NULL),
         Keyval::IO => encode_rank(ANY_SOURCE),
         Keyval::WTIME_IS_GLOBAL => 0,
-        Keyval::UNIVERSE_SIZE => world::size().max(tutti_sys::cpus::available()) as i32,
+        // Programs read it to learn whether they can spawn, and they always can.
+        Keyval::UNIVERSE_SIZE => (world::size() + 1).max(tutti_sys::cpus::available()) as i32,
         Keyval::LAST_USED_CODE => user_errors::last_class(),
         Keyval::APPNUM => world::app_number() as i32,
         _ => return comm.attributes.get(comm.handle(), key),
