@@ -10,30 +10,43 @@ use tutti_api::function::{Function, Mode, Parameter, Shape};
 use tutti_api::kind::Family;
 use tutti_tests::{Program, prefix, run, tool};
 
-#[test]
-fn the_library_exports_the_table_and_its_twins_and_nothing_else() {
+/// What a library exports besides the table's functions and their twins, all of which it must have.
+fn other_exports(library: &str, abi: &str) -> BTreeSet<String> {
     let mut nm = Command::new("nm");
-    nm.args(["--dynamic", "--defined-only", "--format=posix"]).arg(prefix().join("lib/libmpi.so"));
+    nm.args(["--dynamic", "--defined-only", "--format=posix"]).arg(prefix().join("lib").join(library));
     let listing = run(&mut nm).expect_success().stdout;
-    let mut exported: BTreeSet<_> = listing.lines().filter_map(|line| line.split(' ').next()).collect();
-    for Function { name, .. } in Api::load().functions {
+    let mut exported: BTreeSet<String> =
+        listing.lines().filter_map(|line| Some(line.split(' ').next()?.into())).collect();
+    for Function { name, .. } in Api::load().functions_in(abi) {
         assert!(
-            exported.remove(&*name) && exported.remove(&*format!("P{name}")),
+            exported.remove(name) && exported.remove(&format!("P{name}")),
             "{name} or its twin is missing"
         );
     }
+    exported
+}
+
+#[test]
+fn the_libraries_export_the_table_and_its_twins_and_nothing_else() {
+    assert_eq!(other_exports("libmpi_abi.so.1", "standard"), BTreeSet::new());
+    let mut exported = other_exports("libmpi.so", "mpich");
     exported.retain(|name| !name.starts_with("tutti_mpich_fortran_"));
     // What is left is what the header declares outside the table.
     let header = include_str!("../api/include/mpich.h");
     let declarations = header.lines().filter(|line| line.starts_with("extern ") || line.starts_with("int "));
     let declared = declarations.filter_map(|line| line.split([';', '(']).next()?.rsplit([' ', '*']).next());
-    assert_eq!(exported, declared.collect());
+    assert_eq!(exported, declared.map(String::from).collect());
 }
 
 #[test]
-fn the_header_is_clean_in_every_dialect() {
+fn the_headers_are_clean_in_every_dialect() {
+    compile_in_every_dialect("mpich", ["mpicc", "mpicxx"]);
+    compile_in_every_dialect("standard", ["mpicc_abi", "mpicxx_abi"]);
+}
+
+fn compile_in_every_dialect(abi: &str, [mpicc, mpicxx]: [&str; 2]) {
     let api = Api::load();
-    let uses: String = api.constants.distinct().map(|(_, it)| format!("(void){};\n", it.name)).collect();
+    let uses: String = api.constants.integers(abi).map(|(_, name, _)| format!("(void){name};\n")).collect();
     let directory = tempfile::tempdir().unwrap();
     let source = directory.path().join("uses");
     let text = format!(
@@ -42,8 +55,8 @@ fn the_header_is_clean_in_every_dialect() {
          return MPI_Type_create_keyval(MPI_TYPE_DUP_FN, MPI_TYPE_NULL_DELETE_FN, 0, 0); }}\n"
     );
     fs::write(&source, text).unwrap();
-    let c = ["c89", "c99", "c11", "c17", "c2x"].map(|dialect| ("mpicc", "-xc", dialect));
-    let cxx = ["c++98", "c++11", "c++14", "c++17", "c++20"].map(|dialect| ("mpicxx", "-xc++", dialect));
+    let c = ["c89", "c99", "c11", "c17", "c2x"].map(|dialect| (mpicc, "-xc", dialect));
+    let cxx = ["c++98", "c++11", "c++14", "c++17", "c++20"].map(|dialect| (mpicxx, "-xc++", dialect));
     for (wrapper, language, dialect) in c.into_iter().chain(cxx) {
         let mut compiler = tool(wrapper);
         compiler.args(["-c", "-O2", "-Wall", "-Wextra", "-Wundef", "-pedantic", "-Werror", language]);
@@ -94,6 +107,8 @@ fn zero_is_no_handle_for_any_function() {
         matches!(it.kind.family, Family::Object | Family::Owner)
             && it.mode == Mode::In
             && it.shape == Shape::Single
+            // `MPI_FILE_NULL` is zero.
+            && !(it.optional && it.kind.name == "file")
     };
     let functions = Api::load().functions;
     let with_objects = functions
@@ -120,7 +135,7 @@ fn plausible(api: &Api, parameter: &Parameter) -> String {
         return "memory".into();
     }
     match kind.name {
-        "session" => return "session".into(),
+        "session" | "file" | "win" => return kind.name.into(),
         "own_errhandler" => return "MPI_ERRORS_RETURN".into(),
         _ => {}
     }
@@ -135,9 +150,26 @@ fn plausible(api: &Api, parameter: &Parameter) -> String {
 fn run_checks(checks: &[String]) {
     assert!(checks.len() > 100);
     let text = format!(
-        "#include \"check.h\"\nint main(void) {{\nvoid *memory = calloc(1, 1 << 16);\nstart();\nreturn_errors();\n\
-         MPI_Session session;\nMPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);\n{}\n\
-         MPI_Session_finalize(&session);\nfree(memory);\nreturn finish();\n}}\n",
+        r#"#include "files.h"
+        int main(void) {{
+            void *memory = calloc(1, 1 << 16);
+            start_with_file(MPI_THREAD_SINGLE);
+            return_errors();
+            MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN);
+            MPI_File file = open_scratch();
+            MPI_Win win;
+            MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+            MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+            MPI_Session session;
+            MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+            {}
+            MPI_Session_finalize(&session);
+            MPI_Win_free(&win);
+            MPI_File_close(&file);
+            free(memory);
+            return finish_with_file();
+        }}
+        "#,
         checks.join("\n")
     );
     run(&mut Program::from_c(&text).on(1)).expect_success();

@@ -1,7 +1,6 @@
 //! Makes a test of each program in `mpi/`, for each rank count and variant that it names.
 //! `README.md` describes the header lines.
 
-use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
@@ -10,14 +9,28 @@ use std::{env, fs, io};
 
 use libtest_mimic::{Arguments, Trial};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use tutti_tests::{Program, programs_dir, run};
+use tutti_tests::{Program, programs, run};
+
+/// How the names of the programs start that lean most on constants, handles, statuses and callbacks. The others run in
+/// the standard ABI only with `--ignored`.
+const ALWAYS_IN_BOTH_ABIS: &[&str] = &[
+    "abi_",
+    "attr_",
+    "coll_user_operations",
+    "datatype_decoding",
+    "environment",
+    "errhandler_",
+    "errors_",
+    "io_life",
+    "p2p_proc_null",
+    "request_",
+    "session_objects",
+    "tool_",
+    "topology_graphs",
+];
 
 fn main() -> ExitCode {
-    let mut sources: Vec<_> =
-        fs::read_dir(programs_dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let is_source = |extension: &OsStr| ["c", "cpp", "f", "f90"].iter().any(|known| extension == *known);
-    sources.retain(|path| path.extension().is_some_and(is_source));
-    sources.sort();
+    let sources = programs(&["c", "cpp", "f", "f90"]);
     let trials = sources.iter().flat_map(|source| trials(source)).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -29,27 +42,42 @@ fn trials(source: &Path) -> Vec<Trial> {
     assert!(!rank_counts.is_empty(), "{} has no line like /* ranks: 1 2 5 */", source.display());
     let variants = header(&text, "variants");
 
-    let source = source.to_owned();
-    let program = Arc::new(LazyLock::new(|| Program::compile(source)));
+    let trial = |name, program: &Arc<Compiled>, ranks: &str, variant: Option<String>| {
+        let (program, ranks) = (program.clone(), ranks.parse().expect("a rank count"));
+        Trial::test(name, move || {
+            let mut command = program.on(ranks);
+            if let Some(variant) = variant {
+                vary(&mut command, &variant);
+            }
+            let outcome = run(command.stdin(Stdio::null()));
+            let passed = outcome.status.success() && outcome.stdout.is_empty() && outcome.stderr.is_empty();
+            if passed { Ok(()) } else { Err(outcome.into()) }
+        })
+    };
+    let program = compiled(source, |source| Program::compile(source));
     let mut trials = Vec::new();
-    for ranks in rank_counts {
-        let ranks = ranks.parse().expect("a rank count");
+    for ranks in &rank_counts {
         for variant in [None].into_iter().chain(variants.iter().cloned().map(Some)) {
-            let program = program.clone();
             let suffix = variant.as_ref().map_or(String::new(), |variant| format!("/{variant}"));
-            trials.push(Trial::test(format!("{name}/{ranks}{suffix}"), move || {
-                let mut command = program.on(ranks);
-                if let Some(variant) = variant {
-                    vary(&mut command, &variant);
-                }
-                let outcome = run(command.stdin(Stdio::null()));
-                let passed =
-                    outcome.status.success() && outcome.stdout.is_empty() && outcome.stderr.is_empty();
-                if passed { Ok(()) } else { Err(outcome.into()) }
-            }));
+            trials.push(trial(format!("{name}/{ranks}{suffix}"), &program, ranks, variant));
         }
     }
+    if source.extension().is_some_and(|extension| extension == "c" || extension == "cpp") {
+        let (program, ranks) =
+            (compiled(source, Program::for_standard_abi), &rank_counts[rank_counts.len() / 2]);
+        let is_always_run = ALWAYS_IN_BOTH_ABIS.iter().any(|start| name.to_string().starts_with(start));
+        let standard = trial(format!("{name}/{ranks}/standard_abi"), &program, ranks, None);
+        trials.push(standard.with_ignored_flag(!is_always_run));
+    }
     trials
+}
+
+type Compiled = LazyLock<Program, Box<dyn FnOnce() -> Program + Send>>;
+
+/// A program that is compiled when the first test needs it.
+fn compiled(source: &Path, compile: fn(&Path) -> Program) -> Arc<Compiled> {
+    let source = source.to_owned();
+    Arc::new(LazyLock::new(Box::new(move || compile(&source))))
 }
 
 /// The words of the line `/* key: words */`, or in Fortran `! key: words`.

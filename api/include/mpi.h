@@ -1,4 +1,10 @@
-/* mpi.h of Tutti @VERSION@, generated from its API table. */
+/* A header of Tutti @VERSION@, generated from its API table. */
+
+/* mpicc_abi defines MPI_ABI. The standard ABI's header then takes the place of the MPICH ABI's. */
+#if defined(MPI_ABI) && !defined(MPI_ABI_CHOSEN)
+#define MPI_ABI_CHOSEN
+#include "mpi_abi.h"
+#endif
 
 #ifndef MPI_INCLUDED
 #define MPI_INCLUDED

@@ -30,8 +30,8 @@ pub struct Constant {
     pub name: &'static str,
     /// What it means to the core: an expression for a handle, or a variant's name.
     pub core: Option<&'static str>,
-    /// An integer literal for each ABI, as C and Rust both write it.
-    pub values: Vec<&'static str>,
+    /// An integer literal for each ABI, as C and Rust both write it, unless the ABI lacks the constant.
+    pub values: Vec<Option<&'static str>>,
 }
 
 impl Section {
@@ -54,8 +54,9 @@ impl Constants {
                 ["set", name, enumeration, c_type] => open(Role::Set { name, enumeration }, c_type),
                 ["value", c_type] => open(Role::Value, c_type),
                 [name, core, ref values @ ..] if values.len() == abis.len() => {
+                    let given = |&word: &&'static str| (word != "-").then_some(word);
                     let constant =
-                        Constant { name, core: (core != "-").then_some(core), values: values.to_vec() };
+                        Constant { name, core: given(&core), values: values.iter().map(given).collect() };
                     sections.last_mut().expect("constants follow a heading").constants.push(constant);
                 }
                 _ => panic!(
@@ -64,6 +65,10 @@ impl Constants {
             }
         }
         Self { abis, sections }
+    }
+
+    pub fn column(&self, abi: &str) -> usize {
+        self.abis.iter().position(|&name| name == abi).expect("the ABI has a column")
     }
 
     /// Each constant once, although some are in several sets.
@@ -76,9 +81,9 @@ impl Constants {
 
     /// The same with their names, and their values in `abi` as 32 bits.
     pub fn integers(&self, abi: &str) -> impl Iterator<Item = (&Section, &'static str, i32)> {
-        let column = self.abis.iter().position(|&name| name == abi).expect("the ABI has a column");
+        let column = self.column(abi);
         self.distinct().filter_map(move |(section, constant)| {
-            let literal = constant.values[column];
+            let literal = constant.values[column]?;
             let value =
                 literal.strip_prefix("0x").map_or(literal.parse(), |hex| i64::from_str_radix(hex, 16));
             Some((section, constant.name, value.ok()? as i32))

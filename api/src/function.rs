@@ -4,6 +4,8 @@ use crate::kind::{Family, Kind};
 
 type Result<T> = std::result::Result<T, String>;
 
+const MARKERS: [&str; 4] = ["anytime", "collective", "hot", "removed"];
+
 /// One exported function. An entry of the table may give several.
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -17,6 +19,10 @@ pub struct Function {
     pub returns: Option<Kind>,
     /// Whether it works while MPI is not initialised.
     pub anytime: bool,
+    /// Whether every ABI has its own copy of the expression, inlined.
+    pub hot: bool,
+    /// Whether the standard has dropped it.
+    pub removed: bool,
     pub expression: String,
 }
 
@@ -59,6 +65,13 @@ impl Function {
         self.name.starts_with("MPI_T_")
     }
 
+    /// The standard ABI has only the functions of MPI-5.0, and none that involves Fortran's handles or statuses.
+    pub fn is_in(&self, abi: &str) -> bool {
+        let mut kinds = self.parameters.iter().map(|parameter| parameter.kind).chain(self.returns);
+        abi != "standard"
+            || !self.removed && !kinds.any(|kind| matches!(kind.types.c, "MPI_Fint" | "MPI_F08_status"))
+    }
+
     /// Its declaration in C, with `prefix` before the name.
     pub fn prototype(&self, prefix: &str) -> String {
         let mut parameters: Vec<_> = self.parameters.iter().map(Parameter::declaration).collect();
@@ -79,7 +92,7 @@ impl Function {
         for Parameter { kind, .. } in &mut self.parameters {
             kind.types = kind.large.take().unwrap_or(kind.types);
         }
-        self
+        Self { hot: false, ..self }
     }
 }
 
@@ -91,8 +104,10 @@ impl Parameter {
         match self.shape {
             _ if c.contains('$') => c.replace('$', name),
             Shape::Text(_) => format!("char *{name}"),
-            // With brackets, GCC warns of an overflow wherever `MPI_STATUSES_IGNORE` is passed.
-            _ if self.kind.family == Family::Structure => format!("{constness}{c} *{name}"),
+            // With brackets, GCC warns of an overflow wherever `MPI_STATUSES_IGNORE` or `MPI_UNWEIGHTED` is passed.
+            _ if self.kind.family == Family::Structure || self.kind.name == "weight" => {
+                format!("{constness}{c} *{name}")
+            }
             Shape::Open | Shape::Counted(_) => format!("{constness}{c} {name}[]"),
             Shape::Single if !is_input => {
                 format!("{constness}{c} *{name}")
@@ -145,7 +160,11 @@ fn parse_entry(entry: &str, kinds: &[Kind]) -> Result<Vec<Function>> {
     let (signature, expression) = split(entry, "=>")?;
     let (head, rest) = split(signature, "(")?;
     let (list, tail) = split(rest, ")")?;
-    let (marker, name) = head.split_once(' ').unwrap_or(("", head));
+    let mut markers: Vec<_> = head.split(' ').collect();
+    let name = markers.pop().unwrap_or_default();
+    if let Some(marker) = markers.iter().find(|marker| !MARKERS.contains(marker)) {
+        return Err(format!("`{marker}` is not one of {}", MARKERS.join(", ")));
+    }
     let (list, variadic) = list.strip_suffix("...").map_or((list, false), |list| (list, true));
     let function = Function {
         number: 0,
@@ -153,29 +172,29 @@ fn parse_entry(entry: &str, kinds: &[Kind]) -> Result<Vec<Function>> {
         parameters: parse_parameters(list, kinds)?,
         variadic,
         returns: (!tail.is_empty()).then(|| find(kinds, split(tail, "->")?.1)).transpose()?,
-        anytime: marker == "anytime",
+        anytime: markers.contains(&"anytime"),
+        hot: markers.contains(&"hot"),
+        removed: markers.contains(&"removed"),
         expression: expression.into(),
     };
-    match marker {
-        "" | "anytime" => Ok(vec![function]),
-        "collective" => {
-            let form = |name: String, more, method| {
-                Ok(Function {
-                    name: format!("MPI_{name}"),
-                    parameters: [function.parameters.clone(), parse_parameters(more, kinds)?].concat(),
-                    expression: format!("({expression}).{method}()?"),
-                    ..function.clone()
-                })
-            };
-            let forms = [
-                form(name.into(), "", "run"),
-                form(format!("I{}", name.to_lowercase()), "request: out request", "start"),
-                form(format!("{name}_init"), "info: info?, request: out request", "persist"),
-            ];
-            forms.into_iter().collect()
-        }
-        _ => Err(format!("`{marker}` is neither `anytime` nor `collective`")),
+    if !markers.contains(&"collective") {
+        return Ok(vec![function]);
     }
+    let form = |name: String, more, method| {
+        Ok(Function {
+            name: format!("MPI_{name}"),
+            parameters: [function.parameters.clone(), parse_parameters(more, kinds)?].concat(),
+            expression: format!("({expression}).{method}()?"),
+            hot: function.hot && method == "run",
+            ..function.clone()
+        })
+    };
+    let forms = [
+        form(name.into(), "", "run"),
+        form(format!("I{}", name.to_lowercase()), "request: out request", "start"),
+        form(format!("{name}_init"), "info: info?, request: out request", "persist"),
+    ];
+    forms.into_iter().collect()
 }
 
 fn parse_parameters(list: &str, kinds: &[Kind]) -> Result<Vec<Parameter>> {

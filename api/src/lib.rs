@@ -26,6 +26,10 @@ impl Api {
         Self { constants, functions }
     }
 
+    pub fn functions_in(&self, abi: &str) -> impl Iterator<Item = &Function> {
+        self.functions.iter().filter(move |function| function.is_in(abi))
+    }
+
     /// The name of the function that the status board shows as `number`.
     pub fn call_name(&self, number: u32) -> Option<&str> {
         self.functions.iter().find(|function| function.number == number).map(|function| &*function.name)

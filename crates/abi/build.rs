@@ -1,11 +1,17 @@
 //! Writes each ABI's constants and entry points from the API table. They only string together what `src` provides.
 
+#[path = "build/bodies.rs"]
+mod bodies;
+
 use std::{env, fs, io, path::Path};
 use tutti_api::Api;
 use tutti_api::constant::{Role, Section};
 use tutti_api::fortran;
 use tutti_api::function::{Function, Mode, Parameter, Shape};
 use tutti_api::kind::{Family, Kind};
+
+/// The value of a constant that an ABI lacks.
+const ABSENT: &str = "0x80000000";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -14,6 +20,7 @@ fn main() -> io::Result<()> {
     let write = |name: &str, text: String| fs::write(Path::new(&out).join(name), text);
 
     write("calls.txt", join(&api.functions, |function| function.name.clone()))?;
+    write("bodies.rs", bodies::text(&api))?;
     let declarations =
         join(api.constants.distinct(), |(_, constant)| format!("const {}: i32;", constant.name));
     write(
@@ -22,11 +29,16 @@ fn main() -> io::Result<()> {
     )?;
     for (column, abi) in api.constants.abis.iter().enumerate() {
         let values = join(api.constants.distinct(), |(_, constant)| {
-            format!("const {}: i32 = {}_i64 as i32;", constant.name, constant.values[column])
+            format!(
+                "const {}: i32 = {}_i64 as i32;",
+                constant.name,
+                constant.values[column].unwrap_or(ABSENT)
+            )
         });
-        let handles = join(&api.constants.sections, handles);
+        let handles = join(&api.constants.sections, |section| handles(section, column));
         let sets = join(&api.constants.sections, |section| set(&api, section));
-        let entries = join(&api.functions, |function| entry(function, abi)) + &for_fortran(&api, abi);
+        let entries = join(api.functions_in(abi), |it| entry(it, abi, bodies::owner(&api, it)))
+            + &for_fortran(&api, abi);
         let text = format!(
             "impl Constants for A {{\n{values}}}\n\npub(super) const HANDLES: &[Predefined] = &[\n{handles}];\n\n{sets}\n{entries}"
         );
@@ -41,7 +53,8 @@ fn for_fortran(api: &Api, abi: &str) -> String {
         return String::new();
     }
     let prefix = fortran::private_prefix(abi);
-    let entries = join(api.fortran().into_iter().filter_map(|it| it.own_entry), |it| entry(&it, &prefix));
+    let entries =
+        join(api.fortran().into_iter().filter_map(|it| it.own_entry), |it| entry(&it, &prefix, None));
     format!(
         "mod for_fortran {{\nuse super::*;\n{entries}#[unsafe(export_name = \"tutti_{prefix}_services\")]\n\
          static SERVICES: crate::fortran::Services = crate::fortran::services::<A>();\n}}\n"
@@ -53,11 +66,14 @@ fn join<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) ->
     items.into_iter().map(text).filter(|text| !text.is_empty()).map(|text| text + "\n").collect()
 }
 
-fn handles(section: &Section) -> String {
+fn handles(section: &Section, column: usize) -> String {
     let Role::Handle { kind } = section.role else { return String::new() };
-    join(section.constants.iter().filter_map(|it| Some((it.name, it.core?))), |(name, core)| {
-        format!("Predefined {{ kind: handle::Kind::{kind}, handle: {core}, value: A::{name} }},")
-    })
+    join(
+        section.constants.iter().filter_map(|it| it.values[column].and(Some((it.name, it.core?)))),
+        |(name, core)| {
+            format!("Predefined {{ kind: handle::Kind::{kind}, handle: {core}, value: A::{name} }},")
+        },
+    )
 }
 
 fn set(api: &Api, section: &Section) -> String {
@@ -78,7 +94,8 @@ fn generics(kind: Kind) -> String {
     }
 }
 
-fn entry(function: &Function, abi: &str) -> String {
+/// `body` is the function whose shared body it calls, if any.
+fn entry(function: &Function, abi: &str, body: Option<&Function>) -> String {
     let Function { number, name, parameters, expression, .. } = function;
     let signature = join(parameters, |parameter| {
         let (name, generics) = (&parameter.name, generics(parameter.kind));
@@ -88,7 +105,13 @@ fn entry(function: &Function, abi: &str) -> String {
     // An array's length and a callback's state may come later in the list.
     let mut order: Vec<_> = parameters.iter().collect();
     order.sort_by_key(|it| matches!(it.shape, Shape::Counted(_)) || it.kind.family == Family::Callback);
-    let decode = join(order, |parameter| decode(parameter, function));
+    let decode = join(order, |it| match body {
+        Some(_) if bodies::takes_item(it) => {
+            format!("let r#{0} = parameter::raw::<{1}>({0:?}, {0}_)?.value;", it.name, generics(it.kind))
+        }
+        _ => decode(it, function),
+    });
+    let work = evaluate(function, &body.map_or(expression.clone(), bodies::call));
     let (returns, body) = match function.returns {
         Some(kind) => {
             let generics = generics(kind);
@@ -99,7 +122,6 @@ fn entry(function: &Function, abi: &str) -> String {
         }
         None if function.is_of_tools() => {
             let guard = if function.anytime { "" } else { "tool::ensure_initialized()?;\n" };
-            let work = evaluate(function);
             ("i32".into(), format!("entry::tool::<A>({number}, move || {{\n{guard}{decode}{work}Ok(())\n}})"))
         }
         None => {
@@ -109,7 +131,6 @@ fn entry(function: &Function, abi: &str) -> String {
                 format!("parameter::peek::<{}>({place}{}_)", generics(owner.kind), owner.name)
             });
             let guard = if function.anytime { "" } else { "world::ensure_running()?;\n" };
-            let work = evaluate(function);
             (
                 "i32".into(),
                 format!(
@@ -191,15 +212,19 @@ fn decode(parameter: &Parameter, function: &Function) -> String {
     }
 }
 
+/// The parameters that each take a part of the expression's value.
+fn evaluated(function: &Function) -> impl Iterator<Item = &Parameter> {
+    function.parameters.iter().filter(|parameter| is_result(parameter) && parameter.kind.name != "strlen")
+}
+
 /// Runs the expression and stores its value.
-fn evaluate(function: &Function) -> String {
-    let results = || function.parameters.iter().filter(|parameter| is_result(parameter));
-    let parts: Vec<_> =
-        results().filter(|it| it.kind.name != "strlen").map(|it| format!("r#{}", it.name)).collect();
-    let stores = join(results(), |Parameter { name, kind, shape, .. }| match shape {
+fn evaluate(function: &Function, expression: &str) -> String {
+    let results = function.parameters.iter().filter(|parameter| is_result(parameter));
+    let parts: Vec<_> = evaluated(function).map(|it| format!("r#{}", it.name)).collect();
+    let stores = join(results, |Parameter { name, kind, shape, .. }| match shape {
         Shape::Text(_) => format!("let written = {name}_.set(r#{name});"),
         _ if kind.name == "strlen" => format!("{name}_.set(written)?;"),
         _ => format!("{name}_.set(r#{name})?;"),
     });
-    format!("let ({}) = {{ {} }};\n{stores}", parts.join(", "), function.expression)
+    format!("let ({}) = {{ {expression} }};\n{stores}", parts.join(", "))
 }

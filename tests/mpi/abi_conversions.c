@@ -2,34 +2,54 @@
 /* ranks: 1 */
 #include "check.h"
 
-#define CHECK_ROUND_TRIPS(Kind, handle)                          \
-    CHECK(MPI_##Kind##_f2c(MPI_##Kind##_c2f(handle)) == handle); \
-    CHECK(MPI_##Kind##_fromint(MPI_##Kind##_toint(handle)) == handle)
-
 static void handles(void) {
     MPI_Comm copy;
     MPI_Comm_dup(MPI_COMM_WORLD, &copy);
-    CHECK_ROUND_TRIPS(Comm, copy);
-    CHECK_ROUND_TRIPS(Comm, MPI_COMM_SELF);
-    CHECK_ROUND_TRIPS(Comm, MPI_COMM_NULL);
-    CHECK_ROUND_TRIPS(Type, MPI_DOUBLE_INT);
-    CHECK_ROUND_TRIPS(Group, MPI_GROUP_EMPTY);
-    CHECK_ROUND_TRIPS(Op, MPI_NO_OP);
-    CHECK_ROUND_TRIPS(Info, MPI_INFO_ENV);
-    CHECK_ROUND_TRIPS(Errhandler, MPI_ERRORS_ABORT);
-    CHECK_ROUND_TRIPS(Request, MPI_REQUEST_NULL);
-    CHECK_ROUND_TRIPS(Message, MPI_MESSAGE_NO_PROC);
+    CHECK_CONVERSIONS(Comm, copy);
+    CHECK_CONVERSIONS(Comm, MPI_COMM_SELF);
+    CHECK_CONVERSIONS(Comm, MPI_COMM_NULL);
+    CHECK_CONVERSIONS(Type, MPI_DOUBLE_INT);
+    CHECK_CONVERSIONS(Group, MPI_GROUP_EMPTY);
+    CHECK_CONVERSIONS(Op, MPI_NO_OP);
+    CHECK_CONVERSIONS(Info, MPI_INFO_ENV);
+    CHECK_CONVERSIONS(Errhandler, MPI_ERRORS_ABORT);
+    CHECK_CONVERSIONS(Request, MPI_REQUEST_NULL);
+    CHECK_CONVERSIONS(Message, MPI_MESSAGE_NO_PROC);
+#ifdef MPI_ABI_VERSION
+    CHECK_EQ(MPI_Type_toint(MPI_INT), 0x209);
+#else
     /* Programs built with older headers cast instead of calling. */
     CHECK_EQ(MPI_Comm_c2f(copy), copy);
     CHECK_EQ(MPI_Type_c2f(MPI_INT), 0x4c000405);
+#endif
 
     int size;
-    CHECK_ERROR(MPI_Type_size(MPI_COMM_WORLD, &size), MPI_ERR_TYPE, "datatype is a communicator");
-    CHECK_ERROR(MPI_Comm_size(MPI_INT, &size), MPI_ERR_COMM, "comm is a datatype");
+    CHECK_ERROR(MPI_Type_size((MPI_Datatype)MPI_COMM_WORLD, &size), MPI_ERR_TYPE, "datatype is a communicator");
+    CHECK_ERROR(MPI_Comm_size((MPI_Comm)MPI_INT, &size), MPI_ERR_COMM, "comm is a datatype");
     MPI_Datatype type = MPI_INT;
     CHECK_CLASS(MPI_Type_vector(1, -1, 1, MPI_INT, &type), MPI_ERR_ARG);
     CHECK(type == MPI_DATATYPE_NULL);
     MPI_Comm_free(&copy);
+}
+
+static void through_fortran(const MPI_Status *status, MPI_Status *back) {
+#ifdef MPI_ABI_VERSION
+    *back = *status;
+#else
+    MPI_Fint old[MPI_F_STATUS_SIZE], older[MPI_F_STATUS_SIZE];
+    MPI_F08_status modern[2];
+    MPI_Status between;
+    MPI_Status_c2f(status, old);
+    CHECK(old[MPI_F_SOURCE] == MPI_PROC_NULL && old[MPI_F_TAG] == 7 && old[MPI_F_ERROR] == MPI_ERR_TAG);
+    MPI_Status_f2f08(old, &modern[0]);
+    CHECK_EQ(modern[0].MPI_TAG, 7);
+    MPI_Status_f082c(&modern[0], &between);
+    MPI_Status_c2f08(&between, &modern[1]);
+    MPI_Status_f082f(&modern[1], older);
+    MPI_Status_f2c(older, back);
+    CHECK_ERROR(MPI_Status_c2f(MPI_STATUS_IGNORE, old), MPI_ERR_ARG, "MPI_STATUS_IGNORE");
+    CHECK_ERROR(MPI_Status_c2f(status, MPI_F_STATUS_IGNORE), MPI_ERR_ARG, "MPI_STATUS_IGNORE");
+#endif
 }
 
 static void statuses(void) {
@@ -41,13 +61,7 @@ static void statuses(void) {
     MPI_Status_set_source(&status, MPI_PROC_NULL);
     MPI_Status_set_tag(&status, 7);
 
-    MPI_Fint old[MPI_F_STATUS_SIZE];
-    MPI_F08_status modern;
-    MPI_Status_c2f(&status, old);
-    CHECK(old[MPI_F_SOURCE] == MPI_PROC_NULL && old[MPI_F_TAG] == 7 && old[MPI_F_ERROR] == MPI_ERR_TAG);
-    MPI_Status_f2f08(old, &modern);
-    CHECK_EQ(modern.MPI_TAG, 7);
-    MPI_Status_f082c(&modern, &back);
+    through_fortran(&status, &back);
 
     int source, tag, error, cancelled, small;
     MPI_Count count;
@@ -60,8 +74,6 @@ static void statuses(void) {
     CHECK(source == MPI_PROC_NULL && tag == 7 && error == MPI_ERR_TAG && cancelled);
     CHECK_EQ(count, bytes);
     CHECK_EQ(small, MPI_UNDEFINED);
-    CHECK_ERROR(MPI_Status_c2f(MPI_STATUS_IGNORE, old), MPI_ERR_ARG, "MPI_STATUS_IGNORE");
-    CHECK_ERROR(MPI_Status_c2f(&status, MPI_F_STATUS_IGNORE), MPI_ERR_ARG, "MPI_STATUS_IGNORE");
 
     /* A call that completes one operation leaves the error field alone. */
     MPI_Recv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &status);
@@ -83,12 +95,15 @@ static void requests(int count) {
 
 static void codes(void) {
     int size, class;
-    const int first = MPI_Comm_size(12345, &size);
+    const int first = MPI_Comm_size(MPI_Comm_fromint(12345), &size);
     CHECK(first > MPI_SUCCESS && first <= MPI_ERR_LASTCODE);
     CHECK_ERROR(first, MPI_ERR_COMM, "MPI_Comm_size: comm is 0x3039");
     /* The store of texts is bounded: an old code keeps only its class. */
-    for (int i = 1; i < 1000; i++) CHECK_CLASS(MPI_Type_size(i, &size), MPI_ERR_TYPE);
+    for (int i = 5000; i < 6000; i++) CHECK_CLASS(MPI_Type_size(MPI_Type_fromint(i), &size), MPI_ERR_TYPE);
+    CHECK_CLASS(first, MPI_ERR_COMM);
+#ifndef MPI_ABI_VERSION
     CHECK_ERROR(first, MPI_ERR_COMM, "invalid communicator");
+#endif
 
     CHECK_ERROR(MPI_ERR_TRUNCATE, MPI_ERR_TRUNCATE, "MPI_ERR_TRUNCATE");
     CHECK_CLASS(MPI_T_ERR_INVALID, MPI_T_ERR_INVALID);
@@ -101,9 +116,14 @@ static void library(void) {
     int length, major, minor, found;
     MPI_Get_library_version(text, &length);
     CHECK_EQ(length, strlen(text));
-    CHECK(sscanf(text, "MPICH Version:\t%d.%d.", &major, &minor) == 2 && strstr(text, "\nTutti " TUTTI_VERSION));
+    CHECK(strstr(text, "\nTutti " TUTTI_VERSION));
     MPI_Abi_get_version(&major, &minor);
+#ifdef MPI_ABI_VERSION
+    CHECK(major == MPI_ABI_VERSION && minor == MPI_ABI_SUBVERSION);
+#else
     CHECK(major == -1 && minor == -1);
+    CHECK(sscanf(text, "MPICH Version:\t%d.%d.", &major, &minor) == 2);
+#endif
 
     MPI_Info info;
     MPI_Abi_get_info(&info);

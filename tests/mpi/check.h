@@ -29,6 +29,15 @@ static __thread char current_case[200];
 /* The call returns an error of this class, and its message has these words. */
 #define CHECK_ERROR(call, error_class, words) check_error(__FILE__, __LINE__, #call, (call), error_class, words)
 
+/* A handle survives the way to an integer and back. The standard ABI has no Fortran handles. */
+#ifdef MPI_ABI_VERSION
+#define CHECK_CONVERSIONS(Kind, handle) CHECK(MPI_##Kind##_fromint(MPI_##Kind##_toint(handle)) == (handle))
+#else
+#define CHECK_CONVERSIONS(Kind, handle)                                   \
+    CHECK(MPI_##Kind##_fromint(MPI_##Kind##_toint(handle)) == (handle) && \
+          MPI_##Kind##_f2c(MPI_##Kind##_c2f(handle)) == (handle))
+#endif
+
 __attribute__((noreturn, format(printf, 3, 4)))
 static inline void fail_at(const char *file, int line, const char *format, ...) {
     char text[2048];

@@ -80,6 +80,7 @@ static void constructors(void) {
 }
 
 static void removed_forms(void) {
+#ifndef MPI_ABI_VERSION
     MPI_Type_hvector(2, 1, 3 * INT, MPI_INT, &type);
     EXPECT(0, 4, 0, 3);
     MPI_Type_hindexed(2, INTS(1, 2), AINTS(4 * INT, 0), MPI_INT, &type);
@@ -91,6 +92,9 @@ static void removed_forms(void) {
     MPI_Type_extent(type, &extent);
     CHECK(lb == -INT && ub == 5 * INT && extent == 6 * INT);
     EXPECT(-1, 6, 0);
+    MPI_Address(&extent, &lb);
+    CHECK_EQ(lb, (MPI_Aint)&extent);
+#endif
 }
 
 /* The bounds of a resized member are those of the struct, and the member may be freed first. */
@@ -106,7 +110,7 @@ static void absolute_addresses(void) {
     struct { char letter; double number; } record = {'x', 2.5};
     MPI_Aint at[2];
     MPI_Get_address(&record.letter, &at[0]);
-    MPI_Address(&record.number, &at[1]);
+    MPI_Get_address(&record.number, &at[1]);
     CHECK_EQ(MPI_Aint_diff(at[1], at[0]), offsetof(__typeof__(record), number));
     CHECK_EQ(MPI_Aint_add(at[0], at[1] - at[0]), at[1]);
     MPI_Type_create_struct(2, INTS(1, 1), at, (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE}, &type);

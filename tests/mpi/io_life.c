@@ -45,7 +45,8 @@ static void queries(void) {
     CHECK_EQ(answer, amode);
     MPI_File_get_errhandler(file, &handler);
     CHECK(handler == MPI_ERRORS_ARE_FATAL);
-    CHECK(MPI_File_f2c(MPI_File_c2f(file)) == file && MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);
+    CHECK_CONVERSIONS(File, file);
+    CHECK_CONVERSIONS(File, MPI_FILE_NULL);
 
     MPI_File_write_at(file, 0, "kept", 4, MPI_CHAR, MPI_STATUS_IGNORE);
     MPI_File_preallocate(file, 9);

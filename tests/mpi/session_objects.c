@@ -97,7 +97,7 @@ static void two_groups(MPI_Session session) {
 
 int main(void) {
     MPI_Session session = open_session();
-    CHECK(MPI_Session_fromint(MPI_Session_toint(session)) == session);
+    CHECK_CONVERSIONS(Session, session);
     process_sets(session);
     hints(session);
     buffers(session);

@@ -26,6 +26,15 @@ pub fn programs_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("mpi")
 }
 
+/// The sources in that directory that have one of these extensions, in order.
+pub fn programs(extensions: &[&str]) -> Vec<PathBuf> {
+    let mut sources: Vec<_> =
+        fs::read_dir(programs_dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    sources.retain(|path| path.extension().is_some_and(|found| extensions.iter().any(|&it| found == it)));
+    sources.sort();
+    sources
+}
+
 /// A command for one of the installed tools, such as `mpirun` or `mpicc`.
 pub fn tool(name: &str) -> Command {
     Command::new(prefix().join("bin").join(name))
@@ -44,6 +53,15 @@ impl Program {
 
     /// The same with more arguments for the wrapper. If `mpi/in_c/` has a file of the same name, it is linked in.
     pub fn compile_with(source: &Path, arguments: &[&str]) -> Self {
+        Self::build(source, "", arguments)
+    }
+
+    /// Compiles a C or C++ file for the standard ABI.
+    pub fn for_standard_abi(source: &Path) -> Self {
+        Self::build(source, "_abi", &[])
+    }
+
+    fn build(source: &Path, wrapper_suffix: &str, arguments: &[&str]) -> Self {
         let program = Self { dir: TempDir::new().unwrap() };
         let compiler = |source: &Path| {
             let c_options = ["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread"];
@@ -52,7 +70,7 @@ impl Program {
                 Some("cpp") => ("mpicxx", &c_options[..]),
                 _ => ("mpicc", &c_options[..]),
             };
-            let mut compiler = tool(wrapper);
+            let mut compiler = tool(&format!("{wrapper}{wrapper_suffix}"));
             compiler.args(options).arg("-I").arg(programs_dir()).arg(source).current_dir(&program.dir);
             compiler
         };

@@ -1,28 +1,31 @@
-//! `mpi.h`.
+//! `mpi.h` and `mpi_abi.h`.
 
 use tutti_api::Api;
 
 /// The header of `abi`, given the C text of its `types`.
 pub fn generate(api: &Api, abi: &str, types: &str) -> String {
-    let column = api.constants.abis.iter().position(|&name| name == abi).expect("the ABI has a column");
-    let constants =
-        api.constants.distinct().filter(|(section, _)| !section.is_enum()).map(|(section, constant)| {
-            let value = constant.values[column];
-            // Without a cast, an integer also works in `#if`.
-            let value = match section.c_type {
-                "int" if !value.starts_with('-') => value.into(),
-                "int" => format!("({value})"),
-                c_type => format!("(({}){value})", c_type.replace('*', " *")),
-            };
-            format!("#define {} {value}\n", constant.name)
-        });
+    let column = api.constants.column(abi);
+    let macros = api.constants.distinct().filter(|(section, _)| !section.is_enum());
+    let constants = macros.filter_map(|(section, constant)| {
+        let value = constant.values[column]?;
+        // Without a cast, an integer also works in `#if`.
+        let value = match section.c_type {
+            "int" if !value.starts_with('-') => value.into(),
+            "int" => format!("({value})"),
+            c_type => format!("(({}){value})", c_type.replace('*', " *")),
+        };
+        Some(format!("#define {} {value}\n", constant.name))
+    });
     let enums = api.constants.sections.iter().filter(|section| section.is_enum()).map(|section| {
-        let items: Vec<_> =
-            section.constants.iter().map(|it| format!("    {} = {}", it.name, it.values[column])).collect();
+        let items: Vec<_> = section
+            .constants
+            .iter()
+            .filter_map(|it| Some(format!("    {} = {}", it.name, it.values[column]?)))
+            .collect();
         format!("\ntypedef enum {0} {{\n{1}\n}} {0};\n", section.c_type, items.join(",\n"))
     });
     let prototypes =
-        api.functions.iter().map(|it| format!("{};\n{};\n", it.prototype(""), it.prototype("P")));
+        api.functions_in(abi).map(|it| format!("{};\n{};\n", it.prototype(""), it.prototype("P")));
     include_str!("../../api/include/mpi.h")
         .replace("@VERSION@", crate::VERSION)
         .replace("@TYPES@", &(types.to_owned() + &enums.collect::<String>()))

@@ -30,6 +30,8 @@ pub const MPICH: Library = Library {
     ],
 };
 
+pub const STANDARD: Library = Library { abi: "standard", soname: crate::STANDARD_SONAME, symbols: &[] };
+
 /// `nodelete` keeps `dlclose` from unmapping code that a thread or an exit handler still needs.
 const OPTIONS: &str =
     "-Wl,--gc-sections,--as-needed,--no-undefined,-O1,--hash-style=gnu,-z,nodelete,-z,noexecstack,-z,relro";
@@ -40,7 +42,7 @@ pub fn shared_object(api: &Api, library: &Library, built: &Path) -> Result<PathB
     // Each entry point gets two public names. What they do not reach, such as the other ABIs, is dropped.
     let twins =
         |it: &Function| ["", "P"].map(|prefix| (format!("{prefix}{}", it.name), it.symbol(library.abi)));
-    let aliases: Vec<_> = api.functions.iter().flat_map(twins).collect();
+    let aliases: Vec<_> = api.functions_in(library.abi).flat_map(twins).collect();
     let symbols = [library.symbols.join(" "), fortran::private_symbols(api, library.abi).join(" ")].join(" ");
     link(&built.join(library.soname), &[&built.join("libtutti_abi.a")], &aliases, &symbols)
 }

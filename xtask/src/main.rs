@@ -16,9 +16,22 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SONAME: &str = "libmpi.so.12";
 /// What Debian's programs ask for.
 const DEBIAN_SONAME: &str = "libmpich.so.12";
+const STANDARD_SONAME: &str = "libmpi_abi.so.1";
 const FORTRAN_SONAME: &str = "libmpifort.so.12";
 const DEBIAN_FORTRAN_SONAME: &str = "libmpichfort.so.12";
-const TOOLS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"];
+const TOOLS: &[&str] = &[
+    "mpirun",
+    "mpiexec",
+    "mpicc",
+    "mpicxx",
+    "mpic++",
+    "mpicc_abi",
+    "mpicxx_abi",
+    "mpic++_abi",
+    "mpifort",
+    "mpif90",
+    "mpif77",
+];
 /// The names that build systems ask `pkg-config` for.
 const PACKAGES: &[&str] = &["mpi", "mpi-c", "mpi-cxx", "mpich"];
 
@@ -55,7 +68,15 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     let library = link::shared_object(&api, &link::MPICH, built)?;
 
     tree.file("include/mpi.h", header::generate(&api, "mpich", include_str!("../../api/include/mpich.h")))?;
-    install_library(tree, &library, ["libmpi.so", SONAME, DEBIAN_SONAME])?;
+    install_library(tree, &library, "libmpi.so", &[SONAME, DEBIAN_SONAME])?;
+    let standard = header::generate(&api, "standard", include_str!("../../api/include/standard.h"));
+    tree.file("include/mpi_abi.h", standard)?;
+    install_library(
+        tree,
+        &link::shared_object(&api, &link::STANDARD, built)?,
+        "libmpi_abi.so",
+        &[STANDARD_SONAME],
+    )?;
     tree.file("lib/pkgconfig/tutti.pc", include_str!("tutti.pc").replace("@VERSION@", VERSION))?;
     for name in PACKAGES {
         tree.symlink(&format!("lib/pkgconfig/{name}.pc"), "tutti.pc")?;
@@ -65,19 +86,21 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     install_fortran(&api, tree, &link::fortran_object(&api, &library, built)?)
 }
 
-fn install_library(tree: &Tree, library: &Path, [linked, soname, other_soname]: [&str; 3]) -> Result<()> {
+/// The first of `sonames` is the library's own.
+fn install_library(tree: &Tree, library: &Path, linked: &str, sonames: &[&str]) -> Result<()> {
+    let soname = sonames[0];
     tree.program(&format!("lib/{soname}"), fs::read(library)?)?;
-    for name in [linked, other_soname] {
+    for name in [&[linked], &sonames[1..]].concat() {
         tree.symlink(&format!("lib/{name}"), soname)?;
     }
-    for name in [soname, other_soname] {
+    for name in sonames {
         tree.symlink(&format!("lib/tutti/{name}"), &format!("../{soname}"))?;
     }
     Ok(())
 }
 
 fn install_fortran(api: &Api, tree: &Tree, library: &Path) -> Result<()> {
-    install_library(tree, library, ["libmpifort.so", FORTRAN_SONAME, DEBIAN_FORTRAN_SONAME])?;
+    install_library(tree, library, "libmpifort.so", &[FORTRAN_SONAME, DEBIAN_FORTRAN_SONAME])?;
     fortran::install_sources(api, tree)?;
     tree.file("lib/pkgconfig/mpi-fort.pc", include_str!("tutti-fort.pc").replace("@VERSION@", VERSION))?;
     // A query builds the modules that pkg-config names. Without a compiler there are none to build.

@@ -46,7 +46,16 @@ pub unsafe fn optional<A, K: Checked<A> + Handled<A>>(
     c: K::C,
 ) -> Result<Option<K::Value>> {
     // SAFETY: the module's contract.
-    let arg = unsafe { raw::<A, K>(name, c) }?;
+    unless_null::<A, K>(unsafe { raw::<A, K>(name, c) }?)
+}
+
+#[inline(always)]
+pub fn check<A, K: Checked<A>>(arg: Arg<K::Item>) -> Result<K::Value> {
+    K::check(arg)
+}
+
+#[inline(always)]
+pub fn unless_null<A, K: Checked<A> + Handled<A>>(arg: Arg<Handle>) -> Result<Option<K::Value>> {
     if arg.value == Handle::NULL { Ok(None) } else { K::check(arg).map(Some) }
 }
 

@@ -19,6 +19,7 @@ Usage: tutti COMMAND
   info                 show the version, the installation and the settings
   mpirun, mpiexec      start a job
   mpicc, mpicxx        compile and link an MPI program in C or C++
+  mpicc_abi            the same for the standard ABI; also mpicxx_abi
   mpifort              the same in Fortran; also mpif90 and mpif77";
 
 /// Why a command cannot do its work.
@@ -68,6 +69,8 @@ fn mpi_command(name: &str, arguments: &[OsString]) -> Option<Result<u8>> {
         "mpirun" | "mpiexec" => launch::run(name, arguments),
         "mpicc" => wrapper::run(&wrapper::C, arguments),
         "mpicxx" | "mpic++" => wrapper::run(&wrapper::CXX, arguments),
+        "mpicc_abi" => wrapper::run(&wrapper::C_ABI, arguments),
+        "mpicxx_abi" | "mpic++_abi" => wrapper::run(&wrapper::CXX_ABI, arguments),
         "mpifort" | "mpif90" | "mpif77" => wrapper::run(&wrapper::FORTRAN, arguments),
         _ => return None,
     })

@@ -18,6 +18,7 @@ pub struct Language {
     /// The variables that name a compiler for other MPIs.
     variables: [&'static str; 2],
     compiler: &'static str,
+    is_for_standard_abi: bool,
 }
 
 pub const C: Language = Language {
@@ -26,6 +27,7 @@ pub const C: Language = Language {
     setting: |settings| settings.cc,
     variables: ["MPICH_CC", "OMPI_CC"],
     compiler: "cc",
+    is_for_standard_abi: false,
 };
 
 pub const CXX: Language = Language {
@@ -34,7 +36,11 @@ pub const CXX: Language = Language {
     setting: |settings| settings.cxx,
     variables: ["MPICH_CXX", "OMPI_CXX"],
     compiler: "c++",
+    is_for_standard_abi: false,
 };
+
+pub const C_ABI: Language = Language { wrapper: "mpicc_abi", is_for_standard_abi: true, ..C };
+pub const CXX_ABI: Language = Language { wrapper: "mpicxx_abi", is_for_standard_abi: true, ..CXX };
 
 pub const FORTRAN: Language = Language {
     wrapper: "mpifort",
@@ -42,6 +48,7 @@ pub const FORTRAN: Language = Language {
     setting: |settings| settings.fc,
     variables: ["MPICH_FC", "OMPI_FC"],
     compiler: "gfortran",
+    is_for_standard_abi: false,
 };
 
 type Words = Vec<OsString>;
@@ -160,7 +167,11 @@ pub fn run(language: &Language, arguments: &[OsString]) -> Result<u8> {
     if language.wrapper == FORTRAN.wrapper && (asks_flags || has_input(&passed)) {
         needs.add_fortran(&tree, &compiler, &passed);
     }
-    let compile: Words = needs.includes.iter().map(|directory| flag("-I", directory)).collect();
+    let mut compile: Words = needs.includes.iter().map(|directory| flag("-I", directory)).collect();
+    if language.is_for_standard_abi {
+        compile.push("-DMPI_ABI".into());
+        needs.libraries = vec!["mpi_abi"];
+    }
     let link = link_flags(&tree, &needs);
     let command = |links: bool| [&compiler[..], &passed, &compile, if links { &link } else { &[] }].concat();
     let version = format!("{} for Tutti {VERSION}", language.wrapper);

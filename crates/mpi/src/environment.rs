@@ -48,9 +48,14 @@ pub fn hardware() -> Info {
     info
 }
 
-/// Which instance of the hardware called `name` this process is confined to, if any.
+pub(crate) fn hardware_names() -> [&'static str; RESOURCES.len()] {
+    RESOURCES.map(|(name, _)| name)
+}
+
+/// Which instance of the hardware called `name`, with or without its scheme, this process is confined to, if any.
 pub(crate) fn hardware_instance(name: &str) -> Option<u32> {
-    let (_, resource) = RESOURCES.iter().find(|(known, _)| *known == name)?;
+    let bare = |name: &str| name.trim_start_matches("hwloc://").to_lowercase();
+    let (_, resource) = RESOURCES.iter().find(|(known, _)| bare(known) == bare(name))?;
     resource.confinement().map(|instance| instance as u32)
 }
 

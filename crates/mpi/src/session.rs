@@ -19,8 +19,10 @@ use std::rc::Rc;
 
 static SESSIONS: Registry<Session> = registry(Kind::Session);
 
-/// The process sets, each with the way to its members.
-const PSETS: [(&str, fn() -> Group); 3] = [
+/// A process set's name, and the way to its members.
+type Pset = (&'static str, fn() -> Group);
+
+const PSETS: [Pset; 3] = [
     ("mpi://WORLD", world::group),
     ("mpi://SELF", || Group::range(world::process(), 1)),
     ("tutti://APP", world::app_group),

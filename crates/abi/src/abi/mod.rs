@@ -1,6 +1,8 @@
 //! An ABI is a type with constants and conversions.
 
+mod integers;
 mod mpich;
+mod standard;
 
 use crate::kind::Enumeration;
 use tutti_mpi::datatype::{Distribution, Order};
@@ -9,10 +11,40 @@ use tutti_mpi::tool::{Fault, registration::Safety};
 use tutti_mpi::{Class, Handle, Status};
 
 #[allow(dead_code, reason = "each ABI uses those that it needs")]
-mod generated {
+mod constants {
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 }
-pub use generated::Constants;
+pub use constants::Constants;
+
+/// Includes a file that `build.rs` writes as a module, in which `A` is an ABI.
+macro_rules! generated {
+    ($module:ident, $abi:path, $file:literal) => {
+        #[allow(
+            dead_code,
+            non_snake_case,
+            unused_variables,
+            unused_mut,
+            unused_parens,
+            unused_unsafe,
+            unused_braces
+        )]
+        #[allow(unused_imports, clippy::all, clippy::undocumented_unsafe_blocks)]
+        mod $module {
+            use crate::abi::{abis, bodies};
+            use crate::scope::*;
+            use $abi as A;
+            include!(concat!(env!("OUT_DIR"), $file));
+        }
+    };
+}
+use generated;
+
+generated!(bodies, super::mpich::Mpich, "/bodies.rs");
+
+/// Each ABI by its name in the table.
+mod abis {
+    pub use super::{mpich::Mpich as mpich, standard::Standard as standard};
+}
 
 pub trait Abi:
     Constants

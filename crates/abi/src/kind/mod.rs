@@ -16,6 +16,9 @@ use tutti_mpi::{Arg, Result};
 
 /// A kind's type in C.
 pub type C<A, K> = <K as Kind<A>>::C;
+pub type Item<A, K> = <K as Kind<A>>::Item;
+pub type Value<A, K> = <K as Checked<A>>::Value;
+pub type Closure<A, K> = <K as Callback<A>>::Closure;
 
 pub trait Kind<A> {
     type C: Copy;

@@ -12,7 +12,7 @@ use crate::group::Group;
 use crate::info::Info;
 use crate::lock::Global;
 use crate::progress::block_on;
-use crate::{Handle, Object, Result, request, world};
+use crate::{Handle, Object, Result, environment, request, world};
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -101,14 +101,20 @@ pub fn split(comm: &Rc<Comm>, color: i32, key: i32) -> Result<Handle> {
     split_by(comm, u32::try_from(color).ok(), key).map(handle_of)
 }
 
+fn allgather(team: &Team, own: &Buffer) -> Result<Buffer> {
+    let all = Buffer::scratch(own.len() * team.size())?;
+    let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
+    block_on(team.allgather(own, &blocks))?;
+    Ok(all)
+}
+
 /// All colours get the same context, since no process is in two of them.
 pub fn split_by(comm: &Rc<Comm>, color: Option<u32>, key: i32) -> Result<Option<Rc<Comm>>> {
     const ENTRY: usize = 3;
     let color = color.map_or(-1, i64::from);
     let own = Buffer::of_items::<i64>(&[color, key.into(), fresh_context().0 as i64])?;
-    let (team, ours) = (Team::blocking(comm), Buffer::scratch(own.len() * comm.size())?);
-    let blocks: Vec<_> = (0..comm.size()).map(|rank| ours.slice(rank * own.len(), own.len())).collect();
-    block_on(team.allgather(&own, &blocks))?;
+    let team = Team::blocking(comm);
+    let ours = allgather(&team, &own)?;
     let mut theirs = ours.clone();
     if comm.is_inter {
         theirs = Buffer::scratch(own.len() * comm.peer_count())?;
@@ -146,11 +152,26 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
         | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
         (SplitType::ResourceGuided, _, Some(name)) => crate::session::pset_color(name, &comm.group),
         (SplitType::HwGuided | SplitType::ResourceGuided, Some(name), _) => {
-            crate::environment::hardware_instance(name)
+            environment::hardware_instance(name)
         }
+        (SplitType::HwUnguided, ..) => first_hardware_that_divides(comm)?.and_then(|(name, instance)| {
+            info.inspect(|info| info.set("mpi_hw_resource_type", name));
+            instance
+        }),
         _ => None,
     };
     split_by(comm, color, key).map(handle_of)
+}
+
+/// The largest kind of hardware in which the ranks differ, and this rank's instance of it.
+fn first_hardware_that_divides(comm: &Comm) -> Result<Option<(&'static str, Option<u32>)>> {
+    let kinds = environment::hardware_names().map(|name| (name, environment::hardware_instance(name)));
+    let own = Buffer::of_items(&kinds.map(|(_, instance)| instance.map_or(-1, i64::from)))?;
+    let all = allgather(&Team::blocking(comm), &own)?;
+    let differs = |&kind: &usize| {
+        (0..comm.size()).any(|rank| all.item::<i64>(rank * kinds.len() + kind) != own.item(kind))
+    };
+    Ok((0..kinds.len()).find(differs).map(|kind| kinds[kind]))
 }
 
 /// The communicator of `group`, which this process is in, on an intracommunicator. Groups that differ are disjoint.

@@ -187,7 +187,6 @@ impl Hints {
         info.set("collective_buffering", &aggregates.to_string());
         info.set("cb_config_list", &self.config_list);
         info.set("romio_ds_write", "disable");
-        info.set("mpi_memory_alloc_kinds", "mpi,system");
         info
     }
 }

@@ -155,6 +155,7 @@ impl File {
 
     pub fn info(&self) -> Info {
         let info = self.hints().report();
+        info.set(crate::alloc_kinds::PROVIDED, &crate::alloc_kinds::of(&self.comm));
         info.set("filename", self.device.name());
         info
     }
