@@ -19,7 +19,7 @@ use tutti_sys::remote::Direction;
 use tutti_transport::{Reach, Region};
 
 /// From this length on, one copy by the kernel beats two through the ring.
-const KERNEL_LIMIT: usize = 16 << 10;
+pub(super) const KERNEL_LIMIT: usize = 16 << 10;
 
 /// The arguments that describe the target's buffer, not yet checked.
 #[derive(Clone, Copy)]

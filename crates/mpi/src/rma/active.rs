@@ -1,5 +1,6 @@
 //! Active-target synchronisation: fences, and post, start, complete and wait.
 
+use super::access::KERNEL_LIMIT;
 use super::channel::Channel;
 use super::passive::Completion;
 use super::{Assertions, Epoch, Flavor, Permit, Target, Win, wire};
@@ -59,9 +60,14 @@ impl Win {
     fn fence_with(&self, partner: &Target) -> Result {
         let channel = Channel::to(partner.process);
         channel.await_confirmation(partner.trail.fetched.get());
-        let number = channel.ask(wire::FENCED, self.handle);
-        partner.trail.fenced.set(number);
-        self.note_sent(partner, number);
+        let last = partner.trail.sent.get();
+        partner.trail.fenced.set(last);
+        // A copy by the kernel, in a later epoch, must not overtake this one's frames. The answer will be there by then.
+        if partner.size >= KERNEL_LIMIT && !channel.has_confirmed(last) {
+            self.note_sent(partner, channel.ask(wire::FENCED, self.handle));
+        } else {
+            channel.tell(wire::FENCED, self.handle, 0);
+        }
         wait_until(|| partner.take_notice(wire::FENCED));
         Ok(())
     }

@@ -28,7 +28,7 @@ static CHANNELS: Global<RefCell<Vec<Option<&'static Channel>>>> = Global::new(Re
 pub(super) struct Trail {
     pub sent: Cell<u64>,
     pub fetched: Cell<u64>,
-    /// The last fence that did not wait for its answer.
+    /// The last before a fence that did not wait for an answer.
     pub fenced: Cell<u64>,
     /// Whether the target is among the window's unsettled ones.
     pub is_listed: Cell<bool>,
@@ -103,7 +103,7 @@ impl Channel {
 
     /// Sends a frame that gets an answer, and gives its number.
     pub fn ask(&self, kind: u8, window: Handle) -> u64 {
-        let number = self.tell(kind, window, 0);
+        let number = self.tell(kind, window, true.into());
         self.expect(Awaited { number, into: Buffer::EMPTY, at: 0, len: 0 });
         number
     }

@@ -7,9 +7,9 @@ use crate::world;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// An answer from a rank that is in MPI comes within so many looks, and costs no look at the clock.
-const PROMPT_LOOKS: u32 = 32;
-/// After this the origin yields between its looks, since a helper that is awake may be on the same core.
+/// An origin reads the clock once in so many looks, which a prompt answer does not take.
+const LOOKS_A_READING: u32 = 32;
+/// After this the origin yields at each reading, since a helper that is awake may be on the same core.
 const SLOW: Duration = Duration::from_micros(3);
 const LATE: Duration = Duration::from_micros(50);
 /// When ranks take turns on the cores, the target is most likely just waiting for its own.
@@ -77,7 +77,10 @@ impl Lateness {
     /// Counts a look in vain. Other threads may get in.
     #[inline(always)]
     pub fn grow(&mut self) {
-        if self.looks < PROMPT_LOOKS { self.looks += 1 } else { self.urge() }
+        self.looks = self.looks.wrapping_add(1);
+        if self.looks.is_multiple_of(LOOKS_A_READING) {
+            self.urge();
+        }
     }
 
     #[cold]

@@ -33,7 +33,7 @@ pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
         }
         kind => {
             channel.accept_notice(kind, window, second);
-            if kind == wire::FENCED {
+            if kind == wire::FENCED && second != 0 {
                 confirm(engine, peer);
             }
         }

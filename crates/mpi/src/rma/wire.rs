@@ -27,7 +27,7 @@ pub const GRANTED: u8 = ONE_SIDED + 6;
 pub const POSTED: u8 = ONE_SIDED + 7;
 /// the sender has ended its access epoch
 pub const COMPLETED: u8 = ONE_SIDED + 8;
-/// the sender is in a fence; wants an answer
+/// the sender is in a fence; whether it wants an answer
 pub const FENCED: u8 = ONE_SIDED + 9;
 /// an access was left out, because of this address
 pub const REFUSED: u8 = ONE_SIDED + 10;
