@@ -99,15 +99,16 @@ pub fn give_way() {
 }
 
 /// Holds the lock for a thread of the library's own, and hands the bias straight back. `work` must not call [`unlocked`].
-pub(crate) fn visit(work: impl FnOnce()) {
+pub(crate) fn visit<R>(work: impl FnOnce() -> R) -> R {
     take_mutex();
     let biased = BIASED.load(Relaxed);
     withdraw_bias();
-    work();
+    let result = work();
     // Pairs with the second load in `acquire`.
     BIASED.store(biased, Release);
     // Pairs with the swaps in `take_mutex`.
     MUTEX.store(false, Release);
+    result
 }
 
 /// Whether another thread waits for the lock.

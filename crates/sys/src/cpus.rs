@@ -18,6 +18,26 @@ pub fn start_on(turn: usize) -> io::Result<()> {
     Ok(sched_setaffinity(None, &allowed)?)
 }
 
+/// Asks that this thread get the core soon after it wakes, in return for short turns. Linux heeds it from 6.12 on.
+pub fn ask_for_short_turns() -> io::Result<()> {
+    const SHORTEST_NANOSECONDS: u64 = 100_000;
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
+        sched_nice: rustix::process::getpriority_process(None)?,
+        sched_priority: 0,
+        sched_runtime: SHORTEST_NANOSECONDS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads the attributes.
+    match unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Makes every thread of this process pass a full memory fence.
 pub fn fence_all_threads() -> io::Result<()> {
     membarrier(MembarrierCommand::RegisterPrivateExpedited)?;

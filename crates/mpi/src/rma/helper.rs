@@ -6,6 +6,7 @@ use crate::lock::{self, Global};
 use crate::world;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
+use tutti_transport::doorbell::{Doorbell, Ticket};
 
 /// An origin reads the clock once in so many looks, which a prompt answer does not take.
 const LOOKS_A_READING: u32 = 32;
@@ -14,25 +15,39 @@ const SLOW: Duration = Duration::from_micros(3);
 const LATE: Duration = Duration::from_micros(50);
 /// When ranks take turns on the cores, the target is most likely just waiting for its own.
 const LATE_IF_CROWDED: Duration = Duration::from_millis(1);
-/// How long the helper stays for an origin's next request.
-const LINGER: Duration = Duration::from_micros(100);
+/// How long the helper spins for an origin's next request, and then how long it lets any frame wake it.
+const SPIN: Duration = Duration::from_micros(2);
+const LINGER: Duration = Duration::from_millis(5);
+
+/// The bell also rings for other traffic, and when a peer takes a frame.
+const MOST_VISITS_IN_VAIN: u32 = 4;
 
 static IS_STARTED: Global<Cell<bool>> = Global::new(Cell::new(false));
+static HAS_SERVED: Global<Cell<bool>> = Global::new(Cell::new(false));
+
+#[inline(always)]
+pub(super) fn note_served() {
+    HAS_SERVED.set(true);
+}
 
 /// Starts the helper, unless it runs already.
 pub(super) fn start() {
     if IS_STARTED.replace(true) {
         return;
     }
-    let bell = engine().host().helper_bell();
-    let mut ticket = bell.arm();
+    let host = engine().host();
+    let (own_bell, frames_bell) = (host.helper_bell(), host.bell());
+    let mut called = own_bell.arm();
+    // It sleeps and never yields: a thread that computes would keep the core for milliseconds.
     let help = move || {
+        // Without this it only takes longer to get the core.
+        tutti_sys::cpus::ask_for_short_turns().ok();
         loop {
-            while !bell.has_rung(ticket) {
-                bell.sleep(ticket, Duration::MAX);
+            while !own_bell.has_rung(called) {
+                own_bell.sleep(called, Duration::MAX);
             }
-            ticket = bell.arm();
-            lock::visit(serve_for_a_while);
+            called = own_bell.arm();
+            stand_in(frames_bell);
         }
     };
     if let Err(cause) = tutti_sys::signals::spawn_deaf("tutti-helper", help) {
@@ -41,22 +56,41 @@ pub(super) fn start() {
     }
 }
 
-/// Polls only the engine: tasks may run user code, and are left to the program's own threads.
-fn serve_for_a_while() {
-    let mut last_active = Instant::now();
+/// Serves origins until they pause or the program is back in MPI.
+fn stand_in(bell: &Doorbell) {
+    let mut in_vain = 0;
+    while let (Some(ticket), has_served) = lock::visit(|| (poll_until_quiet(bell), HAS_SERVED.get())) {
+        in_vain = if has_served { 0 } else { in_vain + 1 };
+        if in_vain == MOST_VISITS_IN_VAIN {
+            return;
+        }
+        bell.sleep(ticket, LINGER);
+        if !bell.has_rung(ticket) {
+            return;
+        }
+    }
+}
+
+/// Gives a ticket for the next frame, unless the program wants the lock.
+///
+/// It polls only the engine: tasks may run user code, and are left to the program's own threads.
+fn poll_until_quiet(bell: &Doorbell) -> Option<Ticket> {
+    let (mut last_active, mut ticket) = (Instant::now(), None);
+    HAS_SERVED.set(false);
     while world::is_running() {
         let before = activity();
         engine().poll(false);
         if lock::is_wanted() {
-            return;
+            break;
         } else if activity() != before {
-            last_active = Instant::now();
-        } else if last_active.elapsed() < LINGER {
-            std::thread::yield_now();
-        } else {
-            return;
+            (last_active, ticket) = (Instant::now(), None);
+        } else if ticket.is_some() {
+            return ticket;
+        } else if !HAS_SERVED.get() || last_active.elapsed() > SPIN {
+            ticket = Some(bell.arm());
         }
     }
+    None
 }
 
 /// How long an origin has waited for one target.

@@ -15,6 +15,7 @@ use tutti_transport::Frame;
 pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
     let (channel, [first, second]) = (Channel::to(peer), frame.words());
     let window = Handle(first as u32);
+    super::helper::note_served();
     match frame.kind() {
         wire::ACCESS => access(engine, peer, frame),
         wire::ANSWER => channel.accept_answer(frame.payload()),
