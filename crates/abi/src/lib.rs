@@ -26,3 +26,6 @@ mod scope {
         op::Op, p2p::Message, *,
     };
 }
+
+#[global_allocator]
+static ALLOCATOR: tutti_mpi::recycle::Recycler = tutti_mpi::recycle::Recycler::new();

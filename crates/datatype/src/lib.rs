@@ -17,7 +17,7 @@ mod section;
 mod signature;
 
 pub use array::{Distribution, Order, Share, Slice};
-pub use chain::unlink;
+pub use chain::{counted, unlink};
 pub use map::{Error, TypeMap};
 pub use named::{Class, Named, Scalar};
 pub use plan::{Comb, Plan, Runs, copy};

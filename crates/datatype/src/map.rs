@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::bounds::Bounds;
 use crate::plan::{Joiner, Strided};
 use crate::signature::Signature;
-use crate::{Class, Named, Plan};
+use crate::{Class, Named, Plan, counted};
 
 /// Why a type map cannot be built.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -81,8 +81,11 @@ impl TypeMap {
     fn new(layout: Option<Layout>, signature: Signature) -> Built {
         let Layout { bounds, data } = layout.ok_or(Error::Overflow)?;
         let bounds = bounds.padded().ok_or(Error::Overflow)?;
-        let plan = Rc::new(Plan::new(data, bounds.upper.at - bounds.lower.at));
-        Ok(Rc::new(Self { bounds, signature, plan }))
+        let plan = counted(
+            #[inline(always)]
+            || Plan::new(data, bounds.upper.at - bounds.lower.at),
+        );
+        Ok(counted(|| Self { bounds, signature, plan }))
     }
 
     /// A type made only of copies of this one.
@@ -129,7 +132,8 @@ impl TypeMap {
     }
 
     pub fn hvector(count: usize, length: usize, stride: isize, old: &Self) -> Built {
-        old.derive(old.block(length, 0).and_then(|block| block.repeated(0, count, stride)))
+        let block = old.block(length, 0).ok_or(Error::Overflow)?;
+        old.derive(block.repeated(0, count, stride))
     }
 
     /// Each block is a length and a displacement.

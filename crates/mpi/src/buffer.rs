@@ -238,7 +238,7 @@ impl Buffer {
         // SAFETY: the range lies in the buffer, whose memory its constructor vouches for.
         unsafe {
             match &self.shape {
-                Shape::Scattered(plan) => plan.pack(self.base, at, to, len),
+                Shape::Scattered(plan) => pack_in_cache(plan, self.base, at, to, len),
                 _ => copy(self.base.add(at), to, len),
             }
         }
@@ -272,6 +272,28 @@ impl Buffer {
                 _ if self.base == from.base => {}
                 _ => copy(from.base, self.base, len),
             }
+        }
+    }
+}
+
+/// Packs by way of a block that stays in the first-level cache. `to` is usually a ring, whose lines another core holds:
+/// a kernel's narrow stores would have to fetch each one, and `memcpy` overwrites them unread, three times as fast.
+///
+/// # Safety
+/// As for [`Plan::pack`].
+#[inline(never)]
+unsafe fn pack_in_cache(plan: &Plan, base: *const u8, at: usize, to: *mut u8, len: usize) {
+    const BLOCK: usize = 16 << 10;
+    #[repr(align(64))]
+    struct Block([u8; BLOCK]);
+    let mut block = MaybeUninit::<Block>::uninit();
+    for done in (0..len).step_by(BLOCK) {
+        let part = BLOCK.min(len - done);
+        // SAFETY: the caller's contract, and a part fits the block.
+        unsafe {
+            let block = (&raw mut (*block.as_mut_ptr()).0).cast();
+            plan.pack(base, at + done, block, part);
+            to.add(done).copy_from_nonoverlapping(block, part);
         }
     }
 }

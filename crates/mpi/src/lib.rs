@@ -28,6 +28,7 @@ pub mod op;
 pub mod p2p;
 pub mod partitioned;
 pub mod progress;
+pub mod recycle;
 pub mod request;
 pub mod rma;
 pub mod session;

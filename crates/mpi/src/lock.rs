@@ -90,6 +90,12 @@ pub fn is_shared() -> bool {
     BIASED.load(Relaxed) == 0
 }
 
+/// Whether this is the first thread that called MPI. It may be asked without the lock.
+#[inline(always)]
+pub fn is_first_thread() -> bool {
+    FIRST.load(Relaxed) == thread_id()
+}
+
 /// Lets a thread in that waits for the lock.
 #[inline]
 pub fn give_way() {

@@ -1,9 +1,9 @@
 //! Reduction operations, and one of them tied to a datatype.
 
 use crate::buffer::{Buffer, Scratch, copy_bytes};
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, Named};
 use crate::handle::{Kind, Registry, registry};
-use crate::{Address, Arg, Handle, Object, Result, lock};
+use crate::{Address, Arg, Error, Handle, Object, Result, lock};
 use std::rc::Rc;
 use tutti_datatype::reduce::{Kernel, Operation, kernel};
 use tutti_transport::{Bytes, start_of};
@@ -55,14 +55,19 @@ pub(crate) fn init() -> Result {
 }
 
 /// The kernel of a predefined operation for the one type that `datatype` is made of.
-#[inline]
+#[inline(always)]
 pub fn kernel_for(operation: Operation, datatype: &Datatype) -> Result<Kernel> {
+    let named = datatype.map().uniform();
+    named.and_then(|named| kernel(operation, named)).ok_or_else(|| undefined(operation, named))
+}
+
+#[cold]
+fn undefined(operation: Operation, named: Option<Named>) -> Error {
     let name = operation.name();
-    let Some(named) = datatype.map().uniform() else {
-        return Err(error!(Op, "op is {name}, which needs a datatype that is made of one predefined type"));
-    };
-    kernel(operation, named)
-        .ok_or_else(|| error!(Op, "op is {name}, which is not defined for {}", named.name()))
+    match named {
+        Some(named) => error!(Op, "op is {name}, which is not defined for {}", named.name()),
+        None => error!(Op, "op is {name}, which needs a datatype that is made of one predefined type"),
+    }
 }
 
 /// An operation on packed elements of one datatype.
@@ -89,8 +94,11 @@ impl Reduction {
 
     #[inline(always)]
     pub fn new(op: &Op, datatype: Arg<Handle>) -> Result<Self> {
-        let datatypes = Datatype::registry().borrow();
-        let object = datatypes.get(datatype)?;
+        Self::on(op, Datatype::registry().borrow().get(datatype)?, datatype.value)
+    }
+
+    #[inline(always)]
+    pub fn on(op: &Op, object: &Rc<Datatype>, handle: Handle) -> Result<Self> {
         let how = match op {
             Op::Predefined(operation @ (Operation::Replace | Operation::NoOp)) => {
                 return Err(error!(Op, "op is {}, which only one-sided calls may use", operation.name()));
@@ -99,7 +107,7 @@ impl Reduction {
             Op::User { function, .. } => How::User(Rc::new(UserReduction {
                 function: function.clone(),
                 datatype: object.clone(),
-                handle: datatype.value,
+                handle,
             })),
         };
         Ok(Self { how, unit: object.map().size().max(1) })
@@ -112,7 +120,7 @@ impl Reduction {
 
     /// The operation as a function that runs no user code, if it is one: only that may read a ring in place.
     #[inline(always)]
-    pub fn builtin(&self) -> Option<impl Fn(&Bytes, &Bytes, &Bytes) + Copy> {
+    pub fn builtin(&self) -> Option<impl Fn(&Bytes, &Bytes, &Bytes) + Copy + use<>> {
         let How::Kernel(kernel) = self.how else { return None };
         Some(move |out: &Bytes, left: &Bytes, right: &Bytes| {
             assert!(left.len() == out.len() && right.len() == out.len());

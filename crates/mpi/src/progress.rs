@@ -19,7 +19,7 @@ const SPIN_ROUNDS: u32 = 1024;
 /// After so many polls, frames that were left for their collectives are taken out of the rings, to reach those behind.
 const PATIENCE: u32 = 32;
 /// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
-const LOOKS_A_POLL: u32 = 8;
+const LOOKS_A_POLL: u32 = 16;
 const AWAKE: Duration = Duration::from_millis(2);
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
@@ -38,7 +38,8 @@ impl Task {
     /// Runs `future` as far as it goes now, and from then on whenever the process is in MPI.
     #[inline]
     pub fn spawn(future: impl Future<Output = Outcome> + 'static) -> Rc<Self> {
-        let task: Rc<Self> = Rc::new(Task { outcome: RefCell::new(None), future: RefCell::new(future) });
+        let task: Rc<Self> =
+            tutti_datatype::counted(|| Task { outcome: RefCell::new(None), future: RefCell::new(future) });
         RUNNING.set(RUNNING.get() + 1);
         task.clone().step();
         task
@@ -108,8 +109,11 @@ fn advance(in_collective: bool) {
         let task = TASKS.borrow_mut().pop_front();
         task.into_iter().for_each(Task::step);
     }
+    if waiting > 0 && !has_tasks() {
+        // The caller most likely waits for one of them.
+        return;
+    }
     let idle_polls = IDLE_POLLS.get().wrapping_add(1);
-    // A task that has just ended may be what the caller waits for, and the next frame may be for its successor.
     let patient = (in_collective || waiting > 0) && !idle_polls.is_multiple_of(PATIENCE);
     engine().poll(patient);
     if activity() == before || !patient {
@@ -189,12 +193,20 @@ impl Idler {
         Self { activity: engine::activity(), rounds: 0, rest: Rest::NotYet }
     }
 
-    #[inline]
+    #[inline(always)]
     fn round(&mut self, in_collective: bool) {
         let may_spin = self.rounds < SPIN_ROUNDS && !engine().is_crowded() && !lock::is_shared();
-        if !(in_collective && may_spin && !self.rounds.is_multiple_of(LOOKS_A_POLL)) {
-            advance(in_collective);
+        if in_collective && may_spin && engine().is_idle() && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL)
+        {
+            self.rounds += 1;
+            return std::hint::spin_loop();
         }
+        self.poll(in_collective, may_spin);
+    }
+
+    #[inline(never)]
+    fn poll(&mut self, in_collective: bool, may_spin: bool) {
+        advance(in_collective);
         if activity() != self.activity {
             *self = Self::new();
             return lock::give_way();
@@ -207,7 +219,11 @@ impl Idler {
     fn rest(&mut self) {
         // Two spans of patience, so that every ring has been emptied since the last decision.
         if !self.rounds.is_multiple_of(2 * PATIENCE) {
-            return lock::unlocked(std::thread::yield_now);
+            lock::unlocked(std::thread::yield_now);
+            if engine().is_crowded() {
+                engine().prefetch_links();
+            }
+            return;
         }
         let bell = engine().host().bell();
         match self.rest {

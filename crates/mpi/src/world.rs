@@ -82,6 +82,12 @@ pub fn process() -> Process {
     WORLD.process.get()
 }
 
+/// Whether a rank of this job is inside an MPI call at this moment.
+pub fn is_in_mpi(process: Process) -> bool {
+    let line = WORLD.job.get().and_then(|job| job.lines().get(process as usize));
+    line.is_some_and(|line| line.call.load(std::sync::atomic::Ordering::Relaxed) != 0)
+}
+
 pub fn size() -> usize {
     WORLD.job.get().map_or(1, Job::size)
 }
@@ -234,8 +240,11 @@ fn start_engine(job: &'static Job, rank: usize) -> Result {
             tutti_sys::remote::admit_descendants_of(job.launcher_pid());
         }
         // Ranks start on their launcher's core, and the kernel takes milliseconds to part those that spin. This binds
-        // nothing, so a failure costs only that time.
-        tutti_sys::cpus::start_on(job.launcher_pid() as usize + rank).ok();
+        // nothing, so a failure costs only that time. Ranks that must share a core share it with their neighbours.
+        tutti_sys::cpus::start_on(
+            job.launcher_pid() as usize + rank * job.cores().min(job.size()) / job.size(),
+        )
+        .ok();
     }
     let host = Host::join(job.segment(), job.free_offset(), rank, job.size(), settings.kernel_copy)
         .map_err(|cause| error!(NoMem, "the job's shared memory cannot be set up: {cause}"))?;

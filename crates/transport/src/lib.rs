@@ -2,7 +2,11 @@
 //!
 //! A frame is a kind, up to seven words and a payload. Frames between two processes arrive in order.
 
+pub mod batons;
+pub mod channel;
 pub mod doorbell;
+pub mod express;
+mod keenness;
 pub mod ring;
 mod sync;
 

@@ -8,9 +8,17 @@ use crate::sync::AtomicU64;
 use crate::{Bytes, bytes_at};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use tutti_sys::arch::{prefetch_to_read, prefetch_to_write};
 
 const LINE: u32 = 64;
-const WORDS: usize = 7;
+pub const WORDS: usize = 7;
+/// The writer takes a slot from the reader's cache this many frames early, so that a burst does not wait for each.
+const SLOTS_AHEAD: u32 = 12;
+
+/// How long a payload may be and still lie in the slot, after that many words.
+pub const fn room_in_slot(words: usize) -> usize {
+    8 * (WORDS - words)
+}
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -19,9 +27,12 @@ pub struct Slot {
     words: UnsafeCell<[u64; WORDS]>,
 }
 
-/// A slot's first word: a stamp that counts frames (16 bits), the kind (8), the payload's place (8) and length (32).
+/// A slot's first word: a stamp that counts frames (16 bits), two marks for the layer above (16), and the
+/// payload's place (8) and length (24).
 #[derive(Clone, Copy)]
 struct Label(u64);
+
+pub type Marks = [u8; 2];
 
 /// Places up to `WORDS` are in the slot, after that many words.
 const IN_CIRCLE: u8 = WORDS as u8 + 1;
@@ -30,13 +41,10 @@ const ELSEWHERE: u8 = IN_CIRCLE + 1;
 
 impl Label {
     #[inline(always)]
-    fn new(frames_before: u32, kind: u8, place: u8, len: usize) -> Self {
-        Self(
-            u64::from(Self::stamp(frames_before))
-                | u64::from(kind) << 16
-                | u64::from(place) << 24
-                | (len as u64) << 32,
-        )
+    fn new(frames_before: u32, marks: Marks, place: u8, len: usize) -> Self {
+        let lower =
+            u64::from(Self::stamp(frames_before)) | u64::from(marks[0]) << 16 | u64::from(marks[1]) << 24;
+        Self(lower | u64::from(place) << 32 | (len as u64) << 40)
     }
 
     /// Differs from the zeros of fresh memory, and from the stamp of the lap before.
@@ -113,42 +121,40 @@ impl Writer {
         Self { ring, written: Cell::default(), read: Cell::default() }
     }
 
+    #[inline(always)]
+    pub fn frames(&self) -> u32 {
+        self.written.get().frames
+    }
+
     /// Writes a frame, if there is room. `fill` writes the payload, of at most half the circle, in its place.
+    ///
+    /// `elsewhere` is a place outside the ring, by its number and its memory. Such a payload takes its room in the circle
+    /// all the same, which bounds how much of that memory one slow reader can hold.
     #[inline(always)]
     pub fn write<const N: usize>(
         &self,
-        kind: u8,
+        marks: Marks,
         words: [u64; N],
         len: usize,
+        elsewhere: Option<(u8, &Bytes)>,
         fill: impl FnOnce(&Bytes),
     ) -> bool {
         let written = self.written.get();
-        let (place, payload, bytes) = if len <= 8 * (WORDS - N) {
+        let (place, payload, bytes) = if len <= room_in_slot(N) && elsewhere.is_none() {
             let after_words = self.ring.slot(written.frames).words.get().cast::<u8>().wrapping_add(8 * N);
             // SAFETY: the payload fits in the slot.
             (N as u8, unsafe { bytes_at(after_words, len) }, written.bytes)
         } else {
-            let (payload, bytes) = self.ring.allot(written.bytes, len);
-            (IN_CIRCLE, payload, bytes)
+            let (in_circle, bytes) = self.ring.allot(written.bytes, len);
+            elsewhere
+                .map_or((IN_CIRCLE, in_circle, bytes), |(place, payload)| (ELSEWHERE + place, payload, bytes))
         };
         if !self.has_room(bytes) {
             return false;
         }
         fill(payload);
-        self.publish(Label::new(written.frames, kind, place, len), words, bytes);
+        self.publish(Label::new(written.frames, marks, place, len), words, bytes);
         true
-    }
-
-    /// Writes a frame whose payload lies at the writer's `place` outside the ring. It takes its room in the circle all
-    /// the same, which bounds how much of that memory one slow reader can hold.
-    pub fn write_elsewhere<const N: usize>(&self, kind: u8, words: [u64; N], len: usize, place: u8) -> bool {
-        let written = self.written.get();
-        let (_, bytes) = self.ring.allot(written.bytes, len);
-        let has_room = self.has_room(bytes);
-        if has_room {
-            self.publish(Label::new(written.frames, kind, ELSEWHERE + place, len), words, bytes);
-        }
-        has_room
     }
 
     /// Whether one more frame fits, which takes the circle up to position `bytes`.
@@ -179,6 +185,7 @@ impl Writer {
         // Pairs with the load in `Reader::peek`.
         slot.label.store(label.0, Release);
         self.written.set(Position { frames: frames.wrapping_add(1), bytes });
+        prefetch_to_write(self.ring.slot(frames.wrapping_add(SLOTS_AHEAD)));
     }
 }
 
@@ -189,20 +196,18 @@ pub enum Payload<'a> {
 
 /// The oldest frame of a ring. It stays there until it is released.
 pub struct Head<'a> {
-    pub kind: u8,
+    pub marks: Marks,
     pub payload: Payload<'a>,
-    slot: &'a Slot,
-    after: Position,
+    pub len: usize,
+    /// After how many words the payload lies in the slot. More than there are, if it lies elsewhere.
+    pub inline_after: u8,
+    pub words: *const u64,
+    pub receipt: Receipt,
 }
 
-impl Head<'_> {
-    #[inline(always)]
-    pub fn words<const N: usize>(&self) -> [u64; N] {
-        const { assert!(N <= WORDS) };
-        // SAFETY: the writer leaves the slot alone until it is released.
-        unsafe { self.slot.words.get().cast::<[u64; N]>().read() }
-    }
-}
+/// What releases a frame.
+#[derive(Clone, Copy)]
+pub struct Receipt(Position);
 
 pub struct Reader {
     ring: Ring,
@@ -212,6 +217,17 @@ pub struct Reader {
 impl Reader {
     pub fn new(ring: Ring) -> Self {
         Self { ring, read: Cell::default() }
+    }
+
+    #[inline(always)]
+    pub fn frames(&self) -> u32 {
+        self.read.get().frames
+    }
+
+    /// Starts fetching the slot that lies this many frames after the oldest.
+    #[inline(always)]
+    pub fn prefetch(&self, later: u32) {
+        prefetch_to_read(self.ring.slot(self.frames().wrapping_add(later)));
     }
 
     #[inline(always)]
@@ -229,7 +245,8 @@ impl Reader {
         if label as u16 != Label::stamp(read.frames) {
             return None;
         }
-        let (kind, place, len) = ((label >> 16) as u8, (label >> 24) as u8, (label >> 32) as usize);
+        let marks = [(label >> 16) as u8, (label >> 24) as u8];
+        let (place, len) = ((label >> 32) as u8, (label >> 40) as usize);
         let (payload, bytes) = if place < IN_CIRCLE {
             // SAFETY: the writer chose this place because the payload fits in the slot.
             let payload = unsafe { bytes_at(slot.words.get().cast::<u8>().add(8 * place as usize), len) };
@@ -241,14 +258,15 @@ impl Reader {
                 _ => (Payload::Elsewhere { place: place - ELSEWHERE, len }, bytes),
             }
         };
-        Some(Head { kind, payload, slot, after: Position { frames: read.frames.wrapping_add(1), bytes } })
+        let receipt = Receipt(Position { frames: read.frames.wrapping_add(1), bytes });
+        Some(Head { marks, payload, len, inline_after: place, words: slot.words.get().cast(), receipt })
     }
 
     /// Gives the frame's room back to the writer.
     #[inline(always)]
-    pub fn release(&self, head: Head) {
-        self.read.set(head.after);
+    pub fn release(&self, Receipt(after): Receipt) {
+        self.read.set(after);
         // Pairs with the load in `Writer::fetch_credit`.
-        self.ring.credit().store(u64::from(head.after.frames) | u64::from(head.after.bytes) << 32, Release);
+        self.ring.credit().store(u64::from(after.frames) | u64::from(after.bytes) << 32, Release);
     }
 }

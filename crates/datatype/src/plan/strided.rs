@@ -108,6 +108,7 @@ impl Strided {
     }
 
     /// The same bytes, as one repetition.
+    #[inline(never)]
     fn into_body(self) -> Self {
         let mut runs = Vec::new();
         match self.spell_out(&mut runs, FEW_RUNS) {

@@ -17,15 +17,81 @@ pub use team::Team;
 pub(crate) use team::pieces;
 
 use crate::comm::Comm;
-use crate::progress::{Task, block_on};
+use crate::progress::{Task, block_on, until};
 use crate::request::{self, Work};
 use crate::{Handle, Result};
 use std::rc::Rc;
 
 /// What a collective does, with its arguments checked.
-pub trait Plan: AsyncFn(&Team) -> Result + 'static {}
+pub trait Plan: 'static {
+    fn run(&self, team: &Team) -> impl Future<Output = Result>;
+}
 
-impl<P: AsyncFn(&Team) -> Result + 'static> Plan for P {}
+impl<P: AsyncFn(&Team) -> Result + 'static> Plan for P {
+    #[inline(always)]
+    async fn run(&self, team: &Team<'_>) -> Result {
+        self(team).await
+    }
+}
+
+/// A plan that sends and takes at most one frame for each rank. It is called until it has a result, with a count of what
+/// it has done. That is all a future would do, but a future's state costs as much as the hop itself.
+pub struct OneHop<H>(H);
+
+impl<H: Fn(&Team, &mut usize) -> Option<Result> + 'static> Plan for OneHop<H> {
+    #[inline(always)]
+    fn run(&self, team: &Team) -> impl Future<Output = Result> {
+        let mut done = 0;
+        until(
+            #[inline(always)]
+            move || (self.0)(team, &mut done),
+        )
+    }
+}
+
+/// A call that is one hop when it can be. Both ways send the same frames, so each rank may choose for itself.
+pub enum Either<'a, H, P> {
+    Short(Call<'a, H>),
+    General(Call<'a, P>),
+}
+
+#[inline(always)]
+fn one_hop<H: Fn(&Team, &mut usize) -> Option<Result>, P>(
+    comm: &Rc<Comm>,
+    hop: H,
+) -> Result<Either<'_, OneHop<H>, P>> {
+    Ok(Either::Short(Call { comm, plan: OneHop(hop) }))
+}
+
+#[inline(always)]
+fn general<H, P: AsyncFn(&Team) -> Result>(comm: &Rc<Comm>, plan: P) -> Result<Either<'_, H, P>> {
+    Ok(Either::General(Call { comm, plan }))
+}
+
+impl<H: Plan, P: Plan> Either<'_, H, P> {
+    #[inline(always)]
+    pub fn run(self) -> Result {
+        match self {
+            Self::Short(call) => call.run_inline(),
+            Self::General(call) => call.run(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> Result<Handle> {
+        match self {
+            Self::Short(call) => call.start(),
+            Self::General(call) => call.start(),
+        }
+    }
+
+    pub fn persist(self) -> Result<Handle> {
+        match self {
+            Self::Short(call) => call.persist(),
+            Self::General(call) => call.persist(),
+        }
+    }
+}
 
 pub struct Call<'a, P> {
     comm: &'a Rc<Comm>,
@@ -38,15 +104,20 @@ fn call<P: AsyncFn(&Team) -> Result>(comm: &Rc<Comm>, plan: P) -> Result<Call<'_
 }
 
 impl<P: Plan> Call<'_, P> {
-    #[inline(always)]
+    #[inline(never)]
     pub fn run(self) -> Result {
-        block_on((self.plan)(&Team::blocking(self.comm)))
+        self.run_inline()
+    }
+
+    #[inline(always)]
+    fn run_inline(self) -> Result {
+        block_on(self.plan.run(&Team::blocking(self.comm)))
     }
 
     #[inline]
     pub fn start(self) -> Result<Handle> {
         let (comm, tag, plan) = (self.comm.clone(), self.comm.next_collective(), self.plan);
-        request::spawn(async move { plan(&Team::new(&comm, tag)).await.into() }, self.comm.handle())
+        request::spawn(async move { plan.run(&Team::new(&comm, tag)).await.into() }, self.comm.handle())
     }
 
     /// Every run has the tag given here, because ranks may start their persistent collectives in different orders.
@@ -54,7 +125,7 @@ impl<P: Plan> Call<'_, P> {
         let (tag, kept) = (self.comm.next_persistent_collective(), Rc::new((self.comm.clone(), self.plan)));
         let start = move || {
             let kept = kept.clone();
-            Ok(Work::Task(Task::spawn(async move { (kept.1)(&Team::new(&kept.0, tag)).await.into() })))
+            Ok(Work::Task(Task::spawn(async move { kept.1.run(&Team::new(&kept.0, tag)).await.into() })))
         };
         request::publish_persistent(start, self.comm.handle())
     }

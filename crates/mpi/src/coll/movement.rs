@@ -1,7 +1,8 @@
 //! The collectives that only move data.
 
+use super::algorithm::is_one_hop;
 use super::blocks::{Blocks, Layout, ensure_apart};
-use super::{Call, Plan, Role, Team, call};
+use super::{Call, Either, Plan, Role, Team, call, general, one_hop};
 use crate::Result;
 use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
@@ -10,8 +11,15 @@ use std::iter::empty;
 use std::rc::Rc;
 
 #[inline(always)]
-pub fn barrier(comm: &Rc<Comm>) -> Result<Call<'_, impl Plan>> {
-    call(comm, async |team| {
+pub fn barrier(comm: &Rc<Comm>) -> Result<Either<'_, impl Plan, impl Plan>> {
+    if is_one_hop(comm, 0) {
+        return one_hop(
+            comm,
+            #[inline(always)]
+            |team, done| team.try_allreduce(done, |_, _, _| (), &[], &[]),
+        );
+    }
+    general(comm, async |team| {
         team.barrier().await?;
         match team.across() {
             None => Ok(()),
@@ -21,10 +29,20 @@ pub fn barrier(comm: &Rc<Comm>) -> Result<Call<'_, impl Plan>> {
 }
 
 #[inline(always)]
-pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Call<'_, impl Plan>> {
+pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Either<'_, impl Plan, impl Plan>> {
     let role = Role::of(root, comm)?;
     let buffer = if role == Role::Bystander { Buffer::EMPTY } else { data.check()? };
-    call(comm, async move |team| {
+    if is_one_hop(comm, buffer.len()) {
+        return one_hop(
+            comm,
+            #[inline(always)]
+            move |team, done| match role {
+                Role::Member(root) => team.try_take(root, buffer.len(), |bytes| buffer.write(0, bytes)),
+                _ => team.try_put_all(done, buffer.len(), |out| buffer.read(0, out)).map(Ok),
+            },
+        );
+    }
+    general(comm, async move |team| {
         let root = match (team.across(), role) {
             (_, Role::Bystander) => return Ok(()),
             (None, _) => root as usize,

@@ -1,13 +1,14 @@
 //! The collectives that compute.
 
-use super::algorithm::Keep;
+use super::algorithm::{Keep, is_one_hop};
 use super::blocks::{aliased, read_counts};
-use super::{Call, Plan, Role, Team, call};
+use super::{Call, Either, Plan, Role, Team, call, general, one_hop};
 use crate::arg::List;
 use crate::buffer::{Buffer, Data, check_count, data};
 use crate::comm::Comm;
+use crate::datatype::Datatype;
 use crate::op::{Op, Reduction};
-use crate::{Address, Arg, Handle, Input, Result};
+use crate::{Address, Arg, Handle, Input, Object, Result};
 use std::iter::empty;
 use std::rc::Rc;
 
@@ -22,7 +23,7 @@ impl Operands {
     /// `sent` and `received` are `None` where they are insignificant.
     #[inline(always)]
     fn new(sent: Option<Data>, received: Option<Data>, op: &Op, comm: &Comm) -> Result<Self> {
-        let output = received.map_or(Ok(Buffer::EMPTY), Data::check)?;
+        let output = if let Some(received) = received { received.check()? } else { Buffer::EMPTY };
         let input = match (sent, received) {
             (Some(sent), Some(received)) if sent.is_in_place() && !comm.is_inter() => {
                 Data { address: received.address, ..sent }.check()?
@@ -36,9 +37,26 @@ impl Operands {
             }
             (None, _) => Buffer::EMPTY,
         };
-        let reduction =
-            sent.or(received).map_or(Ok(Reduction::NOTHING), |data| Reduction::new(op, data.datatype))?;
+        let reduction = match sent.or(received) {
+            Some(data) => Reduction::new(op, data.datatype)?,
+            None => Reduction::NOTHING,
+        };
         Ok(Self { reduction, input, output })
+    }
+
+    /// The same where both buffers count and are alike, with one look at the datatype.
+    #[inline(always)]
+    fn of_both(sent: Data, recvbuf: Arg<Address>, op: &Op, comm: &Comm) -> Result<Self> {
+        let (count, datatypes) = (check_count(sent.count)?, Datatype::registry().borrow());
+        let datatype = datatypes.get(sent.datatype)?;
+        datatype.ensure_committed(sent.datatype.name)?;
+        let is_in_place = sent.is_in_place() && !comm.is_inter();
+        let output = Buffer::new(recvbuf, 0, count, datatype.map())?;
+        let input = Buffer::new(if is_in_place { recvbuf } else { sent.address }, 0, count, datatype.map())?;
+        if input.aliases(&output) && !is_in_place {
+            return Err(aliased("sendbuf"));
+        }
+        Ok(Self { reduction: Reduction::on(op, datatype, sent.datatype.value)?, input, output })
     }
 
     /// Runs `algorithm` on an input and an output without gaps, by way of copies if the datatype has some.
@@ -73,9 +91,21 @@ pub fn allreduce<'a>(
     recvbuf: Arg<Address>,
     op: &Op,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
-    let operands = Operands::new(Some(sent), Some(Data { address: recvbuf, ..sent }), op, comm)?;
-    call(comm, async move |team| {
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
+    let operands = Operands::of_both(sent, recvbuf, op, comm)?;
+    // In place, all but the last two ranks need a copy of their input.
+    let needs_copy = operands.input.dense().is_none() || sent.is_in_place() && comm.rank() + 2 < comm.size();
+    if let Some(apply) =
+        operands.reduction.builtin().filter(|_| is_one_hop(comm, operands.input.len()) && !needs_copy)
+    {
+        let Operands { input, output, .. } = operands;
+        return one_hop(
+            comm,
+            #[inline(always)]
+            move |team, done| team.try_allreduce(done, apply, input.bytes(), output.bytes()),
+        );
+    }
+    general(comm, async move |team| {
         let reduction = &operands.reduction;
         let across = async |input: &Buffer, output: &Buffer| {
             team.swap_between_groups(&team.reduce_to_leader(reduction, input).await?, output).await

@@ -8,13 +8,13 @@ use crate::buffer::{Buffer, copy_bytes};
 use crate::comm::Comm;
 use crate::engine::{Context, Envelope, Lane, Manner, SHORT, Transfer, engine, note_activity};
 use crate::group::Group;
-use crate::progress::{finished, has_tasks, until};
+use crate::progress::{finished, until};
 use crate::{Error, Result, world};
 use std::ops::Range;
 use tutti_transport::Bytes;
 
 /// From this length on, a frame for several ranks is written once, on the stage.
-const STAGED_LIMIT: usize = 2 << 10;
+pub const STAGED_LIMIT: usize = 2 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Team<'a> {
@@ -24,8 +24,8 @@ pub struct Team<'a> {
     context: Context,
     tag: i32,
     is_blocking: bool,
-    /// Jobs differ in the sizes of their rings and in whether they are crowded, so no choice that the ranks must agree on
-    /// may then depend on those.
+    /// Jobs differ in the sizes of their rings, so no choice that the ranks must agree on
+    /// may then depend on them.
     pub(super) spans_jobs: bool,
 }
 
@@ -124,14 +124,27 @@ impl<'a> Team<'a> {
         Envelope::new(self.context, source as i32, self.tag)
     }
 
-    /// Sends one frame, which `fill` writes.
+    /// Sends one frame, which `fill` writes, if there is room.
+    #[inline(always)]
+    fn try_put(&self, to: usize, len: usize, fill: impl FnOnce(&Bytes)) -> Option<()> {
+        engine().put(self.group.process(to), self.envelope(world::process()), len, fill).then(note_activity)
+    }
+
     #[inline(always)]
     pub fn put(&self, to: usize, len: usize, fill: impl Fn(&Bytes)) -> impl Future<Output = ()> {
-        let (peer, envelope) = (self.group.process(to), self.envelope(world::process()));
-        until(
-            #[inline(always)]
-            move || engine().put(peer, envelope, len, &fill).then(note_activity),
-        )
+        until(move || self.try_put(to, len, &fill))
+    }
+
+    /// Sends one frame to every other rank, from the rank `done` on, as far as there is room.
+    #[inline(always)]
+    pub fn try_put_all(&self, done: &mut usize, len: usize, fill: impl Fn(&Bytes)) -> Option<()> {
+        while *done < self.size() {
+            if *done != self.rank {
+                self.try_put(*done, len, &fill)?;
+            }
+            *done += 1;
+        }
+        Some(())
     }
 
     /// Sends one frame to each of `ranks` but this one.
@@ -168,30 +181,28 @@ impl<'a> Team<'a> {
         true
     }
 
-    /// Lets `read` see the next frame from `from`, whatever its length. `read` runs no user code.
+    /// Lets `read` see the next frame from `from`, if it has come and has one of the lengths. `read` runs no user code.
     #[inline(always)]
-    fn take_any(
+    fn try_take_within(
         &self,
         from: usize,
-        room: usize,
-        read: impl Fn(&Bytes) -> bool,
-    ) -> impl Future<Output = Result> {
+        shortest: usize,
+        longest: usize,
+        read: impl FnOnce(&Bytes),
+    ) -> Option<Result> {
         let peer = self.group.process(from);
-        let (envelope, mut linger) = (self.envelope(peer), self.is_blocking && !has_tasks());
-        until(
-            #[inline(always)]
-            move || {
-                let check = |bytes: &Bytes| if read(bytes) { Ok(()) } else { Err(bytes.len()) };
-                let taken = engine().take(peer, envelope, std::mem::take(&mut linger), check)?;
-                Some(taken.flatten().map_err(|len| disagreement(from, len, room)))
-            },
-        )
+        let taken = engine().take(peer, self.envelope(peer), shortest..=longest, read)?;
+        Some(taken.map_err(|len| disagreement(from, len, longest)))
     }
 
-    /// Lets `read` see the next frame from `from`, which must have `len` bytes. `read` runs no user code.
+    #[inline(always)]
+    pub fn try_take(&self, from: usize, len: usize, read: impl FnOnce(&Bytes)) -> Option<Result> {
+        self.try_take_within(from, len, len, read)
+    }
+
     #[inline(always)]
     pub fn take(&self, from: usize, len: usize, read: impl Fn(&Bytes)) -> impl Future<Output = Result> {
-        self.take_any(from, len, move |bytes| (bytes.len() == len).then(|| read(bytes)).is_some())
+        until(move || self.try_take(from, len, &read))
     }
 
     /// Sends bytes of any length, in frames, to each of `ranks` but this one.
@@ -238,9 +249,8 @@ impl<'a> Team<'a> {
         }
         let mut result = local.map_or(Ok(()), |(from, to)| self.copy_local(from, to));
         for (from, buffer) in receives.filter(|(_, buffer)| (1..=SHORT).contains(&buffer.len())) {
-            let read =
-                |bytes: &Bytes| (bytes.len() <= buffer.len()).then(|| buffer.write(0, bytes)).is_some();
-            result = result.and(self.take_any(from, buffer.len(), read).await);
+            let take = || self.try_take_within(from, 0, buffer.len(), |bytes| buffer.write(0, bytes));
+            result = result.and(until(take).await);
         }
         if transfers.is_empty() { result } else { result.and(finish_all(transfers).await) }
     }

@@ -1,6 +1,6 @@
 //! The constructors of subarrays and distributed arrays.
 
-use super::recipe::{Combiner, Integer, Recipe, register};
+use super::recipe::{Combiner, Integer, register};
 use super::{Datatype, Order};
 use crate::arg::List;
 use crate::{Handle, Result};
@@ -61,7 +61,7 @@ pub fn subarray(
         Ok(Slice { size, start: start as usize, length: length as usize })
     })?;
     let map = TypeMap::subarray(&slices, order, &old.map);
-    register(map, Recipe::new(Combiner::Subarray, large), from_ref(old), |recipe| {
+    register(map, Combiner::Subarray, large, from_ref(old), |recipe| {
         recipe.integers([Integer::Plain(sizes.len() as i32)]);
         recipe.counts(sizes).counts(subsizes).counts(starts).integers([Integer::Order(order)])
     })
@@ -108,7 +108,7 @@ pub fn darray(grid: Grid, gsizes: &[i64], order: Order, old: &Rc<Datatype>, larg
         (share.coordinate, rest) = (rest % share.processes, rest / share.processes);
     }
     let map = TypeMap::darray(&shares, order, &old.map);
-    register(map, Recipe::new(Combiner::Darray, large), from_ref(old), |recipe| {
+    register(map, Combiner::Darray, large, from_ref(old), |recipe| {
         recipe.integers([size, rank, gsizes.len() as i32].map(Integer::Plain)).counts(gsizes);
         recipe.integers(distribs.iter().copied().map(Integer::Distribution));
         recipe.integers(dargs.iter().map(|darg| darg.map_or(Integer::DefaultBlock, Integer::Plain)));

@@ -1,7 +1,7 @@
 //! The constructors of derived datatypes, but for those of arrays. `large` says that the call was the `_c` form.
 
 use super::Datatype;
-use super::recipe::{Built, Combiner, Recipe, register};
+use super::recipe::{Built, Combiner, register};
 use crate::arg::List;
 use crate::{Handle, Object, Result};
 use std::rc::Rc;
@@ -27,13 +27,20 @@ impl Unit {
         old: &Rc<Datatype>,
         large: bool,
     ) -> Result<Handle> {
-        register(map, Recipe::new(forms[self as usize], large), from_ref(old), |recipe| {
-            recipe.counts(counts[0]).counts(counts[1]);
-            match self {
-                Self::Extents => recipe.counts(places),
-                Self::Bytes => recipe.addresses(places),
-            }
-        })
+        register(
+            map,
+            forms[self as usize],
+            large,
+            from_ref(old),
+            #[inline(always)]
+            |recipe| {
+                recipe.counts(counts[0]).counts(counts[1]);
+                match self {
+                    Self::Extents => recipe.counts(places),
+                    Self::Bytes => recipe.addresses(places),
+                }
+            },
+        )
     }
 }
 
@@ -56,9 +63,7 @@ fn blocks<'a>(
 
 pub fn contiguous(count: usize, old: &Rc<Datatype>, large: bool) -> Result<Handle> {
     let map = TypeMap::contiguous(count, &old.map);
-    register(map, Recipe::new(Combiner::Contiguous, large), from_ref(old), |recipe| {
-        recipe.counts(&[count as i64])
-    })
+    register(map, Combiner::Contiguous, large, from_ref(old), |recipe| recipe.counts(&[count as i64]))
 }
 
 pub fn vector(
@@ -116,14 +121,12 @@ pub fn structure(lengths: &[i64], places: &[i64], types: &[Handle], large: bool)
     let olds = types.iter().enumerate().map(find).collect::<Result<List<_>>>()?;
     let members = blocks(lengths, places)?.zip(&olds);
     let map = TypeMap::structure(members.map(|((length, place), old)| (length, place, &*old.map)));
-    register(map, Recipe::new(Combiner::Struct, large), &olds, |recipe| {
+    register(map, Combiner::Struct, large, &olds, |recipe| {
         recipe.counts(&[types.len() as i64]).counts(lengths).addresses(places)
     })
 }
 
 pub fn resized(old: &Rc<Datatype>, lb: i64, extent: i64, large: bool) -> Result<Handle> {
     let map = TypeMap::resized(lb as isize, extent as isize, &old.map);
-    register(map, Recipe::new(Combiner::Resized, large), from_ref(old), |recipe| {
-        recipe.addresses(&[lb, extent])
-    })
+    register(map, Combiner::Resized, large, from_ref(old), |recipe| recipe.addresses(&[lb, extent]))
 }

@@ -51,6 +51,9 @@ impl Object for Datatype {
 impl Drop for Datatype {
     #[inline]
     fn drop(&mut self) {
+        if self.recipe.datatypes.iter().all(|old| old.permanent.is_some()) {
+            return;
+        }
         unlink(self, |datatype, orphans| {
             while let Some(old) = datatype.recipe.datatypes.pop() {
                 if Rc::strong_count(&old) == 1 {
@@ -96,8 +99,11 @@ impl Datatype {
 
     #[inline(always)]
     pub fn ensure_committed(&self, name: &'static str) -> Result {
-        ensure!(self.committed.get(), Type, "{name} has not been committed with MPI_Type_commit");
-        Ok(())
+        #[cold]
+        fn uncommitted(name: &str) -> crate::Error {
+            error!(Type, "{name} has not been committed with MPI_Type_commit")
+        }
+        if self.committed.get() { Ok(()) } else { Err(uncommitted(name)) }
     }
 
     /// The constructor has made the plan already, so this only allows the type in communication.

@@ -4,7 +4,7 @@ use super::{Datatype, Distribution, Order};
 use crate::{Handle, Object, Output, Result};
 use smallvec::SmallVec;
 use std::rc::Rc;
-use tutti_datatype::TypeMap;
+use tutti_datatype::{TypeMap, counted};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Combiner {
@@ -83,11 +83,16 @@ pub(super) type Built = std::result::Result<Rc<TypeMap>, tutti_datatype::Error>;
 #[inline(always)]
 pub(super) fn register(
     map: Built,
-    blank: Recipe,
+    combiner: Combiner,
+    large: bool,
     olds: &[Rc<Datatype>],
     record: impl FnOnce(&mut Recipe) -> &mut Recipe,
 ) -> Result<Handle> {
-    let mut datatype = Rc::new(Datatype::new(map.map_err(|cause| error!(Arg, "{cause}"))?, blank));
+    let map = map.map_err(|cause| error!(Arg, "{cause}"))?;
+    let mut datatype = counted(
+        #[inline(always)]
+        || Datatype::new(map, Recipe::new(combiner, large)),
+    );
     let recipe = &mut Rc::get_mut(&mut datatype).expect("it is new").recipe;
     olds.iter().for_each(|old| recipe.datatypes.push(old.clone()));
     record(recipe);

@@ -55,7 +55,7 @@ fn basic(named: Named, size_of: &dyn Fn(Named) -> Result<usize>) -> Result<Handl
         Class::Pair(value, index) => bytes(size_of(value)? + size_of(index)?),
         _ => bytes(size_of(named)?),
     };
-    register(map, Recipe::new(Combiner::Named, false), &[], |recipe| recipe)
+    register(map, Combiner::Named, false, &[], |recipe| recipe)
 }
 
 fn replay(recipe: &Recipe, olds: &[Handle]) -> Result<Handle> {

@@ -1,7 +1,7 @@
 //! Array sections with gaps, which `mpi_f08` takes as buffers.
 
 use super::Datatype;
-use super::recipe::{Combiner, Recipe, register};
+use super::recipe::{Combiner, register};
 use crate::buffer::Buffer;
 use crate::{Address, Arg, Handle, Object, Result, request};
 use tutti_datatype::{Named, Section, TypeMap};
@@ -21,7 +21,7 @@ pub fn of_section(section: Arg<Section>, count: i64, datatype: Handle) -> Result
         old.named().map_or("the datatype", Named::name)
     );
     let map = section.value.select(count as usize, &old.map);
-    let handle = register(map, Recipe::new(Combiner::Dup, false), &[old], |recipe| recipe)?;
+    let handle = register(map, Combiner::Dup, false, &[old], |recipe| recipe)?;
     Datatype::commit(Arg { name: section.name, value: handle })?;
     Ok(Some(handle))
 }

@@ -35,6 +35,8 @@ use tutti_transport::{Host, Link};
 pub const SHORT: usize = 8 << 10;
 /// A busy peer cannot keep a poll from the others for longer than this many frames.
 const FRAMES_A_POLL: usize = 128;
+/// About as many fetches as a core can have under way.
+const LINKS_PREFETCHED: usize = 16;
 
 static ENGINE: Global<RefCell<Engine>> = Global::new(RefCell::new(Engine::new()));
 static ACTIVITY: Global<Cell<u32>> = Global::new(Cell::new(0));
@@ -116,6 +118,12 @@ impl Engine {
         self.crowded
     }
 
+    /// Whether no send or receive is under way.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.transfers.is_idle()
+    }
+
     /// The longest message that is sent without waiting for its receive.
     #[inline]
     pub fn eager_limit(&self) -> usize {
@@ -145,6 +153,11 @@ impl Engine {
         self.links.push(link);
         Event::PeerConnected.raise([peer.into()]);
         link
+    }
+
+    /// After a time off the core, many rings have news. Fetching them side by side takes as long as fetching one.
+    pub fn prefetch_links(&self) {
+        self.links.iter().take(LINKS_PREFETCHED).for_each(|link| link.prefetch());
     }
 
     /// Handles the frames that have come, and sends those that waited for room.

@@ -9,6 +9,7 @@ use crate::buffer::Buffer;
 use crate::group::Process;
 use crate::{Status, lock};
 use std::cell::Cell;
+use std::ops::RangeInclusive;
 use tutti_transport::{Bytes, Frame, Link, start_of};
 
 /// The most bytes that fit in a [`Body`] itself.
@@ -146,8 +147,16 @@ impl Engine {
             return None;
         }
         let link = self.link(peer);
-        self.linger(link);
-        let frame = link.peek().filter(|frame| frame.kind() == wire::WHOLE)?;
+        // Watching one ring notices a frame sooner than a round of polling does.
+        let mut spins = if self.crowded || lock::is_shared() { 0 } else { DIRECT_SPINS };
+        let frame = loop {
+            match link.peek() {
+                Some(frame) if frame.kind() == wire::WHOLE => break frame,
+                Some(_) => return None,
+                None => spins = spins.checked_sub(1)?,
+            }
+            std::hint::spin_loop();
+        };
         let (envelope, payload) = (Envelope::from_words(frame.words()), frame.payload());
         if !pattern.accepts(envelope) || payload.len() > buffer.len() {
             return None;
@@ -158,45 +167,42 @@ impl Engine {
         Some(status)
     }
 
-    /// Watches one ring for a moment, which notices a frame sooner than a round of polling does.
+    /// Lets `read` see the next message from `peer` with this envelope where it lies, if it has come. A message of another
+    /// length is dropped, and its length is the error.
     #[inline(always)]
-    fn linger(&self, link: &Link) {
-        for _ in 0..DIRECT_SPINS {
-            if link.has_frame() || self.crowded || lock::is_shared() {
-                return;
-            }
-            std::hint::spin_loop();
-        }
-    }
-
-    /// Lets `consume` read the next message from `peer` with this envelope where it lies, if it has come. A message that
-    /// was only offered is dropped, and its length is the error.
-    #[inline(always)]
-    pub fn take<R>(
+    pub fn take(
         &mut self,
         peer: Process,
         envelope: Envelope,
-        linger: bool,
-        consume: impl FnOnce(&Bytes) -> R,
-    ) -> Option<Result<R, usize>> {
+        lengths: RangeInclusive<usize>,
+        read: impl FnOnce(&Bytes),
+    ) -> Option<Result<(), usize>> {
         let link = self.link(peer);
-        if linger && self.transfers.is_idle() && self.unexpected.is_empty() {
-            self.linger(link);
-        }
         loop {
-            if let Some(mut arrival) = self.take_arrival(envelope) {
-                note_activity();
-                return Some(arrival.1.bytes().map(consume).ok_or_else(|| self.discard(arrival)));
+            if let Some(mut arrival) =
+                (!self.unexpected.is_empty()).then(|| self.take_early(envelope)).flatten()
+            {
+                let bytes = arrival.1.bytes().filter(|bytes| lengths.contains(&bytes.len()));
+                return Some(bytes.map(read).ok_or_else(|| self.discard(arrival)));
             }
             let frame = link.peek()?;
-            if frame.kind() == wire::WHOLE && Envelope::arrived(link, &frame) == envelope {
-                let result = consume(frame.payload());
+            let payload = frame.payload();
+            if frame.kind() == wire::WHOLE
+                && Envelope::arrived(link, &frame) == envelope
+                && lengths.contains(&payload.len())
+            {
+                read(payload);
                 frame.release();
                 note_activity();
-                return Some(Ok(result));
+                return Some(Ok(()));
             }
-            self.dispatch_any(link, frame);
+            self.dispatch_next(link);
         }
+    }
+
+    #[inline(never)]
+    fn take_early(&mut self, envelope: Envelope) -> Option<Arrival> {
+        self.take_arrival(envelope).inspect(|_| note_activity())
     }
 
     #[cold]
@@ -208,8 +214,8 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn dispatch_any(&mut self, link: &'static Link, frame: Frame) {
-        self.dispatch(link, frame, Keep::All);
+    fn dispatch_next(&mut self, link: &'static Link) {
+        link.peek().map(|frame| self.dispatch(link, frame, Keep::All));
     }
 
     /// Handles a frame, and tells whether it has left the ring.

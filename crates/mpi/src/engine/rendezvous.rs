@@ -99,7 +99,9 @@ impl Engine {
             return Method::Pipeline;
         };
         let is_alone = self.crowded || len < 2 * PAGE || link.peer() == crate::world::process() as usize;
-        if source.heap_offset.is_none() && offer.attended && !is_alone {
+        // The kernel copies at half the speed of a pipeline, but does not need the sender.
+        let is_attended = || offer.attended || crate::world::is_in_mpi(link.peer() as Process);
+        if source.heap_offset.is_none() && !is_alone && is_attended() {
             return Method::Pipeline;
         }
         match link.reach(source, len) {

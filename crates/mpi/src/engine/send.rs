@@ -176,7 +176,7 @@ impl Engine {
     /// Posts the send's pieces, at least one, by their offset and length. Completes it after the last.
     #[inline]
     fn push_pieces(&mut self, id: Id, post: impl Fn(usize, usize, &dyn Fn(&Bytes)) -> bool) -> bool {
-        let longest = self.piece_len(self.transfers[id].len);
+        let longest = self.piece_len();
         let record = &mut self.transfers[id];
         loop {
             let (at, piece) = (record.len - record.left, record.left.min(longest));
@@ -192,10 +192,10 @@ impl Engine {
         }
     }
 
-    /// The pieces of a `len`-byte pipeline: short enough that the reader starts early, and long enough that the cost of
-    /// each is small beside its copy.
+    /// The pieces of a pipeline: short enough that the reader starts early, and long enough that the cost of each is small
+    /// beside its copy. One fills a baton.
     #[inline]
-    pub fn piece_len(&self, len: usize) -> usize {
-        (len / 4).next_power_of_two().clamp(SHORT, self.host().max_payload())
+    pub fn piece_len(&self) -> usize {
+        (self.host().max_payload() / 2).max(SHORT)
     }
 }

@@ -149,19 +149,14 @@ impl Engine {
     /// The outcome of a transfer that is over.
     #[inline(always)]
     pub fn outcome(&self, transfer: &Transfer) -> Outcome {
-        let Record { buffer, envelope, len, phase, .. } = &self.transfers[transfer.0];
-        let status = Status {
-            source: envelope.source(),
-            tag: envelope.tag(),
-            bytes: buffer.len().min(*len),
-            cancelled: false,
-        };
-        match phase {
-            Phase::Received if *len <= buffer.len() => status.into(),
-            Phase::Sent => Status::EMPTY.into(),
-            Phase::Cancelled => Status::CANCELLED.into(),
-            _ => Outcome { status, error: Some(self.transfers[transfer.0].failure()) },
-        }
+        let record = &self.transfers[transfer.0];
+        record.success().map_or_else(|| record.other_outcome(), Outcome::from)
+    }
+
+    /// Finishes a transfer, which the caller then forgets, if it has ended well.
+    #[inline(always)]
+    pub fn finish_if_well(&mut self, transfer: &Transfer) -> Option<Status> {
+        self.transfers[transfer.0].success().inspect(|_| self.transfers.vacate(transfer.0))
     }
 
     #[inline(always)]
@@ -207,7 +202,30 @@ impl Engine {
 }
 
 impl Record {
+    #[inline(always)]
+    fn status(&self, bytes: usize) -> Status {
+        Status { source: self.envelope.source(), tag: self.envelope.tag(), bytes, cancelled: false }
+    }
+
+    #[inline(always)]
+    fn success(&self) -> Option<Status> {
+        match self.phase {
+            Phase::Received if self.len <= self.buffer.len() => Some(self.status(self.len)),
+            Phase::Sent => Some(Status::EMPTY),
+            _ => None,
+        }
+    }
+
     #[cold]
+    fn other_outcome(&self) -> Outcome {
+        match self.phase {
+            Phase::Cancelled => Status::CANCELLED.into(),
+            _ => {
+                Outcome { status: self.status(self.buffer.len().min(self.len)), error: Some(self.failure()) }
+            }
+        }
+    }
+
     fn failure(&self) -> Error {
         let (len, room, source, tag) =
             (self.len, self.buffer.len(), self.envelope.source(), self.envelope.tag());

@@ -7,7 +7,7 @@ use tutti_transport::{Frame, Link};
 // The kinds of frame, each with its words. A send and a receive are named by their transfer's id.
 
 /// envelope; the whole message
-pub const WHOLE: u8 = 0;
+pub const WHOLE: u8 = tutti_transport::channel::EXPRESS_KIND;
 /// envelope, send; the whole message, whose match is answered with `DONE`
 pub const SYNCHRONOUS: u8 = 1;
 /// envelope, length; the first piece

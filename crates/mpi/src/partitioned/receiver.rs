@@ -71,11 +71,11 @@ impl Receiver {
         let (mut unannounced, mut long_runs, mut fetches) = (len, Vec::new(), VecDeque::<Fetch>::new());
         let mut result = Ok(());
         until(|| {
-            while unannounced > 0
-                && let Some(Ok(announced)) =
-                    engine().take(peer, channel.frames(), false, |frame| self.unpack(frame, &mut long_runs))
-            {
-                unannounced -= announced;
+            while unannounced > 0 {
+                let unpack = |frame: &_| unannounced -= self.unpack(frame, &mut long_runs);
+                let Some(Ok(())) = engine().take(peer, channel.frames(), 0..=usize::MAX, unpack) else {
+                    break;
+                };
             }
             fetches.extend(long_runs.drain(..).map(|bytes| self.fetch(channel, bytes)));
             while let Some(fetch) = fetches.pop_front_if(|fetch| engine().is_over(&fetch.transfer)) {

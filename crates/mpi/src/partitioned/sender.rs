@@ -104,7 +104,7 @@ impl Sender {
     fn push_frame(&self, peer: Process, state: &mut State) -> bool {
         let (buffer, engine) = (&self.side.buffer, &mut *engine());
         // Another job's rings may be smaller.
-        let room = if (peer as usize) < world::size() { engine.piece_len(buffer.len()) } else { SHORT };
+        let room = if (peer as usize) < world::size() { engine.piece_len() } else { SHORT };
         let (mut runs, mut len) = (List::new(), 0);
         for bytes in &state.waiting {
             let Some(left @ 1..) = room.checked_sub(len + Run::HEADER) else { break };

@@ -1,6 +1,6 @@
 //! Waiting for requests, testing them and asking after them: one, all, any or some.
 
-use super::{REQUESTS, State, complete, observe, state};
+use super::{REQUESTS, State, complete, complete_plain, observe, state};
 use crate::arg::UNDEFINED;
 use crate::progress::{self, wait_until};
 use crate::status::Outcome;
@@ -23,7 +23,10 @@ impl Action {
     /// The outcome of a request that is over.
     #[inline(always)]
     fn collect(self, handle: &mut Handle) -> Outcome {
-        if self == Self::Observe { observe(*handle) } else { complete(handle) }
+        if self == Self::Observe {
+            return observe(*handle);
+        }
+        complete_plain(handle).map_or_else(|| complete(handle), Outcome::from)
     }
 }
 
@@ -88,6 +91,10 @@ impl Requests<'_> {
         }
         let mut report = Report::new(statuses);
         for (index, handle) in handles.iter_mut().enumerate() {
+            if let Some(status) = (action != Action::Observe).then(|| complete_plain(handle)).flatten() {
+                report.add(index, index, status.into())?;
+                continue;
+            }
             // Each is completed as soon as it can be, while the later ones are still on their way.
             let outcome =
                 match wait_until(|| Some(state(*handle)).filter(|&state| state != Some(State::Pending))) {

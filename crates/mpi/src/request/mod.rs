@@ -151,28 +151,38 @@ fn observe(handle: Handle) -> Outcome {
 }
 
 /// The outcome of a request that is over, which becomes null, or inactive if it is persistent.
-#[inline(always)]
 fn complete(handle: &mut Handle) -> Outcome {
     let mut requests = REQUESTS.borrow_mut();
     let request = requests.find_mut(*handle).expect("it is over");
     let (work, owner) = (std::mem::replace(&mut request.work, Work::Inactive), request.owner);
     if request.start.is_none() {
-        // It holds nothing any more.
-        std::mem::forget(requests.remove(std::mem::replace(handle, Handle::NULL)));
+        requests.remove(std::mem::replace(handle, Handle::NULL));
     }
     drop(requests);
-    match work {
-        Work::Sent => Status::EMPTY.into(),
-        Work::Transfer(transfer) => blame(engine().finish(transfer), owner),
-        work => blame(complete_other(work), owner),
-    }
+    let mut outcome = match &work {
+        Work::Transfer(transfer) => engine().outcome(transfer),
+        _ => work.plain_outcome(),
+    };
+    outcome.error = work.release().err().or(outcome.error);
+    blame(outcome, owner)
 }
 
-#[inline(never)]
-fn complete_other(work: Work) -> Outcome {
-    let mut outcome = work.plain_outcome();
-    outcome.error = work.release().err().or(outcome.error);
-    outcome
+/// Completes a plain send or receive that has ended well, which most requests are, with one look at the table.
+#[inline(always)]
+fn complete_plain(handle: &mut Handle) -> Option<Status> {
+    let mut requests = REQUESTS.borrow_mut();
+    let request = requests.find_mut(*handle)?;
+    let status = match &request.work {
+        Work::Sent => Status::EMPTY,
+        Work::Transfer(transfer) => engine().finish_if_well(transfer)?,
+        _ => return None,
+    };
+    // Neither the work nor the request holds anything any more.
+    std::mem::forget(std::mem::replace(&mut request.work, Work::Inactive));
+    if request.start.is_none() {
+        std::mem::forget(requests.remove(std::mem::replace(handle, Handle::NULL)));
+    }
+    Some(status)
 }
 
 pub fn start(request: Arg<Handle>) -> Result {

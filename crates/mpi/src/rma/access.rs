@@ -247,7 +247,7 @@ impl Win {
     fn send<'a>(&self, place: &Place<'a>, update: Update, buffers: [&Buffer; 2]) -> Issued<'a> {
         let &Place { target, offset, len, ref plan } = place;
         let (channel, fetches) = (Channel::to(target.process), !buffers[1].is_empty());
-        let longest = engine().piece_len(len);
+        let longest = engine().piece_len();
         let piece = if len <= longest { len } else { longest / GRAIN * GRAIN };
         let mut request = Request {
             window: target.window,

@@ -7,7 +7,9 @@ use tutti_sys::segment::{GRANULE, Segment, host_memory};
 pub const SLOTS: usize = 256;
 /// A ring starts with its credit and its claim, each on cache lines of their own.
 pub const CLAIM_AT: usize = 128;
-pub const SLOTS_AT: usize = 256;
+/// Only the first ring of a pair uses this place.
+pub const EXPRESS_AT: usize = 256;
+pub const SLOTS_AT: usize = 384;
 pub const CIRCLE_AT: usize = (SLOTS_AT + SLOTS * size_of::<Slot>()).next_multiple_of(4096);
 
 /// What a process's outgoing circles may add up to when it talks to everybody.
@@ -15,8 +17,9 @@ const CIRCLES_BUDGET: usize = 16 << 20;
 const SMALLEST_CIRCLE: usize = 64 << 10;
 pub const LARGEST_CIRCLE: usize = 8 * stage::PLACE_LEN;
 
+/// Two rings, and then the batons, which together are as long as a circle.
 pub fn pair_len(circle_len: usize) -> usize {
-    (2 * (CIRCLE_AT + circle_len)).next_multiple_of(GRANULE)
+    (2 * (CIRCLE_AT + circle_len) + circle_len).next_multiple_of(GRANULE)
 }
 
 pub struct Layout {

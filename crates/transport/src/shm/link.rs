@@ -1,9 +1,12 @@
 //! Everything between this process and one peer: frames both ways, and direct access to the peer's memory.
 
-use super::layout::{CIRCLE_AT, CLAIM_AT, SLOTS, SLOTS_AT};
+use super::layout::{CIRCLE_AT, CLAIM_AT, EXPRESS_AT, SLOTS, SLOTS_AT};
 use super::stage::{Stage, Staged};
 use super::{Door, Host};
-use crate::ring::{Head, Payload, Reader, Ring, Writer};
+use crate::batons::Batons;
+use crate::channel::{Channel, Head};
+use crate::express::Express;
+use crate::ring::{Payload, Ring};
 use crate::{Bytes, start_of};
 use std::cell::{OnceCell, RefCell};
 use std::io;
@@ -16,8 +19,7 @@ use tutti_sys::segment::Mapping;
 const SMALLEST_HEAP_VIEW: usize = 64 << 20;
 
 pub struct Link {
-    writer: Writer,
-    reader: Reader,
+    channel: Channel,
     door: &'static Door,
     peer: usize,
     first: usize,
@@ -118,7 +120,7 @@ impl Frame<'_> {
         if let Payload::Elsewhere { place, .. } = self.head.payload {
             self.link.stage().release(place);
         }
-        self.link.reader.release(self.head);
+        self.link.channel.release(self.head);
         // The peer may have gone to sleep on a full ring.
         self.link.door.bell.ring();
     }
@@ -140,9 +142,16 @@ impl Link {
             // SAFETY: the link owns the mapping, and the two ends of a pair each open it once.
             unsafe { Ring::new(start.cast(), slots, circle) }
         };
+        let batons = slice_from_raw_parts_mut(pair.ring_start(2), pair.circle_len);
+        // SAFETY: as for the rings.
+        let (express, batons) = unsafe {
+            (
+                Express::new(pair.ring_start(0).add(EXPRESS_AT).cast(), [pair.out, pair.back]),
+                Batons::new(batons, pair.out),
+            )
+        };
         Self {
-            writer: Writer::new(ring(pair.out)),
-            reader: Reader::new(ring(pair.back)),
+            channel: Channel::new(ring(pair.out), ring(pair.back), express, batons),
             door: there.door(rank),
             peer: first + rank,
             first,
@@ -179,12 +188,12 @@ impl Link {
         len: usize,
         fill: impl FnOnce(&Bytes),
     ) -> bool {
-        self.ring_if(self.writer.write(kind, words, len, fill))
+        self.ring_if(self.channel.write(kind, words, len, fill))
     }
 
     /// Sends a frame whose payload is on this process's stage, if there is room for it now.
     pub fn post_staged<const N: usize>(&self, kind: u8, words: [u64; N], staged: &Staged) -> bool {
-        self.ring_if(self.writer.write_elsewhere(kind, words, staged.len, staged.place))
+        self.ring_if(self.channel.write_elsewhere(kind, words, staged.len, staged.place))
     }
 
     #[inline(always)]
@@ -205,13 +214,18 @@ impl Link {
     }
 
     #[inline(always)]
+    pub fn prefetch(&self) {
+        self.channel.prefetch();
+    }
+
+    #[inline(always)]
     pub fn has_frame(&self) -> bool {
-        self.reader.is_ready()
+        self.channel.is_ready()
     }
 
     #[inline(always)]
     pub fn peek(&self) -> Option<Frame<'_>> {
-        Some(Frame { link: self, head: self.reader.peek()? })
+        Some(Frame { link: self, head: self.channel.peek()? })
     }
 
     fn stage(&self) -> &Stage {

@@ -1,4 +1,4 @@
-//! The shared memory of one host: a doorbell, a stage and a heap for each process, and two rings for each pair.
+//! The shared memory of one host: a doorbell, a stage and a heap for each process, and a channel for each pair.
 //!
 //! All of it lies in one sparse segment. A part is mapped when it is first used, and costs memory only where touched.
 

@@ -6,11 +6,18 @@ mod spread;
 
 pub use reduce::Keep;
 
-use super::team::{Ranks, Team};
+use super::team::{Ranks, STAGED_LIMIT, Team};
+use crate::comm::Comm;
 
 /// How many ranks meet in one step of a tree. Frames to different ranks travel side by side, so a wide step takes hardly
 /// longer than a narrow one, and when ranks outnumber cores every step costs a round of the scheduler.
 const RADIX: usize = 8;
+
+/// Whether `len` bytes reach every rank of `comm` in one hop, as a frame of its own.
+#[inline(always)]
+pub fn is_one_hop(comm: &Comm, len: usize) -> bool {
+    !comm.is_inter() && comm.size() <= RADIX && len < STAGED_LIMIT
+}
 
 impl Team<'_> {
     /// The ranks that meet at the level of the tree where each stands for `span` ranks, if this one gets that far.

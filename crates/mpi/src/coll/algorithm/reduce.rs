@@ -6,6 +6,7 @@ use crate::Result;
 use crate::buffer::{Scratch, copy_bytes};
 use crate::coll::team::{Ranks, Team};
 use crate::op::Reduction;
+use crate::progress::until;
 use std::ops::Range;
 use tutti_transport::{Bytes, start_of};
 
@@ -23,41 +24,65 @@ pub enum Keep {
 
 impl Team<'_> {
     /// `out` = the reduction over `ranks`, of `own` for this rank and of what each other one has put.
-    #[inline(always)]
     async fn fold(&self, reduction: &Reduction, ranks: Ranks, own: &Bytes, out: &Bytes) -> Result {
-        let (mut rest, len) = (ranks.iter().rev(), out.len());
-        let last = rest.next().expect("somebody takes part");
-        let builtin = reduction.builtin().filter(|_| len <= self.frame_len());
-        let Some(apply) = builtin else {
+        let Some(apply) = reduction.builtin().filter(|_| out.len() <= self.frame_len()) else {
             return Box::pin(self.fold_copies(reduction, ranks, own, out)).await;
         };
-        let aside;
-        let mut own = own;
-        let mut right = out;
-        if last == self.rank {
-            right = own;
-        } else if rest.clone().next() == Some(self.rank) {
-            rest.next();
-            self.take(last, len, |bytes| apply(out, own, bytes)).await?;
-        } else {
-            if len > 0 && start_of(own) == start_of(out) {
-                aside = Scratch::copy_of(own)?;
-                own = &aside;
+        let my_turn = ranks.iter().rev().position(|rank| rank == self.rank).unwrap_or(usize::MAX);
+        let aside =
+            if my_turn > 1 && start_of(own) == start_of(out) { Some(Scratch::copy_of(own)?) } else { None };
+        let (own, mut turn) = (aside.as_deref().unwrap_or(own), 0);
+        until(|| self.try_fold(&mut turn, my_turn, apply, ranks, own, out)).await
+    }
+
+    /// Goes on from `turn` as far as frames have come. Turns count from the last of `ranks`. `own` may be `out` only if
+    /// this rank has one of the first two.
+    #[inline(always)]
+    fn try_fold(
+        &self,
+        turn: &mut usize,
+        my_turn: usize,
+        apply: impl Fn(&Bytes, &Bytes, &Bytes),
+        ranks: Ranks,
+        own: &Bytes,
+        out: &Bytes,
+    ) -> Option<Result> {
+        while *turn < ranks.count {
+            if *turn != my_turn {
+                let read = |theirs: &Bytes| match (*turn, my_turn) {
+                    (0, 1) => apply(out, own, theirs),
+                    (0, _) => copy_bytes(out, theirs),
+                    (1, 0) => apply(out, theirs, own),
+                    _ => apply(out, theirs, out),
+                };
+                let rank = ranks.first + (ranks.count - 1 - *turn) * ranks.step;
+                if let error @ Err(_) = self.try_take(rank, out.len(), read)? {
+                    return Some(error);
+                }
+            } else if my_turn > 1 {
+                apply(out, own, out);
+            } else if ranks.count == 1 {
+                copy_bytes(out, own);
             }
-            self.take(last, len, |bytes| copy_bytes(out, bytes)).await?;
+            *turn += 1;
         }
-        for rank in rest {
-            if rank == self.rank {
-                apply(out, own, right);
-            } else {
-                self.take(rank, len, |bytes| apply(out, bytes, right)).await?;
-            }
-            right = out;
-        }
-        if start_of(right) != start_of(out) {
-            copy_bytes(out, right);
-        }
-        Ok(())
+        Some(Ok(()))
+    }
+
+    /// An allreduce among ranks that all meet at the top of the tree. `done` counts the frames sent, and then the turns.
+    #[inline(always)]
+    pub fn try_allreduce(
+        &self,
+        done: &mut usize,
+        apply: impl Fn(&Bytes, &Bytes, &Bytes),
+        input: &Bytes,
+        output: &Bytes,
+    ) -> Option<Result> {
+        self.try_put_all(done, input.len(), |out| copy_bytes(out, input))?;
+        let mut turn = *done - self.size();
+        let result = self.try_fold(&mut turn, self.size() - 1 - self.rank, apply, self.all(), input, output);
+        *done = self.size() + turn;
+        result
     }
 
     /// `fold` for operands that cannot be read in the ring: the user's function runs without the lock, and an element
@@ -224,7 +249,7 @@ impl Team<'_> {
 
     /// The pieces of a pipelined reduction of `len` bytes: whole elements, and at least one.
     pub(super) fn reduction_piece(&self, len: usize, reduction: &Reduction) -> usize {
-        (self.piece_len(len) / reduction.unit()).max(1) * reduction.unit()
+        (self.piece_len().min(len) / reduction.unit()).max(1) * reduction.unit()
     }
 }
 

@@ -12,10 +12,8 @@ const STAGED_RADIX: usize = 64;
 const GATHER_TREE_LIMIT: usize = 256 << 10;
 
 impl Team<'_> {
-    pub(super) fn piece_len(&self, len: usize) -> usize {
-        let is_crowded = engine().is_crowded();
-        // Ranks that take turns on a core cannot overlap their copies, and only want few turns.
-        if self.spans_jobs || is_crowded { self.frame_len() } else { engine().piece_len(len) }
+    pub(super) fn piece_len(&self) -> usize {
+        if self.spans_jobs { self.frame_len() } else { engine().piece_len() }
     }
 
     /// Holds `writer` back from a long stream of frames until `reader` has come to read it. They would otherwise pile
@@ -55,7 +53,7 @@ impl Team<'_> {
             for child in children.clone() {
                 self.await_reader(len, child, self.rank).await?;
             }
-            piece_len = self.piece_len(len);
+            piece_len = self.piece_len();
         }
         // The last piece is never a full one, so that ranks which disagree on the length always notice.
         for piece in pieces(len + 1, piece_len).map(|piece| piece.start..piece.end.min(len)) {
@@ -83,7 +81,7 @@ impl Team<'_> {
             return Box::pin(self.allgather_by_tree(blocks)).await;
         }
         let longest = blocks.iter().map(Buffer::len).max().unwrap_or(0);
-        for piece in pieces(longest, self.piece_len(longest)) {
+        for piece in pieces(longest, self.piece_len()) {
             let len_of = |rank: usize| {
                 blocks[rank].len().min(piece.end).checked_sub(piece.start).filter(|&len| len > 0)
             };

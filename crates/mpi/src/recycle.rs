@@ -1,0 +1,82 @@
+//! The library's own allocator: `malloc`, behind a few blocks of each small size that are kept for reuse.
+//!
+//! Making and freeing a request's task, a datatype or a communicator is mostly allocation. Only the first thread that
+//! called MPI uses the kept blocks, so they need no lock. The program's allocations are not touched.
+
+use crate::lock;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+const STEP: usize = 64;
+const CLASSES: usize = 64;
+const KEPT: u8 = 8;
+const ALIGNMENT: usize = 16;
+
+pub struct Recycler {
+    /// For each size, a list that is chained through the blocks' first words, and its length.
+    lists: [(Cell<*mut u8>, Cell<u8>); CLASSES],
+}
+
+// SAFETY: one thread alone uses the lists.
+unsafe impl Sync for Recycler {}
+
+impl Recycler {
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
+        Self { lists: [const { (Cell::new(std::ptr::null_mut()), Cell::new(0)) }; CLASSES] }
+    }
+
+    /// The class of a small block, and what the system is asked for.
+    #[inline(always)]
+    fn classify(layout: Layout) -> (Option<usize>, Layout) {
+        let class = layout.size().wrapping_sub(1) / STEP;
+        match Layout::from_size_align((class.wrapping_add(1)).wrapping_mul(STEP), ALIGNMENT) {
+            Ok(rounded) if class < CLASSES && layout.align() <= ALIGNMENT => (Some(class), rounded),
+            _ => (None, layout),
+        }
+    }
+}
+
+// SAFETY: every block comes from `System` with the layout that `classify` gives, and goes back with the same.
+unsafe impl GlobalAlloc for Recycler {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let (class, layout) = Self::classify(layout);
+        match class.filter(|_| lock::is_first_thread()).map(|class| &self.lists[class]) {
+            Some((first, len)) if len.get() > 0 => {
+                len.set(len.get() - 1);
+                // SAFETY: a kept block starts with the address of the next.
+                first.replace(unsafe { first.get().cast::<*mut u8>().read() })
+            }
+            // SAFETY: the size is not 0.
+            _ => unsafe { System.alloc(layout) },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let (class, layout) = Self::classify(layout);
+        match class.filter(|_| lock::is_first_thread()).map(|class| &self.lists[class]) {
+            Some((first, len)) if len.get() < KEPT => {
+                len.set(len.get() + 1);
+                // SAFETY: the block is ours again, and holds a pointer.
+                unsafe { block.cast::<*mut u8>().write(first.replace(block)) }
+            }
+            // SAFETY: the implementation's contract.
+            _ => unsafe { System.dealloc(block, layout) },
+        }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the size is not 0.
+        unsafe { System.alloc_zeroed(Self::classify(layout).1) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller gives a valid size, and rounding it changes nothing about how `System` aligns the block.
+        unsafe {
+            let new = Self::classify(Layout::from_size_align_unchecked(new_size, layout.align())).1;
+            System.realloc(block, Self::classify(layout).1, new.size())
+        }
+    }
+}
