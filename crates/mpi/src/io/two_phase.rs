@@ -4,7 +4,7 @@
 //! in each window as combs, and streams them to or from that window's aggregator, which reads or writes the window at
 //! once. With each window a client names the next that may concern the pair, so there are no rounds that all must attend
 //! and holes cost nothing. Both roles go through the windows in ascending order, side by side, and so the lowest
-//! unfinished window can always proceed. No rank holds more than a window and a batch of combs.
+//! unfinished window can always proceed. No rank holds more than a window and a few batches.
 
 use super::access::Access;
 use super::coverage::Coverage;
@@ -18,7 +18,7 @@ use crate::progress::until;
 use crate::{Result, world};
 use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::pin::pin;
 use std::task::Poll;
@@ -32,11 +32,16 @@ const LONG_WRITE: usize = 256 << 10;
 const SPARSEST_READ: usize = 4;
 /// An aggregator invites no more writers at a time than could send it this much, should they all overlap.
 const INVITED_BYTES: usize = 16 << 20;
+/// A reader asks for this much ahead, so that it need not wait for one aggregator after another.
+const READ_AHEAD: usize = 4 << 20;
 /// In place of a window's number.
 const NEVER: usize = usize::MAX;
 
 /// A comb in a frame, or the head of a batch: its combs, whether it is the window's last, and the next window.
 type Words = [usize; 4];
+
+/// The batches whose data has yet to be streamed, each with its aggregator and its positions.
+type Described = VecDeque<(usize, Range<usize>)>;
 
 /// The messages of one operation. A pair of ranks may be client and aggregator both ways round, so each way has a tag.
 pub struct Channels<'a> {
@@ -201,16 +206,36 @@ impl Exchange<'_> {
         let start = self.surveys[self.rank()].start;
         let others = (0..self.aggregators.len()).filter(|&turn| self.aggregators[turn] != self.rank());
         let mut due: BinaryHeap<_> = others.map(|turn| Reverse(self.due(self.rank(), turn, start))).collect();
+        let mut described = VecDeque::new();
         while let Some(Reverse(window @ ..NEVER)) = due.pop() {
             let (positions, next) = self.visit(window);
-            self.ask(self.aggregators[window % self.aggregators.len()], positions, next).await?;
+            self.ask(self.aggregators[window % self.aggregators.len()], positions, next, &mut described)
+                .await?;
             due.push(Reverse(next));
+        }
+        self.catch_up(&mut described, 0).await
+    }
+
+    /// Streams the data of the oldest batches, until at most `ahead` are left.
+    async fn catch_up(&self, described: &mut Described, ahead: usize) -> Result {
+        while let Some(end) = described.back().map(|(_, positions)| positions.end)
+            && (described.len() > ahead || end - described[0].1.start > READ_AHEAD)
+            && let Some((aggregator, positions)) = described.pop_front()
+        {
+            let copy = |done, frame: &Bytes| self.part.exchange(positions.start + done, frame);
+            self.stream(aggregator, true, positions.len(), copy).await?;
         }
         Ok(())
     }
 
     /// The client's side of one window.
-    async fn ask(&self, aggregator: usize, positions: Range<usize>, next: usize) -> Result {
+    async fn ask(
+        &self,
+        aggregator: usize,
+        positions: Range<usize>,
+        next: usize,
+        described: &mut Described,
+    ) -> Result {
         let Channels { to_aggregator, to_client, .. } = self.channels;
         if self.is_write() {
             to_client.take(aggregator, 0, |_| ()).await?;
@@ -226,7 +251,8 @@ impl Exchange<'_> {
             for words in [cells(&mut [[batch.len(), is_last.into(), next, 0]]), cells(&mut batch)] {
                 to_aggregator.put(aggregator, words.len(), |frame| copy_bytes(frame, words)).await;
             }
-            self.stream(aggregator, true, len, |done, frame| self.part.exchange(at + done, frame)).await?;
+            described.push_back((aggregator, at..at + len));
+            self.catch_up(described, if self.is_write() { 0 } else { self.aggregators.len() }).await?;
             at += len;
             if is_last {
                 return Ok(());
