@@ -79,6 +79,7 @@ static void bad_operations(struct window *w) {
     CHECK_ERROR(MPI_Put(cells, 1, MPI_INT, to, -4, 1, MPI_INT, win), MPI_ERR_DISP, "target_disp is -4");
     CHECK_ERROR(MPI_Accumulate(cells, 1, MPI_INT, to, at, 1, MPI_FLOAT, MPI_SUM, win), MPI_ERR_TYPE, "MPI_FLOAT");
     CHECK_ERROR(MPI_Accumulate(cells, 1, MPI_FLOAT, to, at, 1, MPI_FLOAT, MPI_BOR, win), MPI_ERR_OP, "MPI_BOR");
+    CHECK_OK(MPI_Get_accumulate(cells, 0, MPI_BYTE, cells, 0, MPI_BYTE, to, at, 0, MPI_BYTE, MPI_SUM, win));
     CHECK_ERROR(MPI_Accumulate(cells, 1, MPI_INT, to, at, 1, MPI_INT, own, win), MPI_ERR_OP, "predefined");
     CHECK_ERROR(MPI_Compare_and_swap(cells, cells, cells + 1, MPI_FLOAT, to, at, win), MPI_ERR_TYPE, "integer");
     CHECK_ERROR(MPI_Fetch_and_op(cells, NULL, MPI_INT, to, at, MPI_SUM, win), MPI_ERR_BUFFER, "result_addr");

@@ -95,7 +95,7 @@ impl Win {
     /// With a `result`, the target's values are fetched before they are updated.
     #[inline]
     pub fn accumulate(&self, origin: Data, result: Option<Data>, at: At, op: &Op) -> Result<Issued<'_>> {
-        let update = update_for(op, at.datatype)?;
+        let update = update_for(op, at.datatype, at.count.value == 0)?;
         let checked = |data| check_made_of(data, update.named);
         let has_operand = update.operation != Operation::NoOp;
         ensure!(
@@ -127,7 +127,7 @@ impl Win {
         op: &Op,
     ) -> Result {
         predefined(datatype)?;
-        let update = update_for(op, datatype)?;
+        let update = update_for(op, datatype, false)?;
         let has_operand = update.operation != Operation::NoOp;
         let operand = if has_operand { data(origin, ONE, datatype).check()? } else { Buffer::EMPTY };
         self.update_one(at(rank, disp, ONE, datatype), update, &operand, result)
@@ -371,7 +371,7 @@ fn predefined(datatype: Arg<Handle>) -> Result<Named> {
 }
 
 #[inline(always)]
-fn update_for(op: &Op, datatype: Arg<Handle>) -> Result<Update> {
+fn update_for(op: &Op, datatype: Arg<Handle>, is_empty: bool) -> Result<Update> {
     let &Op::Predefined(operation) = op else {
         return Err(error!(
             Op,
@@ -379,7 +379,9 @@ fn update_for(op: &Op, datatype: Arg<Handle>) -> Result<Update> {
         ));
     };
     let named = element_of(datatype)?;
+    // Nothing is combined in an empty access, which bindings make with their default operation and MPI_BYTE.
     Update::combining(operation, named)
+        .or_else(|| is_empty.then_some(Update::PUT))
         .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
 }
 
