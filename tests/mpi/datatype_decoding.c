@@ -100,6 +100,8 @@ static void names(void) {
     MPI_Type_dup(MPI_INT, &type);
     MPI_Type_get_name(type, name, &length);
     CHECK_STR(name, "");
+    MPI_Type_get_name(MPI_DATATYPE_NULL, name, &length);
+    CHECK_STR(name, "MPI_DATATYPE_NULL");
     MPI_Type_set_name(type, " a row");
     MPI_Type_get_name(type, name, &length);
     CHECK_STR(name, " a row");
