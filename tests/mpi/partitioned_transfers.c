@@ -88,6 +88,22 @@ static void matching(void) {
     MPI_Wait(&wildcard, MPI_STATUS_IGNORE);
 }
 
+static void empty_partitions_arrive_only_when_ready(void) {
+    int arrived;
+    MPI_Request both[2];
+    MPI_Psend_init(NULL, 2, 0, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, &both[0]);
+    MPI_Precv_init(NULL, 2, 0, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, &both[1]);
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Startall(2, both);
+        for (int partition = 0; partition < 2; partition++) {
+            MPI_Parrived(both[1], partition, &arrived);
+            CHECK(!arrived);
+            MPI_Pready(partition, both[0]);
+        }
+        MPI_Waitall(2, both, MPI_STATUSES_IGNORE);
+    }
+}
+
 int main(void) {
     start();
     next = (world_rank + 1) % world_size;
@@ -96,5 +112,6 @@ int main(void) {
     for (int i = 0; i < LENGTH(shapes); i++)
         for (int gaps = 0; gaps < 4; gaps++) transfer(shapes[i][0], shapes[i][1], shapes[i][2], 1 + gaps % 2, 1 + gaps / 2);
     matching();
+    empty_partitions_arrive_only_when_ready();
     return finish();
 }

@@ -68,11 +68,13 @@ static void nothing_active(int way) {
         memset(statuses, 1, sizeof statuses);
         CHECK(one(way, slot));
         CHECK_EMPTY_STATUS(statuses[0]);
+        CHECK_EQ(statuses[0].MPI_ERROR, MPI_SUCCESS);
     }
     for (int count = 0; count <= SLOTS; count += SLOTS) {
         memset(statuses, 1, sizeof statuses);
         CHECK(any(way, count) && indices[0] == MPI_UNDEFINED);
         CHECK_EMPTY_STATUS(statuses[0]);
+        CHECK_EQ(statuses[0].MPI_ERROR, MPI_SUCCESS);
         CHECK_EQ(some(way, count), MPI_UNDEFINED);
         CHECK(all(way, count));
         for (int slot = 0; slot < count; slot++) CHECK_EMPTY_STATUS(statuses[slot]);

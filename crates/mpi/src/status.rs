@@ -10,10 +10,14 @@ pub struct Status {
     pub tag: i32,
     pub bytes: usize,
     pub cancelled: bool,
+    /// It is of no operation. The standard defines such a status to have `MPI_SUCCESS` for its error, whatever the call.
+    pub is_void: bool,
 }
 
 impl Status {
-    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false };
+    pub const EMPTY: Self =
+        Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false, is_void: false };
+    pub const VOID: Self = Self { is_void: true, ..Self::EMPTY };
     pub const PROC_NULL: Self = Self { source: PROC_NULL, ..Self::EMPTY };
     pub const CANCELLED: Self = Self { cancelled: true, ..Self::EMPTY };
 }

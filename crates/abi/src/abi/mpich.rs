@@ -57,11 +57,17 @@ impl WholeStatus for MpichStatus {
     #[inline(always)]
     fn get(&self) -> Status {
         let bytes = (self.bytes_high as usize >> 1) << 32 | self.bytes_low as usize;
-        Status { source: self.source, tag: self.tag, bytes, cancelled: self.bytes_high & 1 != 0 }
+        Status {
+            source: self.source,
+            tag: self.tag,
+            bytes,
+            cancelled: self.bytes_high & 1 != 0,
+            is_void: false,
+        }
     }
 
     #[inline(always)]
-    fn set(&mut self, Status { source, tag, bytes, cancelled }: Status) {
+    fn set(&mut self, Status { source, tag, bytes, cancelled, .. }: Status) {
         self.bytes_low = bytes as u32;
         self.bytes_high = ((bytes >> 32) as u32) << 1 | u32::from(cancelled);
         (self.source, self.tag) = (source, tag);

@@ -53,11 +53,17 @@ pub struct StandardStatus {
 impl WholeStatus for StandardStatus {
     #[inline(always)]
     fn get(&self) -> Status {
-        Status { source: self.source, tag: self.tag, bytes: self.bytes, cancelled: self.cancelled != 0 }
+        Status {
+            source: self.source,
+            tag: self.tag,
+            bytes: self.bytes,
+            cancelled: self.cancelled != 0,
+            is_void: false,
+        }
     }
 
     #[inline(always)]
-    fn set(&mut self, Status { source, tag, bytes, cancelled }: Status) {
+    fn set(&mut self, Status { source, tag, bytes, cancelled, .. }: Status) {
         (self.source, self.tag, self.bytes, self.cancelled) = (source, tag, bytes, cancelled.into());
     }
 

@@ -42,6 +42,9 @@ impl Status {
             tag: Tag::export::<A>(status.tag),
             ..status
         });
+        if status.is_void {
+            c.set_error(A::MPI_SUCCESS);
+        }
     }
 }
 

@@ -91,7 +91,7 @@ impl Arrival {
 
 #[inline(always)]
 fn status_of(envelope: Envelope, bytes: usize) -> Status {
-    Status { source: envelope.source(), tag: envelope.tag(), bytes, cancelled: false }
+    Status { source: envelope.source(), tag: envelope.tag(), bytes, cancelled: false, is_void: false }
 }
 
 pub(super) enum Assembly {

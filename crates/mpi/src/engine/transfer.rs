@@ -204,7 +204,13 @@ impl Engine {
 impl Record {
     #[inline(always)]
     fn status(&self, bytes: usize) -> Status {
-        Status { source: self.envelope.source(), tag: self.envelope.tag(), bytes, cancelled: false }
+        Status {
+            source: self.envelope.source(),
+            tag: self.envelope.tag(),
+            bytes,
+            cancelled: false,
+            is_void: false,
+        }
     }
 
     #[inline(always)]

@@ -48,7 +48,7 @@ impl Receiver {
 
     async fn run(self: Rc<Self>, source: i32, tag: i32) -> Outcome {
         let Some(peer) = self.side.peer else { return Status::PROC_NULL.into() };
-        self.missing.borrow_mut().resize(self.side.partitions, self.side.partition_len);
+        self.missing.borrow_mut().resize(self.side.partitions, self.side.partition_len.max(1));
         finished(self.matching.take()).await;
         let (channel, len) =
             (Channel(Context(self.greeting.item(0)), peer), self.greeting.item::<u64>(1) as usize);
@@ -61,14 +61,15 @@ impl Receiver {
             )
         });
         Outcome {
-            status: Status { source, tag, bytes: len.min(room), cancelled: false },
+            status: Status { source, tag, bytes: len.min(room), cancelled: false, is_void: false },
             error: truncation.or(received.err()),
         }
     }
 
     /// Takes one message's frames, and leaves those of the next.
     async fn receive(&self, peer: Process, channel: Channel, len: usize) -> Result {
-        let (mut unannounced, mut long_runs, mut fetches) = (len, Vec::new(), VecDeque::<Fetch>::new());
+        let (mut unannounced, mut long_runs, mut fetches) =
+            (len.max(1), Vec::new(), VecDeque::<Fetch>::new());
         let mut result = Ok(());
         until(|| {
             while unannounced > 0 {
@@ -90,14 +91,14 @@ impl Receiver {
         result
     }
 
-    /// Returns how many bytes of the message the frame accounts for.
+    /// Returns how many bytes of the message the frame accounts for. An empty message counts as one.
     fn unpack(&self, mut frame: &Bytes, long_runs: &mut Vec<Range<usize>>) -> usize {
         let mut announced = 0;
         while !frame.is_empty() {
             let run = Run::read_header(frame);
             let inline;
             (inline, frame) = frame[Run::HEADER..].split_at(run.inline_len());
-            announced += run.bytes.len();
+            announced += run.bytes.len().max(1);
             if run.is_long { long_runs.push(run.bytes) } else { self.accept(run.bytes, Some(inline)) }
         }
         announced

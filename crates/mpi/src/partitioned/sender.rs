@@ -53,6 +53,9 @@ pub fn send_init(data: Data, partitions: usize, dest: i32, tag: i32, comm: &Comm
 impl Sender {
     async fn run(self: Rc<Self>) -> Outcome {
         self.state.borrow_mut().reset(self.side.partitions);
+        if self.side.buffer.is_empty() && self.side.peer.is_some() {
+            self.state.borrow_mut().waiting.push_back(0..0);
+        }
         let long_runs = until(|| {
             let state = &mut *self.state.borrow_mut();
             self.push(state);
@@ -96,6 +99,10 @@ impl Sender {
     /// Sends what there is room for.
     fn push(&self, state: &mut State) {
         state.fresh = 0;
+        // An empty message is one empty run, which tells that all its partitions are ready.
+        if self.side.buffer.is_empty() && state.unready > 0 {
+            return;
+        }
         while !state.waiting.is_empty() && self.side.peer.is_some_and(|peer| self.push_frame(peer, state)) {
             note_activity();
         }

@@ -37,7 +37,7 @@ fn one(action: Action, request: Arg<&mut Handle>, flag: &mut bool, status: &mut 
         match action.attempt(|| Some(state(*request.value)).filter(|&state| state != Some(State::Pending))) {
             None => return Ok(()),
             Some(None) => return Err(REQUESTS.borrow().explain(request.name, *request.value)),
-            Some(Some(State::Idle)) => Status::EMPTY.into(),
+            Some(Some(State::Idle)) => Status::VOID.into(),
             Some(Some(_)) => action.collect(request.value),
         };
     *flag = true;
@@ -111,7 +111,7 @@ impl Requests<'_> {
     pub fn any(self, index: &mut i32, flag: &mut bool, status: &mut Option<Status>) -> Result {
         (*index, *flag) = (UNDEFINED, !self.check()?);
         if *flag {
-            *status = Some(Status::EMPTY);
+            *status = Some(Status::VOID);
             return Ok(());
         }
         let Some(over) = self.first_over() else { return Ok(()) };
