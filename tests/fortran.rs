@@ -65,7 +65,7 @@ fn the_header_serves_every_form_and_standard() {
                 call MPI_Bcast(e, 1, MPI_INTEGER, 0, MPI_COMM_WORLD, e)\n      end\n";
     fs::write(directory.path().join("p.f"), text).unwrap();
     for options in
-        ["-std=f95", "-std=f2003", "-std=f2018 -ffree-form", "-ffixed-line-length-132", "-fdefault-integer-8"]
+        ["-std=f95", "-std=f2003", "-std=f2008 -ffree-form", "-ffixed-line-length-132", "-fdefault-integer-8"]
     {
         let mut compiler = tool("mpif77");
         compiler
@@ -76,12 +76,21 @@ fn the_header_serves_every_form_and_standard() {
 }
 
 #[test]
-fn an_error_names_the_call() {
-    let text =
-        "use mpi\ninteger(8) :: a\ncall MPI_Init(i)\ncall MPI_Comm_set_attr(MPI_COMM_NULL, 0, a, i)\nend\n";
-    let outcome = run(&mut Program::from_text(".f90", text).on(1));
+fn an_error_names_the_call_and_keeps_the_last_words() {
+    let text = "use mpi\ninteger(8) :: a\ncall MPI_Init(i)\nprint *, 'last words'\ncall MPI_Comm_set_attr(MPI_COMM_NULL, 0, a, i)\nend\n";
+    // Without the launcher the output is a file, which every compiler buffers.
+    let program = Program::from_text(".f90", text);
+    let outcome = run(Command::new(program.path()).env_remove("LD_LIBRARY_PATH"));
+    assert!(outcome.stdout.contains("last words"), "{outcome}");
     let report = "rank 0: MPI_Comm_set_attr\n  comm is MPI_COMM_NULL, but must be a communicator";
     assert!(!outcome.status.success() && outcome.stderr.contains(report), "{outcome}");
+}
+
+#[test]
+fn an_abort_within_an_output_statement_ends_the_job() {
+    let text = "use mpi\ncall MPI_Init(i)\nprint *, j()\ncontains\nfunction j()\n\
+                call MPI_Abort(MPI_COMM_WORLD, 3, j)\nend function\nend\n";
+    assert_eq!(run(&mut Program::from_text(".f90", text).on(1)).status.code(), Some(3));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{env, fs, io, path::Path};
 use tutti_api::Api;
-use tutti_api::fortran::{self, Argument, Binding, Face, Role, Section};
+use tutti_api::fortran::{self, Argument, Binding, Face, Role, Section, Strings};
 use tutti_api::function::{Mode, Shape};
 use tutti_api::kind::Family;
 
@@ -102,6 +102,10 @@ impl Entry<'_> {
         let read = format!("get({name}_)");
         match argument.role {
             Role::Absent => Passage::value("usize", "0".into()),
+            // The request's procedures may change the variable.
+            Role::Integer(_) if name == "extra_state" && self.binding.request().is_some() => {
+                Passage::address(format!("{name}_"))
+            }
             // C keeps it as a pointer.
             Role::Integer(_) if name == "extra_state" => {
                 Passage::value("i64", format!("get::<{}>({name}_).into()", integer(argument)))
@@ -120,6 +124,8 @@ impl Entry<'_> {
             Role::Index => index_of(argument),
             Role::Weights => sentinels("WEIGHTS"),
             Role::Procedure(interface) if interface.contains("conversion") => sentinels("CONVERSIONS"),
+            Role::ErrorCodes => sentinels("ERROR_CODES"),
+            Role::Strings(strings) => strings_of(name, strings),
             Role::Status => sentinels("STATUSES"),
             Role::Buffer(section) if self.face == Face::F08ts => self.section(index, section),
             Role::Buffer(_) => sentinels("BUFFERS"),
@@ -235,6 +241,21 @@ impl Entry<'_> {
                 ..Passage::address(format!("{name}.start()"))
             },
         }
+    }
+}
+
+fn strings_of(name: &str, strings: Strings) -> Passage {
+    let convert = match strings {
+        Strings::Commands => format!("commands({name}_, {name}_length, get(count_))"),
+        Strings::Arguments => format!("arguments::<A>({name}_, {name}_length)"),
+        Strings::ArgumentLists => format!("argument_lists::<A>({name}_, {name}_length, get(count_))"),
+    };
+    let is_root = "spawn::is_root::<A>(root_, comm_)";
+    Passage {
+        before: format!(
+            "let {name} = if {is_root} {{ spawn::{convert} }} else {{ spawn::Converted::NULL }};\n"
+        ),
+        ..Passage::address(format!("{name}.start"))
     }
 }
 

@@ -7,6 +7,8 @@ program module_mpi
   integer :: ierr, provided, n, rank, grid, graph, dims(2), coords(2), bytes, datatype, in, out, none(1)
   integer :: status(MPI_STATUS_SIZE), world, evens, ranges(3, 1)
   integer(MPI_ADDRESS_KIND) :: address
+  integer(MPI_ADDRESS_KIND), volatile :: state
+  external :: leave_alone, count_down
   logical :: periods(2), flag
   real(selected_real_kind(12, 100)) :: precise(2, 2)
   integer, pointer :: memory(:)
@@ -66,7 +68,26 @@ program module_mpi
   call MPI_F_sync_reg(precise)
   call MPI_Status_f2f08(status, typed, ierr)
   call check(typed%MPI_TAG == 9 .and. typed%MPI_SOURCE == 0, 'a converted status')
+
+  state = 5
+  call MPI_Grequest_start(leave_alone, count_down, leave_alone, state, in, ierr)
+  call MPI_Grequest_complete(in, ierr)
+  call MPI_Wait(in, status, ierr)
+  call check(state == 4, 'a state that a procedure changes')
   call PMPI_Finalize(ierr)
 end program
+
+subroutine leave_alone(state, other, ierror)
+  integer(8) :: state
+  integer :: other(*), ierror
+  ierror = 0
+end subroutine
+
+subroutine count_down(state, ierror)
+  integer(8) :: state
+  integer :: ierror
+  state = state - 1
+  ierror = 0
+end subroutine
 
 include 'check.inc'

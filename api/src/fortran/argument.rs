@@ -42,8 +42,19 @@ pub enum Role {
     TextLength,
     /// The room in the string that comes out just after.
     TextRoom,
+    /// An array of strings for `MPI_Comm_spawn` and its kin.
+    Strings(Strings),
+    ErrorCodes,
     /// The name of its abstract interface.
     Procedure(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Strings {
+    Commands,
+    Arguments,
+    /// A row of arguments for each command.
+    ArgumentLists,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -87,7 +98,11 @@ impl Argument {
             ("strlen", ..) => Role::TextLength,
             ("range", ..) => Role::Ranges,
             ("f_status" | "f08_status", ..) => Role::ConvertedStatus { is_f08: kind.name == "f08_status" },
-            ("char", ..) => Role::Text,
+            ("root_command", ..) => Role::Strings(Strings::Commands),
+            ("root_argv", ..) => Role::Strings(Strings::Arguments),
+            ("root_argvs", ..) => Role::Strings(Strings::ArgumentLists),
+            ("errcode", ..) => Role::ErrorCodes,
+            ("char" | "root_string", ..) => Role::Text,
             (_, "Text", _) if matches!(parameter.shape, Shape::Single | Shape::Text(_)) => Role::Text,
             (_, "Flag", _) => Role::Logical,
             (_, "Keyval", _) => Role::Keyval,
@@ -109,9 +124,13 @@ impl Argument {
         Some(Self { parameter: parameter.clone(), role })
     }
 
-    /// The keyword. C avoids `index`, which names a function there.
+    /// The keyword. C avoids the names of its library's functions.
     pub fn name(&self) -> &str {
-        if self.parameter.name == "indx" { "index" } else { &self.parameter.name }
+        match &*self.parameter.name {
+            "indx" => "index",
+            "err" => "error",
+            name => name,
+        }
     }
 
     pub fn is_input(&self) -> bool {
@@ -124,7 +143,7 @@ impl Argument {
 
     /// Whether the compiler passes its length after the last argument.
     pub fn has_length(&self) -> bool {
-        self.role == Role::Text
+        matches!(self.role, Role::Text | Role::Strings(_))
     }
 
     /// Whether MPI only reads this choice buffer.

@@ -2,7 +2,7 @@
 
 mod argument;
 
-pub use argument::{Argument, HANDLES, Role, Section, Width};
+pub use argument::{Argument, HANDLES, Role, Section, Strings, Width};
 
 use crate::Api;
 use crate::function::Function;

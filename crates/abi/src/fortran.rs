@@ -1,4 +1,4 @@
-//! Array sections, on behalf of the Fortran library.
+//! What the Fortran library needs of the core besides MPI's functions, which is mostly for array sections.
 
 #[path = "../../fortran/src/service.rs"]
 mod service;
@@ -9,9 +9,10 @@ use crate::abi::Abi;
 use crate::entry;
 use service::Passed;
 use std::ffi::c_void;
+use tutti_mpi::comm::Comm;
 use tutti_mpi::datatype::{self, Datatype, SectionCopy};
 use tutti_mpi::handle::Kind;
-use tutti_mpi::{Address, Arg, Object, Result, error, lock};
+use tutti_mpi::{Address, Arg, Object, Result, error, lock, world};
 
 pub const fn services<A: Abi>() -> Services {
     Services {
@@ -20,6 +21,8 @@ pub const fn services<A: Abi>() -> Services {
         make_copy: make_copy::<A>,
         end_copy: end_copy::<A>,
         refuse: refuse::<A>,
+        is_root: is_root::<A>,
+        before_failure: world::flush_with,
     }
 }
 
@@ -72,6 +75,11 @@ unsafe fn end_copy<A: Abi>(copy: *mut c_void, request: Option<i32>) {
         Some(request) => copy.follow(A::from_integer(Kind::Request, request)),
         None => copy.write_back(),
     }
+}
+
+fn is_root<A: Abi>(root: i32, comm: i32) -> bool {
+    let _entered = lock::enter(0);
+    Comm::find(A::from_integer(Kind::Comm, comm)).is_some_and(|comm| comm.rank() as i32 == root)
 }
 
 fn refuse<A: Abi>(passed: &Passed) -> i32 {

@@ -13,6 +13,9 @@ pub enum Sentinel {
     StatusesIgnore,
     Unweighted,
     WeightsEmpty,
+    ErrcodesIgnore,
+    ArgvNull,
+    ArgvsNull,
     ConversionNull,
     LargeConversionNull,
 }
@@ -21,6 +24,7 @@ impl Sentinel {
     pub const BUFFERS: [Self; 3] = [Self::Bottom, Self::InPlace, Self::BufferAutomatic];
     pub const STATUSES: [Self; 2] = [Self::StatusIgnore, Self::StatusesIgnore];
     pub const WEIGHTS: [Self; 2] = [Self::Unweighted, Self::WeightsEmpty];
+    pub const ERROR_CODES: [Self; 1] = [Self::ErrcodesIgnore];
     pub const CONVERSIONS: [Self; 2] = [Self::ConversionNull, Self::LargeConversionNull];
 }
 
@@ -38,14 +42,21 @@ pub trait Abi {
     fn services() -> &'static Services;
 }
 
-#[inline(always)]
 pub fn is<A: Abi>(address: Ref, sentinel: Sentinel) -> bool {
-    let [classic, f08] = A::in_fortran(sentinel);
-    address == classic || address == f08
+    A::in_fortran(sentinel).contains(&address)
 }
 
 /// What C passes where Fortran passes `address`, which may be one of `sentinels`.
 #[inline]
 pub fn translate<A: Abi, const N: usize>(address: Ref, sentinels: [Sentinel; N]) -> Ref {
-    sentinels.into_iter().find(|&sentinel| is::<A>(address, sentinel)).map_or(address, A::in_c)
+    for sentinel in sentinels {
+        for known in A::in_fortran(sentinel) {
+            if address == known {
+                // Branches that are not taken cost less here than conditional moves.
+                std::hint::cold_path();
+                return A::in_c(sentinel);
+            }
+        }
+    }
+    address
 }

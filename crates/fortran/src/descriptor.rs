@@ -77,7 +77,12 @@ impl Descriptor {
         })
     }
 
+    /// Whether it is a scalar or a vector without gaps, as most buffers are.
     #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.rank <= 1 && self.dimensions().next().is_none_or(|only| only.stride == self.element as isize)
+    }
+
     pub fn has_gaps(&self) -> bool {
         let (mut bytes, mut gaps) = (self.element, false);
         for Dimension { extent, stride } in self.dimensions() {

@@ -13,7 +13,9 @@ mod mpich;
 mod predefined;
 mod section;
 mod service;
+mod spawn;
 mod text;
+mod units;
 
 /// What generated code sees.
 #[allow(unused_imports, reason = "the table decides what is used")]
@@ -21,5 +23,6 @@ mod scope {
     pub(crate) use crate::abi::{Abi, Sentinel, translate};
     pub(crate) use crate::argument::{self, Ref, get, set};
     pub(crate) use crate::section::{self, Copied, Site, Typed};
+    pub(crate) use crate::spawn;
     pub(crate) use crate::text::{self, OutText};
 }

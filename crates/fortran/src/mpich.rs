@@ -85,6 +85,9 @@ impl Abi for Mpich {
             Sentinel::StatusesIgnore => [at!(COMMON_2), at!(F08_STATUSES_IGNORE)],
             Sentinel::Unweighted => [at!(UNWEIGHTED), at!(F08_UNWEIGHTED)],
             Sentinel::WeightsEmpty => [at!(WEIGHTS_EMPTY), at!(F08_WEIGHTS_EMPTY)],
+            Sentinel::ErrcodesIgnore => [at!(COMMON_2 + STATUS), at!(F08_ERRCODES_IGNORE)],
+            Sentinel::ArgvNull => [at!(COMMON_C + 1), at!(F08_ARGV_NULL)],
+            Sentinel::ArgvsNull => [at!(COMMON_C), at!(F08_ARGVS_NULL)],
             Sentinel::ConversionNull => {
                 [at!(mpi_conversion_fn_null_), at!(__mpi_f08_callbacks_MOD_mpi_conversion_fn_null)]
             }
@@ -104,7 +107,7 @@ impl Abi for Mpich {
             Sentinel::StatusIgnore | Sentinel::StatusesIgnore => constant(MPI_STATUS_IGNORE),
             Sentinel::Unweighted => MPI_UNWEIGHTED,
             Sentinel::WeightsEmpty => MPI_WEIGHTS_EMPTY,
-            Sentinel::ConversionNull | Sentinel::LargeConversionNull => constant(0),
+            _ => constant(0),
         }
     }
 
@@ -121,9 +124,10 @@ impl Abi for Mpich {
 /// The loader runs it. It has a name so that the linker can be asked to keep it.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".init_array")]
-static TUTTI_ON_LOAD: extern "C" fn() = show_statuses_to_c;
+static TUTTI_ON_LOAD: extern "C" fn() = introduce_to_c;
 
-extern "C" fn show_statuses_to_c() {
+extern "C" fn introduce_to_c() {
+    (Mpich::services().before_failure)(crate::units::flush);
     // SAFETY: the C library defines these as variables, and no program reads them while its libraries load.
     unsafe {
         [MPI_F_STATUS_IGNORE, MPI_F08_STATUS_IGNORE] = Mpich::in_fortran(Sentinel::StatusIgnore);

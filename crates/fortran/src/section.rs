@@ -26,7 +26,21 @@ pub unsafe fn first<A: Abi>(descriptor: Ref) -> Ref {
 #[inline(never)]
 unsafe fn contiguous<A: Abi>(descriptor: Ref) -> Option<Ref> {
     // SAFETY: the crate's contract.
-    unsafe { (!Descriptor::read(descriptor).has_gaps()).then(|| first::<A>(descriptor)) }
+    unsafe {
+        if Descriptor::read(descriptor).is_plain() {
+            Some(first::<A>(descriptor))
+        } else {
+            contiguous_array(descriptor)
+        }
+    }
+}
+
+/// The same for an array that cannot be a sentinel.
+#[inline(never)]
+unsafe fn contiguous_array(descriptor: Ref) -> Option<Ref> {
+    // SAFETY: the crate's contract.
+    let descriptor = unsafe { Descriptor::read(descriptor) };
+    (!descriptor.has_gaps()).then_some(descriptor.first)
 }
 
 /// `owner` is null if the call has none.

@@ -1,4 +1,4 @@
-//! What the C library does with an array section for the Fortran library, which has no core of its own.
+//! What the C library does for the Fortran library, which has no core of its own.
 //!
 //! Both crates compile this file.
 
@@ -36,4 +36,8 @@ pub struct Services {
     pub end_copy: unsafe fn(*mut c_void, Option<i32>),
     /// Raises the error that the call needs memory without gaps.
     pub refuse: fn(&Passed) -> i32,
+    /// Takes a root and a communicator. A wrong one is no error here, since the call itself reports it.
+    pub is_root: fn(i32, i32) -> bool,
+    /// Has a function run before a failure ends the job.
+    pub before_failure: fn(fn()),
 }

@@ -10,6 +10,7 @@ use crate::progress::{has_tasks, test, wait_until};
 use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::Write;
+use std::sync::OnceLock;
 use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
 use tutti_transport::Host;
@@ -66,6 +67,7 @@ struct World {
     job: OnceCell<Job>,
 }
 
+static FLUSH: OnceLock<fn()> = OnceLock::new();
 static WORLD: Global<World> = Global::new(World {
     stage: Cell::new(Stage::Before),
     users: Cell::new(0),
@@ -275,6 +277,11 @@ pub fn finalize() -> Result {
     Ok(())
 }
 
+/// Adds another language's output to what is flushed before a failure ends the job.
+pub fn flush_with(flush: fn()) {
+    FLUSH.get_or_init(|| flush);
+}
+
 pub fn abort(code: i32) {
     end_job(&format!("MPI_Abort was called with the error code {code}"), code)
 }
@@ -292,6 +299,7 @@ pub(crate) fn fail_inside(error: &Error) -> ! {
 fn end_job(report: &str, code: i32) -> ! {
     // SAFETY: a null stream stands for all of them. What the program printed comes before the report.
     unsafe { libc::fflush(std::ptr::null_mut()) };
+    FLUSH.get().inspect(|flush| flush());
     // Before `MPI_Init`, joining gives the report its rank and keeps the other ranks from repeating it.
     let joined = if WORLD.job.get().is_none() { Job::join().ok() } else { None };
     let place = WORLD

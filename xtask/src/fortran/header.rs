@@ -24,23 +24,25 @@ pub fn unchecked_interfaces(bindings: &[Binding]) -> String {
     let takes_any =
         |it: &Argument| it.is_array() || matches!(it.role, Role::Buffer(_) | Role::DetachedBuffer);
     let chosen = bindings.iter().filter(|it| it.is_in(Face::Classic) && it.dummies().any(takes_any));
+    // An interface would have to give the ranks of these strings, which are always the same.
+    let chosen = chosen.filter(|it| !it.has(Role::ErrorCodes));
     let (mut counts, mut text) = (BTreeSet::new(), String::new());
     for (number, binding) in chosen.enumerate() {
         let name = binding.function.name.to_uppercase();
         let mut strings: Vec<_> = binding.dummies().map(Argument::has_length).collect();
         strings.push(false);
         let (count, symbol) = (strings.len(), name.to_lowercase());
-        let bound = format!("      PROCEDURE(MPI_{count}),BIND(C,NAME='{symbol}_')::MPI{number}");
+        let bound = format!("      PROCEDURE(MPI_{count}_),BIND(C,NAME='{symbol}_')::MPI_{number}");
         if bound.len() <= LAST_COLUMN && !strings.contains(&true) {
             counts.insert(count);
             text += &format!(
-                "{bound}\n      INTERFACE {name}\n      PROCEDURE MPI{number}\n      END INTERFACE\n"
+                "{bound}\n      INTERFACE {name}\n      PROCEDURE MPI_{number}\n      END INTERFACE\n"
             );
         } else {
             text += &format!("      INTERFACE\n{}      END INTERFACE\n", body(&name, &strings, ""));
         }
     }
-    let bodies = counts.iter().map(|&count| body(&format!("MPI_{count}"), &vec![false; count], "BIND(C)"));
+    let bodies = counts.iter().map(|&count| body(&format!("MPI_{count}_"), &vec![false; count], "BIND(C)"));
     format!(
         "\n! These let gfortran pass any type and rank.\n      ABSTRACT INTERFACE\n{}      END INTERFACE\n{text}",
         bodies.collect::<String>()

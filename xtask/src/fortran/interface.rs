@@ -1,6 +1,6 @@
 //! One procedure's interface in a module.
 
-use tutti_api::fortran::{Argument, Binding, Face, Role, Section, Width};
+use tutti_api::fortran::{Argument, Binding, Face, Role, Section, Strings, Width};
 use tutti_api::function::Mode;
 
 /// Free form has lines of 132 characters.
@@ -73,6 +73,8 @@ impl Interface<'_> {
             Role::BasePointer if !self.has_c_pointer => (integer(Width::Address).into(), ""),
             Role::BasePointer | Role::DetachedBuffer => ("type(c_ptr)".into(), ""),
             Role::Text => ("character(*)".into(), ""),
+            Role::Strings(Strings::ArgumentLists) => ("character(*)".into(), "(count, *)"),
+            Role::Strings(_) => ("character(*)".into(), "(*)"),
             _ => ("integer".into(), list),
         };
         format!("{declared}{} :: {name}{shape}", self.intent(argument))
@@ -80,7 +82,7 @@ impl Interface<'_> {
 
     fn intent(&self, argument: &Argument) -> &str {
         // A compiler may discard what an `intent(out)` variable held, and these are at times left as they were.
-        let is_kept = matches!(argument.role, Role::Status | Role::Weights)
+        let is_kept = matches!(argument.role, Role::Status | Role::Weights | Role::ErrorCodes)
             || self.binding.dummies().any(|it| it.name() == "flag" && !it.is_input())
                 && argument.name() != "flag";
         match argument.parameter.mode {

@@ -60,30 +60,62 @@ callback! {
     }
 }
 
-pub struct GrequestQuery;
-callback! {
-    GrequestQuery: extern "C-unwind" fn(&mut usize, &mut A::Status, &mut i32), becomes request::QueryFn,
-    |name, function, state| {
-        let function = function.ok_or_else(|| null_pointer(name))?;
-        Box::new(move |status| Status::lend::<A, _>(status, |c| code_of::<A>(|code| function(&mut { state }, c, code))))
+/// The `extra_state` of a generalized request. The standard passes its value. Other libraries pass the variable, and
+/// programs change it in their procedures, so such a change is passed on.
+#[derive(Clone, Copy)]
+struct State {
+    variable: *mut i64,
+    value: i64,
+}
+
+impl State {
+    /// # Safety
+    /// `address` is the variable's, which still exists if a procedure changes the state.
+    unsafe fn new(address: usize) -> Self {
+        let variable = std::ptr::with_exposed_provenance_mut::<i64>(address);
+        // SAFETY: the caller's contract.
+        Self { variable, value: unsafe { variable.read_unaligned() } }
+    }
+
+    fn run<A: Abi>(self, procedure: impl FnOnce(&mut i64, &mut i32)) -> i32 {
+        let mut value = self.value;
+        let code = code_of::<A>(|code| procedure(&mut value, code));
+        if value != self.value {
+            // SAFETY: `new`'s contract.
+            unsafe { self.variable.write_unaligned(value) };
+        }
+        code
     }
 }
 
-pub struct GrequestFree;
-callback! {
-    GrequestFree: extern "C-unwind" fn(&mut usize, &mut i32), becomes request::FreeFn,
-    |name, function, state| {
-        let function = function.ok_or_else(|| null_pointer(name))?;
-        Box::new(move || code_of::<A>(|code| function(&mut { state }, code)))
+/// Defines a procedure of a generalized request, from its arguments between the state and the code.
+macro_rules! generalized {
+    ($kind:ident($($argument:ty)?) becomes $closure:ty, |$function:ident, $state:ident| $wrap:expr) => {
+        pub struct $kind;
+        callback! {
+            $kind: extern "C-unwind" fn(&mut i64, $($argument,)? &mut i32), becomes $closure,
+            |name, $function, address| {
+                // SAFETY: the Fortran library passes the address of `extra_state`.
+                let ($function, $state) = ($function.ok_or_else(|| null_pointer(name))?, unsafe { State::new(address) });
+                Box::new($wrap)
+            }
+        }
+    };
+}
+
+generalized! {
+    GrequestQuery(&mut A::Status) becomes request::QueryFn, |function, state| {
+        move |status: &mut _| Status::lend::<A, _>(status, |c| state.run::<A>(|state, code| function(state, c, code)))
     }
 }
 
-pub struct GrequestCancel;
-callback! {
-    GrequestCancel: extern "C-unwind" fn(&mut usize, &mut i32, &mut i32), becomes request::CancelFn,
-    |name, function, state| {
-        let function = function.ok_or_else(|| null_pointer(name))?;
-        Box::new(move |complete| code_of::<A>(|code| function(&mut { state }, &mut complete.into(), code)))
+generalized! {
+    GrequestFree() becomes request::FreeFn, |function, state| move || state.run::<A>(|state, code| function(state, code))
+}
+
+generalized! {
+    GrequestCancel(&mut i32) becomes request::CancelFn, |function, state| {
+        move |complete: bool| state.run::<A>(|state, code| function(state, &mut complete.into(), code))
     }
 }
 
