@@ -117,9 +117,9 @@ pub(crate) fn visit<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Whether another thread waits for the lock.
-pub(crate) fn is_wanted() -> bool {
-    CONTENDERS.load(Relaxed) > 0
+/// For a visitor: whether a thread waits for the lock, or has let go of it in the middle of a call.
+pub(crate) fn is_program_in_mpi() -> bool {
+    CONTENDERS.load(Relaxed) > 0 || current_call().load(Relaxed) != 0
 }
 
 pub(crate) fn show_calls_at(place: &'static AtomicU32) {

@@ -71,7 +71,7 @@ fn stand_in(bell: &Doorbell) {
     }
 }
 
-/// Gives a ticket for the next frame, unless the program wants the lock.
+/// Gives a ticket for the next frame, unless the program is in MPI, where it serves origins sooner itself.
 ///
 /// It polls only the engine: tasks may run user code, and are left to the program's own threads.
 fn poll_until_quiet(bell: &Doorbell) -> Option<Ticket> {
@@ -80,7 +80,7 @@ fn poll_until_quiet(bell: &Doorbell) -> Option<Ticket> {
     while world::is_running() {
         let before = activity();
         engine().poll(false);
-        if lock::is_wanted() {
+        if lock::is_program_in_mpi() {
             break;
         } else if activity() != before {
             (last_active, ticket) = (Instant::now(), None);
