@@ -10,11 +10,11 @@ use tutti_transport::doorbell::{Doorbell, Ticket};
 
 /// An origin reads the clock once in so many looks, which a prompt answer does not take.
 const LOOKS_A_READING: u32 = 32;
-/// After this the origin yields at each reading, since a helper that is awake may be on the same core.
-const SLOW: Duration = Duration::from_micros(3);
 const LATE: Duration = Duration::from_micros(50);
 /// When ranks take turns on the cores, the target is most likely just waiting for its own.
 const LATE_IF_CROWDED: Duration = Duration::from_millis(1);
+/// For so long after waking a helper, an origin yields while it waits.
+const HELPER_AWAKE: Duration = Duration::from_micros(200);
 /// How long the helper spins for an origin's next request, and then how long it lets any frame wake it.
 const SPIN: Duration = Duration::from_micros(2);
 const LINGER: Duration = Duration::from_millis(5);
@@ -98,14 +98,12 @@ pub(super) struct Lateness {
     target: Process,
     looks: u32,
     since: Option<Instant>,
-    /// How long after `since` the helper was last woken.
-    woken: Duration,
 }
 
 impl Lateness {
     #[inline(always)]
     pub fn of(target: Process) -> Self {
-        Self { target, looks: 0, since: None, woken: Duration::ZERO }
+        Self { target, looks: 0, since: None }
     }
 
     /// Counts a look in vain. Other threads may get in.
@@ -119,13 +117,15 @@ impl Lateness {
 
     #[cold]
     fn urge(&mut self) {
-        let (waited, is_crowded) =
-            (self.since.get_or_insert_with(Instant::now).elapsed(), engine().is_crowded());
-        if waited - self.woken > if is_crowded { LATE_IF_CROWDED } else { LATE } {
+        static LAST_WAKE: Global<Cell<Option<Instant>>> = Global::new(Cell::new(None));
+        let (now, is_crowded) = (Instant::now(), engine().is_crowded());
+        if now - *self.since.get_or_insert(now) > if is_crowded { LATE_IF_CROWDED } else { LATE } {
             engine().wake_helper_of(self.target);
-            self.woken = waited;
+            self.since = Some(now);
+            LAST_WAKE.set(self.since);
         }
-        if waited > SLOW && !is_crowded {
+        // A helper that is awake may need this very core.
+        if !is_crowded && LAST_WAKE.get().is_some_and(|woken| now - woken < HELPER_AWAKE) {
             lock::unlocked(std::thread::yield_now);
         }
     }
