@@ -264,6 +264,8 @@ impl Buffer {
         // SAFETY: as in `read`, for both buffers.
         unsafe {
             match (&self.shape, &from.shape) {
+                (Shape::Scattered(to), Shape::Scattered(plan))
+                    if self.base == from.base && Rc::ptr_eq(to, plan) => {}
                 (Shape::Scattered(to), Shape::Scattered(plan)) => {
                     tutti_datatype::copy(to, self.base, plan, from.base, len)
                 }

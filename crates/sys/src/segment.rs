@@ -6,6 +6,9 @@ use rustix::process::Resource;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{NonNull, null_mut};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Offsets of mappings are multiples of this, the largest page size of the supported machines.
 pub const GRANULE: usize = 64 << 10;
@@ -48,6 +51,30 @@ impl Segment {
         // SAFETY: advice on the mapping just made. A core dump would allocate every untouched page.
         unsafe { rustix::mm::madvise(start, len, rustix::mm::Advice::LinuxDontDump) }.ok();
         Ok(Mapping { start: NonNull::new(start.cast()).expect("mmap gives no null address"), len })
+    }
+
+    /// Keeps what a forked child writes in `mapping` from its parent, as for ordinary memory. It serves one mapping in a
+    /// process, which lies at `offset` and is never dropped.
+    pub fn unshare_in_children(&'static self, mapping: &Mapping, offset: usize) {
+        static PART: OnceLock<(&Segment, usize, usize, usize)> = OnceLock::new();
+        extern "C" fn in_child() {
+            static IS_DONE: AtomicBool = AtomicBool::new(false);
+            // A grandchild inherits the private mapping, with what its parent wrote there.
+            let Some(&(segment, start, len, offset)) = PART.get().filter(|_| !IS_DONE.swap(true, Relaxed))
+            else {
+                return;
+            };
+            let (access, flags) = (
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE,
+            );
+            // SAFETY: the same pages replace the mapping, in a process that has one thread.
+            unsafe { rustix::mm::mmap(start as *mut _, len, access, flags, segment, offset as u64) }.ok();
+        }
+        if PART.set((self, mapping.start().addr(), mapping.size(), offset)).is_ok() {
+            // SAFETY: the handler makes one system call, which is safe after a fork.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        }
     }
 
     /// Gives the pages of a range back to the system. They read as zeros afterwards.

@@ -85,6 +85,8 @@ impl Layout<'_> {
             }
             Form::Varied { counts, displacements, datatype } => {
                 let (counts, map) = (read_counts(counts, len)?, committed_map(datatype)?);
+                // A null address must not pass because every displacement is large.
+                Buffer::new(self.address, 0, usize::from(counts.iter().any(|&count| count > 0)), &map)?;
                 for (count, displacement) in counts.into_iter().zip(displacements.read(len)?) {
                     blocks.push(Buffer::new(
                         self.address,

@@ -147,6 +147,7 @@ pub enum SplitType {
 /// All ranks share one host. A smaller resource groups those that are confined to one instance of it.
 pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Info>>) -> Result<Handle> {
     let hint = |key| info.and_then(|info| info.get(key));
+    let dividing = first_hardware_that_divides(comm, by == SplitType::HwUnguided)?;
     let color = match (by, hint("mpi_hw_resource_type").as_deref(), hint("mpi_pset_name").as_deref()) {
         (SplitType::Shared, ..)
         | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
@@ -154,7 +155,7 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
         (SplitType::HwGuided | SplitType::ResourceGuided, Some(name), _) => {
             environment::hardware_instance(name)
         }
-        (SplitType::HwUnguided, ..) => first_hardware_that_divides(comm)?.and_then(|(name, instance)| {
+        (SplitType::HwUnguided, ..) => dividing.and_then(|(name, instance)| {
             info.inspect(|info| info.set("mpi_hw_resource_type", name));
             instance
         }),
@@ -163,15 +164,21 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
     split_by(comm, color, key).map(handle_of)
 }
 
-/// The largest kind of hardware in which the ranks differ, and this rank's instance of it.
-fn first_hardware_that_divides(comm: &Comm) -> Result<Option<(&'static str, Option<u32>)>> {
-    let kinds = environment::hardware_names().map(|name| (name, environment::hardware_instance(name)));
-    let own = Buffer::of_items(&kinds.map(|(_, instance)| instance.map_or(-1, i64::from)))?;
+/// The largest kind of hardware in which the ranks that ask differ, and this rank's instance of it. Every rank takes part,
+/// since one that passes `MPI_UNDEFINED` cannot know what the others ask for.
+fn first_hardware_that_divides(comm: &Comm, asks: bool) -> Result<Option<(&'static str, Option<u32>)>> {
+    const ABSENT: i64 = -2;
+    let kinds =
+        environment::hardware_names().map(|name| (name, asks.then(|| environment::hardware_instance(name))));
+    let own = Buffer::of_items(
+        &kinds.map(|(_, answer)| answer.map_or(ABSENT, |instance| instance.map_or(-1, i64::from))),
+    )?;
     let all = allgather(&Team::blocking(comm), &own)?;
     let differs = |&kind: &usize| {
-        (0..comm.size()).any(|rank| all.item::<i64>(rank * kinds.len() + kind) != own.item(kind))
+        (0..comm.size())
+            .any(|rank| ![ABSENT, own.item(kind)].contains(&all.item::<i64>(rank * kinds.len() + kind)))
     };
-    Ok((0..kinds.len()).find(differs).map(|kind| kinds[kind]))
+    Ok((0..kinds.len()).find(differs).map(|kind| (kinds[kind].0, kinds[kind].1.flatten())))
 }
 
 /// The communicator of `group`, which this process is in, on an intracommunicator. Groups that differ are disjoint.

@@ -132,11 +132,13 @@ impl<T> Queue<T> {
         Some(*first as usize)
     }
 
-    /// Takes out an entry by a search through all: for cancelling, which is rare.
+    /// Takes out an entry by a search from both ends: for cancelling, which programs do in order or in reverse.
     fn withdraw(&mut self, is_it: impl Fn(&T) -> bool) -> Option<T> {
-        let after_oldest =
-            self.entries[self.oldest..].iter().position(|(_, value)| value.as_ref().is_some_and(&is_it))?;
-        Some(self.remove(self.oldest + after_oldest).1)
+        while !self.is_indexed && self.entries.pop_if(|(_, value)| value.is_none()).is_some() {}
+        let positions = self.oldest..self.entries.len();
+        let mut inwards = positions.clone().zip(positions.rev()).flat_map(<[usize; 2]>::from);
+        let position = inwards.find(|&position| self.entries[position].1.as_ref().is_some_and(&is_it))?;
+        Some(self.remove(position).1)
     }
 }
 

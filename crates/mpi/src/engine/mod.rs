@@ -72,6 +72,8 @@ pub struct Engine {
     neighbors: Vec<Neighbor>,
     posted: Posted<Id>,
     unexpected: Unexpected<Body>,
+    /// The bytes of the unexpected messages.
+    kept: usize,
     transfers: Transfers,
 }
 
@@ -99,6 +101,7 @@ impl Engine {
             neighbors: Vec::new(),
             posted: Posted::new(),
             unexpected: Unexpected::new(),
+            kept: 0,
             transfers: Transfers::new(),
         }
     }

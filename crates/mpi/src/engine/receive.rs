@@ -14,6 +14,8 @@ use tutti_transport::{Bytes, Frame, Link, start_of};
 
 /// The most bytes that fit in a [`Body`] itself.
 const TINY: usize = 22;
+/// While this many bytes of messages wait for their receives, senders only offer all but short ones.
+const KEPT_LIMIT: usize = 32 << 20;
 /// How many looks a blocking receive takes at its sender's ring before it waits the general way.
 const DIRECT_SPINS: u32 = 256;
 
@@ -55,6 +57,10 @@ impl Body {
                 Content::Offered(offer) => offer.len,
             },
         }
+    }
+
+    fn kept_len(&self) -> usize {
+        if let Self::Whole(bytes) = self { bytes.len() } else { 0 }
     }
 
     /// The message, if it is all here and needs no answer.
@@ -126,7 +132,9 @@ impl Engine {
 
     #[inline(always)]
     pub fn take_arrival(&mut self, pattern: Envelope) -> Option<Arrival> {
-        self.unexpected.take(pattern).map(|(envelope, body)| Arrival(envelope, body))
+        let (envelope, body) = self.unexpected.take(pattern)?;
+        self.set_kept(self.kept - body.kept_len());
+        Some(Arrival(envelope, body))
     }
 
     pub fn probe(&mut self, pattern: Envelope) -> Option<Status> {
@@ -291,6 +299,8 @@ impl Engine {
             wire::STREAM => self.stream(peer, Stream { send: id, receive: second }, third as usize),
             wire::HELP => self.help(link, frame.words()),
             wire::HELPED => self.count_copied(id, second as usize, third != 0),
+            // After a copy of its own has failed, the sender will be asked for a stream.
+            wire::DONE if self.transfers[id].has_faulted => {}
             wire::DONE => self.complete(id, Phase::Sent),
             wire::RETRACT => {
                 let is_it =
@@ -330,7 +340,15 @@ impl Engine {
         }
     }
 
+    fn set_kept(&mut self, kept: usize) {
+        if (kept > KEPT_LIMIT) != (self.kept > KEPT_LIMIT) {
+            self.host().set_congested(kept > KEPT_LIMIT);
+        }
+        self.kept = kept;
+    }
+
     fn keep(&mut self, envelope: Envelope, body: Body) {
+        self.set_kept(self.kept + body.kept_len());
         self.unexpected.push(envelope, body);
         self.announce();
     }
@@ -372,8 +390,7 @@ impl Engine {
         let record = &mut self.transfers[id];
         record.left -= len;
         if record.left == 0 {
-            let how = if record.has_faulted { Phase::Faulted } else { Phase::Received };
-            self.complete(id, how);
+            self.complete(id, Phase::Received);
         }
     }
 }

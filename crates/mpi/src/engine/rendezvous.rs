@@ -47,8 +47,8 @@ impl Engine {
         buffer.dense().map(|start| self.host().region(start, buffer.len()))
     }
 
-    pub(super) fn should_offer(&self, buffer: &Buffer, manner: Manner) -> bool {
-        buffer.len() > if manner.synchronous { SHORT } else { self.eager_limit() }
+    pub(super) fn should_offer(&self, link: &Link, buffer: &Buffer, manner: Manner) -> bool {
+        buffer.len() > if manner.synchronous || link.is_congested() { SHORT } else { self.eager_limit() }
             || buffer.len() >= MAPPED_LIMIT
                 && self.region(buffer).is_some_and(|region| region.heap_offset.is_some())
     }
@@ -66,12 +66,10 @@ impl Engine {
     pub(super) fn answer(&mut self, id: Id, send: Id, offer: Offer) {
         let record = &mut self.transfers[id];
         let (peer, len) = (record.peer, offer.len.min(record.buffer.len()));
-        record.left = len;
+        (record.left, record.send) = (len, send);
         let link = self.link(peer);
-        match self.choose(link, offer, &self.transfers[id].buffer, len) {
-            Method::Pipeline => {
-                return self.control(peer, wire::STREAM, [send.into(), id.into(), len as u64]);
-            }
+        let worked = match self.choose(link, offer, &self.transfers[id].buffer, len) {
+            Method::Pipeline => return self.ask_for_stream(id),
             Method::Alone(source) => self.pull(id, source, 0..len),
             Method::Halves(source, destination) => {
                 // Each process takes the same half whichever way the message goes, which keeps it in that core's cache.
@@ -85,13 +83,20 @@ impl Engine {
                     wire::HELP,
                     [send.into(), id.into(), address, heap, theirs.start as u64, theirs.len() as u64],
                 );
-                self.pull(id, source, mine);
-                if link.claim_own(job(send)) {
-                    self.pull(id, source, theirs);
-                }
+                let worked = self.pull(id, source, mine);
+                (!link.claim_own(job(send)) || self.pull(id, source, theirs)) && worked
             }
+        };
+        if worked {
+            self.control(peer, wire::DONE, [send.into()]);
         }
-        self.control(peer, wire::DONE, [send.into()]);
+    }
+
+    fn ask_for_stream(&mut self, id: Id) {
+        let record = &mut self.transfers[id];
+        (record.left, record.has_faulted) = (record.len.min(record.buffer.len()), false);
+        let (peer, words) = (record.peer, [record.send.into(), id.into(), record.left as u64]);
+        self.control(peer, wire::STREAM, words);
     }
 
     fn choose(&self, link: &Link, offer: Offer, buffer: &Buffer, len: usize) -> Method {
@@ -112,11 +117,12 @@ impl Engine {
         }
     }
 
-    fn pull(&mut self, id: Id, source: Reach, part: Range<usize>) {
+    fn pull(&mut self, id: Id, source: Reach, part: Range<usize>) -> bool {
         let into = &self.transfers[id].buffer.bytes()[part.clone()];
         // SAFETY: the sender offered at least this much, and lends it until it hears `DONE`.
         let copied = unsafe { source.copy(Direction::Read, part.start, into) };
         self.count_copied(id, part.len(), copied.is_ok());
+        copied.is_ok()
     }
 
     /// Copies the part that the receiver asked for, unless it has begun to itself.
@@ -127,13 +133,20 @@ impl Engine {
             let from = &self.transfers[send as Id].buffer.bytes()[part.clone()];
             // SAFETY: the part lies in the receive buffer, and the claim keeps the receive open until `HELPED`.
             let copied = unsafe { destination.copy(Direction::Write, part.start, from) };
+            self.transfers[send as Id].has_faulted = copied.is_err();
             self.control(link.peer() as Process, wire::HELPED, [receive, len, copied.is_ok().into()]);
         }
     }
 
+    /// The kernel cannot copy every kind of memory, and may withdraw its consent. The pipeline then moves it all again.
     pub(super) fn count_copied(&mut self, id: Id, len: usize, worked: bool) {
-        self.transfers[id].has_faulted |= !worked;
-        self.count_arrived(id, len);
+        let record = &mut self.transfers[id];
+        record.has_faulted |= !worked;
+        if record.has_faulted && record.left == len {
+            self.ask_for_stream(id)
+        } else {
+            self.count_arrived(id, len)
+        }
     }
 }
 

@@ -71,7 +71,8 @@ impl Engine {
         buffer: Buffer,
         manner: Manner,
     ) -> Option<Transfer> {
-        let is_offered = self.should_offer(&buffer, manner);
+        let link = self.link(peer);
+        let is_offered = self.should_offer(link, &buffer, manner);
         let phase = if is_offered || manner.synchronous { Phase::Unmatched } else { Phase::Sending };
         let id = self.transfers.open(phase, peer, envelope, buffer);
         if is_offered {

@@ -2,10 +2,10 @@
 
 use super::wire::{self, Envelope};
 use super::{Engine, note_activity};
+use crate::Error;
 use crate::buffer::Buffer;
 use crate::group::Process;
 use crate::status::{Outcome, Status};
-use crate::{Error, lock};
 
 pub(super) type Id = u32;
 
@@ -25,8 +25,6 @@ pub(super) enum Phase {
     Received,
     Sent,
     Cancelled,
-    /// The kernel could not copy it.
-    Faulted,
 }
 
 pub(super) struct Record {
@@ -39,6 +37,9 @@ pub(super) struct Record {
     pub left: usize,
     pub peer: Process,
     pub phase: Phase,
+    /// For the receive of an offered message, the peer's transfer.
+    pub send: Id,
+    /// The kernel could not copy a part.
     pub has_faulted: bool,
     is_detached: bool,
 }
@@ -65,8 +66,17 @@ impl Transfers {
     #[inline(always)]
     pub fn open(&mut self, phase: Phase, peer: Process, envelope: Envelope, buffer: Buffer) -> Id {
         let len = buffer.len();
-        let record =
-            Record { buffer, envelope, len, left: len, peer, phase, has_faulted: false, is_detached: false };
+        let record = Record {
+            buffer,
+            envelope,
+            len,
+            left: len,
+            peer,
+            phase,
+            send: 0,
+            has_faulted: false,
+            is_detached: false,
+        };
         self.under_way += 1;
         if let Some(id) = self.vacant.pop() {
             // `vacate` has emptied the old buffer, so there is nothing to drop.
@@ -136,9 +146,7 @@ impl Engine {
     #[inline(always)]
     pub fn announce(&self) {
         note_activity();
-        if lock::is_shared() {
-            self.host().bell().ring();
-        }
+        self.host().bell().ring();
     }
 
     #[inline(always)]
@@ -240,12 +248,6 @@ impl Record {
         } else {
             format!("rank {source} of MPI_COMM_WORLD")
         };
-        if self.phase == Phase::Faulted {
-            return error!(
-                Buffer,
-                "the {len} bytes from {origin} cannot be copied: the send or receive buffer is not all valid memory"
-            );
-        }
         error!(
             Truncate,
             "the message from {origin} has {len} bytes, but the receive buffer holds only {room}"

@@ -5,7 +5,7 @@
 
 use super::Send;
 use crate::comm::Comm;
-use crate::engine::{Manner, SHORT, Transfer, engine};
+use crate::engine::{Manner, SHORT, Transfer, activity, engine};
 use crate::lock::Global;
 use crate::progress::{block_on, test, until};
 use crate::request;
@@ -124,7 +124,14 @@ pub(super) fn send(send: &Send, comm: &Comm) -> Result {
         }
         pool.has_room(len).then_some(())
     };
-    let has_room = test(has_room).is_some();
+    // Word that an earlier message has been received may lie behind other frames.
+    let has_room = loop {
+        let before = activity();
+        let has_room = test(has_room).is_some();
+        if has_room || activity() == before {
+            break has_room;
+        }
+    };
     let pool = &mut *pool.borrow_mut();
     let Pool { size, used, .. } = *pool;
     ensure!(

@@ -78,7 +78,20 @@ pub fn inspect<T>(request: Arg<Handle>, look: impl FnOnce(&Work) -> Result<T>) -
 }
 
 pub fn count() -> usize {
-    REQUESTS.borrow().iter().count()
+    REQUESTS.borrow().count()
+}
+
+/// The objects whose error handlers some request still needs.
+pub fn owners() -> hashbrown::HashSet<Handle> {
+    REQUESTS.borrow().iter().map(|(_, request)| request.owner).collect()
+}
+
+pub fn change_owner(old: Handle, new: Handle) {
+    REQUESTS
+        .borrow_mut()
+        .values_mut()
+        .filter(|request| request.owner == old)
+        .for_each(|request| request.owner = new);
 }
 
 /// `None` if the handle is no request.

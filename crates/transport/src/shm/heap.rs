@@ -43,14 +43,11 @@ impl Blocks {
 
 impl Heap {
     pub(super) fn open(segment: &'static Segment, segment_offset: usize, len: usize) -> io::Result<Self> {
+        let mapping = segment.map(segment_offset, len)?;
+        segment.unshare_in_children(&mapping, segment_offset);
         let mut blocks = Blocks::default();
         blocks.add_free(0, len);
-        Ok(Self {
-            segment,
-            segment_offset,
-            mapping: segment.map(segment_offset, len)?,
-            blocks: RefCell::new(blocks),
-        })
+        Ok(Self { segment, segment_offset, mapping, blocks: RefCell::new(blocks) })
     }
 
     /// The best fit for `len` bytes. `alignment` is a power of two.

@@ -204,6 +204,11 @@ impl Link {
         posted
     }
 
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.door.is_congested.load(Relaxed)
+    }
+
     /// Wakes the peer without a frame.
     pub fn wake(&self) {
         self.door.bell.ring();

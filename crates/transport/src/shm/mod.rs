@@ -21,7 +21,7 @@ use stage::Stage;
 use std::cell::{Cell, OnceCell};
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 use tutti_sys::segment::{Mapping, Segment};
 
 /// What a process shows to the others. The list of its callers follows.
@@ -29,6 +29,8 @@ use tutti_sys::segment::{Mapping, Segment};
 struct Door {
     bell: Doorbell,
     helper_bell: Doorbell,
+    /// Asks senders to hold long messages back. It is advice, and publishes nothing.
+    is_congested: AtomicBool,
     pid: AtomicI32,
     callers: AtomicU32,
     /// Where `IDENTITY` lies in its address space, or 0 if it allows no copies by the kernel.
@@ -126,6 +128,10 @@ impl Host {
     /// The bell of the thread that stands in while the process is busy elsewhere. No frame rings it.
     pub fn helper_bell(&self) -> &Doorbell {
         &self.door(self.me).helper_bell
+    }
+
+    pub fn set_congested(&self, is_congested: bool) {
+        self.door(self.me).is_congested.store(is_congested, Relaxed);
     }
 
     /// Opens the link to `peer`, which learns of it from `next_caller`. At most once for each peer.
