@@ -8,7 +8,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::kernels;
-use crate::{Class, Distribution, Error, Named, Order, Share, Slice, TypeMap, copy, external32};
+use crate::{Class, Distribution, Error, Named, Order, Plan, Share, Slice, TypeMap, copy, external32};
 
 /// The most entries that a random type may have.
 const LIMIT: usize = 3000;
