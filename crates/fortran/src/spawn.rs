@@ -63,10 +63,10 @@ pub unsafe fn commands(array: Ref, length: Length, count: i32) -> Converted {
 }
 
 pub unsafe fn arguments<A: Abi>(argv: Ref, length: Length) -> Converted {
-    // SAFETY: the crate's contract.
     if is::<A>(argv, Sentinel::ArgvNull) {
         Converted::NULL
     } else {
+        // SAFETY: the crate's contract.
         Converted::one(unsafe { row(argv, length, 0, 1) })
     }
 }
