@@ -6,17 +6,24 @@ use tutti_mpi::Class;
 use tutti_mpi::dynamic::{Arguments, Text};
 
 pub struct RootText;
-// SAFETY: on the root, the user passes a string that outlasts the call.
-kind!(RootText: *const c_char => Text, import |_, c| unsafe { Text::new(c) });
+kind! {
+    RootText: *const c_char => Text,
+    // SAFETY: on the root, the user passes a string that outlasts the call.
+    import |_, c| unsafe { Text::new(c) }
+}
 
 /// `MPI_ARGV_NULL` and `MPI_ARGVS_NULL` are null pointers in every ABI.
 pub struct RootArguments;
-// SAFETY: as above, for each string of the list.
-kind!(RootArguments: *const *const c_char => Arguments, import |_, c| unsafe { Arguments::new(c) }, {
-    fn locate(pointer: *mut Self::C) -> Option<*mut Self::C> {
-        (!pointer.is_null()).then_some(pointer)
+kind! {
+    RootArguments: *const *const c_char => Arguments,
+    // SAFETY: as above, for each string of the list.
+    import |_, c| unsafe { Arguments::new(c) },
+    {
+        fn locate(pointer: *mut Self::C) -> Option<*mut Self::C> {
+            (!pointer.is_null()).then_some(pointer)
+        }
     }
-});
+}
 
 /// `MPI_ERRCODES_IGNORE` is a null pointer too.
 pub struct Errcode;
