@@ -132,6 +132,10 @@ impl fmt::Display for Outcome {
 /// Runs a command to its end and collects its output. Standard input is as the caller set it.
 #[track_caller]
 pub fn run(command: &mut Command) -> Outcome {
+    // Cargo's search path leads to the library in its own directory, which is not the installed one.
+    if command.get_envs().all(|(name, _)| name != "LD_LIBRARY_PATH") {
+        command.env_remove("LD_LIBRARY_PATH");
+    }
     // Files, unlike pipes, never fill up and need no reader while the command runs.
     let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
     command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
