@@ -85,6 +85,17 @@ static void progress_in_other_calls(const MPI_Comm comms[2]) {
     free(b.data), free(other.data);
 }
 
+/* The standard forbids this order, but mpi4py's stand-in for MPIX_Comm_iagree relies on it. */
+static void nonblocking_passes_blocking(void) {
+    int one = 1, sum = 0;
+    MPI_Request request;
+    if (world_rank > 0) MPI_Barrier(world);
+    MPI_Iallreduce(&one, &sum, 1, MPI_INT, MPI_SUM, world, &request);
+    if (world_rank == 0) MPI_Barrier(world);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(sum, world_size);
+}
+
 int main(void) {
     start();
     MPI_Comm comms[] = {world, MPI_COMM_NULL};
@@ -92,6 +103,7 @@ int main(void) {
     for (int persistent = 0; persistent < 2; persistent++)
         barrier_holds_everybody(persistent), many_at_once(comms, persistent);
     back_to_back(comms);
+    nonblocking_passes_blocking();
     progress_in_other_calls(comms);
     MPI_Comm_free(&comms[1]);
     return finish();

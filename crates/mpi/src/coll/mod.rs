@@ -116,7 +116,7 @@ impl<P: Plan> Call<'_, P> {
 
     #[inline]
     pub fn start(self) -> Result<Handle> {
-        let (comm, tag, plan) = (self.comm.clone(), self.comm.next_collective(), self.plan);
+        let (comm, tag, plan) = (self.comm.clone(), self.comm.next_nonblocking_collective(), self.plan);
         request::spawn(async move { plan.run(&Team::new(&comm, tag)).await.into() }, self.comm.handle())
     }
 

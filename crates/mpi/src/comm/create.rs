@@ -80,7 +80,8 @@ pub fn private(comm: &Comm) -> Result<Rc<Comm>> {
 
 /// The new communicator and the request.
 pub fn idup(comm: &Rc<Comm>, info: Option<&Rc<Info>>) -> Result<(Handle, Handle)> {
-    let (parent, tag, twin) = (comm.clone(), comm.next_collective(), comm.twin(fresh_context(), info)?);
+    let (parent, tag, twin) =
+        (comm.clone(), comm.next_nonblocking_collective(), comm.twin(fresh_context(), info)?);
     let handle = twin.handle;
     let agree = async move {
         agree_on_context(&Team::new(&parent, tag)).await.map(|context| twin.context.set(context)).into()

@@ -30,6 +30,7 @@ static COMMS: Registry<Comm> = registry(Kind::Comm);
 
 /// The tags of persistent collectives have this bit, so that the others can wrap round without meeting them.
 const PERSISTENT: i32 = 1 << 30;
+const NONBLOCKING: i32 = 1 << 29;
 /// The hints that are kept, and reported as in use. None of them changes what a communicator does.
 const ASSERTIONS: [&str; 5] = [
     "mpi_assert_no_any_tag",
@@ -50,6 +51,7 @@ pub struct Comm {
     is_inter: bool,
     spans_jobs: bool,
     collectives: Cell<i32>,
+    nonblocking_collectives: Cell<i32>,
     persistent_collectives: Cell<i32>,
     /// A bit for each of `ASSERTIONS`.
     assertions: Cell<u8>,
@@ -93,6 +95,7 @@ impl Comm {
                 peers: remote.unwrap_or_else(|| group.clone()),
                 group,
                 collectives: Cell::new(0),
+                nonblocking_collectives: Cell::new(0),
                 persistent_collectives: Cell::new(0),
                 assertions: Cell::new(0),
                 asserted_kinds: RefCell::new(None),
@@ -187,7 +190,14 @@ impl Comm {
     /// The tag of the next collective. Every rank counts alike, since all call them in the same order.
     #[inline(always)]
     pub fn next_collective(&self) -> i32 {
-        self.collectives.replace((self.collectives.get() + 1) & (PERSISTENT - 1))
+        self.collectives.replace((self.collectives.get() + 1) & (NONBLOCKING - 1))
+    }
+
+    /// These are counted apart, since other MPIs let ranks order them differently among the blocking ones.
+    #[inline]
+    pub fn next_nonblocking_collective(&self) -> i32 {
+        let count = &self.nonblocking_collectives;
+        NONBLOCKING | count.replace((count.get() + 1) & (NONBLOCKING - 1))
     }
 
     pub fn next_persistent_collective(&self) -> i32 {
