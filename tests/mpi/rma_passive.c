@@ -67,6 +67,23 @@ static void wake_waiters(struct window *w) {
     }
 }
 
+/* Rank 0 asks rank 1 by message, and after the flush sees the update with a plain load. */
+static void load_after_flush(void) {
+    enum { CELLS = 2000 };
+    struct window w = open_window(PARTLY_ALLOC_MEM, CELLS * sizeof(int));
+    MPI_Aint size;
+    int unit, *theirs;
+    MPI_Win_shared_query(w.win, 1, &size, &unit, &theirs);
+    begin(LOCK_ALL, w.win);
+    for (int round = 1; world_rank == 0 && round <= 200; round++) {
+        MPI_Get_accumulate(sent, CELLS, MPI_INT, got, CELLS, MPI_INT, 1, 0, CELLS, MPI_INT, MPI_SUM, w.win);
+        MPI_Win_flush(1, w.win);
+        CHECK_EQ(theirs[CELLS - 1], round * sent[CELLS - 1]);
+    }
+    end(LOCK_ALL, w.win);
+    close_window(&w);
+}
+
 int main(void) {
     start();
     for (int i = 0; i < LONG; i++) sent[i] = i + world_rank;
@@ -83,5 +100,6 @@ int main(void) {
         close_window(&w);
     }
     close_window(&flags);
+    load_after_flush();
     return finish();
 }

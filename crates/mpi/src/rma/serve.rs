@@ -62,13 +62,15 @@ fn access(engine: &mut Engine, peer: Process, frame: &Frame) {
     } else {
         // SAFETY: only `part` is used, which the origin, or the test above, has found to lie in the window.
         let memory = unsafe { Buffer::from_plan(base, part.end, plan) };
+        let update = || request.update.apply(&memory, part.start, frame.payload());
         if request.fetches {
-            engine.post_or_queue(peer, wire::ANSWER, [], part.len(), |out| memory.read(part.start, out));
+            // The answer also confirms the update, so it leaves only afterwards.
+            return engine.post_or_queue(peer, wire::ANSWER, [], part.len(), |out| {
+                memory.read(part.start, out);
+                update();
+            });
         }
-        request.update.apply(&memory, part.start, frame.payload());
-        if request.fetches {
-            return;
-        }
+        update();
     }
     if request.wants_answer {
         confirm(engine, peer);
