@@ -82,8 +82,15 @@ fn an_error_names_the_call_and_keeps_the_last_words() {
     let program = Program::from_text(".f90", text);
     let outcome = run(Command::new(program.path()).env_remove("LD_LIBRARY_PATH"));
     assert!(outcome.stdout.contains("last words"), "{outcome}");
-    let report = "rank 0: MPI_Comm_set_attr\n  comm is MPI_COMM_NULL, but must be a communicator";
-    assert!(!outcome.status.success() && outcome.stderr.contains(report), "{outcome}");
+    let report = [
+        "rank 0: MPI_Comm_set_attr at ",
+        ".f90:5 in ",
+        "\n  comm is MPI_COMM_NULL, but must be a communicator",
+    ];
+    assert!(
+        !outcome.status.success() && report.iter().all(|part| outcome.stderr.contains(part)),
+        "{outcome}"
+    );
 }
 
 #[test]

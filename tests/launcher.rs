@@ -42,6 +42,13 @@ fn expect_failure(outcome: &Outcome, status: i32, words: &str) {
 const THREE_GREETINGS: [&str; 3] = ["0 of 3", "1 of 3", "2 of 3"];
 
 #[test]
+fn a_fatal_error_gives_its_source_line_once() {
+    let mistake = program("start();\nMPI_Send(NULL, 0, MPI_INT, 7, 0, MPI_COMM_WORLD); return finish();");
+    let report = ".c:6 in main()\n  dest is 7, but MPI_COMM_WORLD has the ranks 0 to 2 (MPI_ERR_RANK)\n";
+    expect_failure(&run(&mut mistake.on(3)), 6, report);
+}
+
+#[test]
 fn a_killed_rank_is_named_with_its_call() {
     let outside = rank_1_does("raise(SIGKILL)");
     expect_failure(&run(&mut outside.on(3)), 137, "rank 1 was killed by signal 9 (SIGKILL)\n");

@@ -26,6 +26,17 @@ static void request_keeps_the_handler_of_a_freed_communicator(void) {
     CHECK_CLASS(MPI_Wait(&request, MPI_STATUS_IGNORE), world_rank == 0 ? MPI_SUCCESS : MPI_ERR_TRUNCATE);
 }
 
+static void message_must_not_end_inside_an_element(void) {
+    MPI_Datatype every_other;
+    int ints[3] = {0};
+    MPI_Type_vector(2, 1, 2, MPI_INT, &every_other);
+    MPI_Type_commit(&every_other);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    CHECK_CLASS(MPI_Sendrecv("abc", 3, MPI_CHAR, 0, 0, ints, 1, every_other, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE), MPI_ERR_TYPE);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+    MPI_Type_free(&every_other);
+}
+
 static void sender_is_held_back(void) {
     enum { COUNT = 1000, LEN = 100000 };
     static char bytes[LEN];
@@ -88,6 +99,7 @@ static void long_messages_arrive(void) {
 int main(void) {
     start();
     request_keeps_the_handler_of_a_freed_communicator();
+    message_must_not_end_inside_an_element();
     sender_is_held_back();
     forked_child_writes_to_a_copy();
     long_messages_arrive();

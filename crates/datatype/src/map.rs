@@ -81,9 +81,15 @@ impl TypeMap {
     fn new(layout: Option<Layout>, signature: Signature) -> Built {
         let Layout { bounds, data } = layout.ok_or(Error::Overflow)?;
         let bounds = bounds.padded().ok_or(Error::Overflow)?;
+        let grain = match signature {
+            Signature::Uniform(named) if !matches!(named.class(), Class::Pair(..)) => {
+                named.scalar().size().max(1) as u8
+            }
+            _ => 1,
+        };
         let plan = counted(
             #[inline(always)]
-            || Plan::new(data, bounds.upper.at - bounds.lower.at),
+            || Plan::new(data, bounds.upper.at - bounds.lower.at, grain),
         );
         Ok(counted(|| Self { bounds, signature, plan }))
     }

@@ -189,6 +189,14 @@ impl Buffer {
         self.len == 0
     }
 
+    /// Whether a message of `len` bytes fits. One that would end inside an element cannot be of this datatype, but is let
+    /// pass where there are no gaps, because programs that send bytes rely on it.
+    #[inline(always)]
+    pub fn admits(&self, len: usize) -> bool {
+        len == self.len
+            || len < self.len && !matches!(&self.shape, Shape::Scattered(plan) if plan.splits_element(len))
+    }
+
     /// The first byte, if there are no gaps.
     #[inline]
     pub fn dense(&self) -> Option<*mut u8> {

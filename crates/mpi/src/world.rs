@@ -283,12 +283,12 @@ pub fn flush_with(flush: fn()) {
 }
 
 pub fn abort(code: i32) {
-    end_job(&format!("MPI_Abort was called with the error code {code}"), code)
+    end_job(&format!("MPI_Abort was called with the error code {code}"), "", code)
 }
 
 /// Reports a fatal error in `call`, and ends the job.
 pub fn fail(call: &str, error: &Error, code: i32) -> ! {
-    end_job(&format!("{call}\n  {} ({})", error.cause(), error.class().name()), code)
+    end_job(call, &format!("\n  {} ({})", error.cause(), error.class().name()), code)
 }
 
 /// For a failure that belongs to no call of the user's.
@@ -296,7 +296,8 @@ pub(crate) fn fail_inside(error: &Error) -> ! {
     fail("the library cannot go on", error, 1)
 }
 
-fn end_job(report: &str, code: i32) -> ! {
+/// The report is `what`, where in the program, and `why`.
+fn end_job(what: &str, why: &str, code: i32) -> ! {
     // SAFETY: a null stream stands for all of them. What the program printed comes before the report.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     FLUSH.get().inspect(|flush| flush());
@@ -310,7 +311,8 @@ fn end_job(report: &str, code: i32) -> ! {
     if place.is_none_or(|(job, _)| job.claim_report()) {
         let origin = |job: &Job| if job.parent_port().is_some() { "spawned job: " } else { "" };
         let rank = place.map_or(String::new(), |(job, rank)| format!("{}rank {rank}: ", origin(job)));
-        std::io::stderr().write_all(format!("tutti: {rank}{report}\n").as_bytes()).ok();
+        let source = tutti_sys::caller::describe("libmpi");
+        std::io::stderr().write_all(format!("tutti: {rank}{what}{source}{why}\n").as_bytes()).ok();
     }
     let status = place.map_or(1, |(job, rank)| {
         job.line(rank).abort(code);

@@ -1,6 +1,7 @@
 //! The operating system and the processor as Tutti needs them. Knows no MPI.
 
 pub mod arch;
+pub mod caller;
 pub mod cpus;
 pub mod family;
 pub mod file;

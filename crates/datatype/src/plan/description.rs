@@ -81,7 +81,7 @@ impl Plan {
                     let parts = (0..len).map(|_| (next() as usize, node(&mut next, &bodies)));
                     Body::Nested(Rc::new(Parts(parts.collect())))
                 }
-                (_, extent) => return Self::new(node(&mut next, &bodies), extent as isize),
+                (_, extent) => return Self::new(node(&mut next, &bodies), extent as isize, 1),
             };
             bodies.push(body);
         }

@@ -27,6 +27,8 @@ pub struct Plan {
     extent: isize,
     /// The most elements that form one run.
     dense_count: usize,
+    /// What the length of any message for this type is a multiple of.
+    grain: u8,
     element: Strided,
     /// The element repeated without end, built when a second element is first needed.
     stream: OnceCell<Strided>,
@@ -34,14 +36,20 @@ pub struct Plan {
 
 impl Plan {
     #[inline(always)]
-    pub(crate) fn new(element: Strided, extent: isize) -> Self {
+    pub(crate) fn new(element: Strided, extent: isize, grain: u8) -> Self {
         let size = element.size();
         let dense_count = match element.is_run() {
             true if size == 0 || extent == size as isize => usize::MAX,
             true => 1,
             false => 0,
         };
-        Self { size, extent, dense_count, element, stream: OnceCell::new() }
+        Self { size, extent, dense_count, grain, element, stream: OnceCell::new() }
+    }
+
+    /// Whether a message of `len` bytes is sure to end inside a basic element.
+    #[inline]
+    pub fn splits_element(&self, len: usize) -> bool {
+        len & (usize::from(self.grain) - 1) != 0
     }
 
     pub(crate) fn element(&self) -> &Strided {

@@ -166,7 +166,7 @@ impl Engine {
             std::hint::spin_loop();
         };
         let (envelope, payload) = (Envelope::from_words(frame.words()), frame.payload());
-        if !pattern.accepts(envelope) || payload.len() > buffer.len() {
+        if !pattern.accepts(envelope) || !buffer.admits(payload.len()) {
             return None;
         }
         let status = status_of(envelope, payload.len());

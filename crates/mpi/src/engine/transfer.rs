@@ -224,7 +224,7 @@ impl Record {
     #[inline(always)]
     fn success(&self) -> Option<Status> {
         match self.phase {
-            Phase::Received if self.len <= self.buffer.len() => Some(self.status(self.len)),
+            Phase::Received if self.buffer.admits(self.len) => Some(self.status(self.len)),
             Phase::Sent => Some(Status::EMPTY),
             _ => None,
         }
@@ -248,6 +248,12 @@ impl Record {
         } else {
             format!("rank {source} of MPI_COMM_WORLD")
         };
+        if len < room {
+            return error!(
+                Type,
+                "the message from {origin} has {len} bytes, which end inside an element of the receive's datatype"
+            );
+        }
         error!(
             Truncate,
             "the message from {origin} has {len} bytes, but the receive buffer holds only {room}"
