@@ -81,7 +81,11 @@ static void arguments(void) {
     /* One rank's mistake does not stop the others. */
     CHECK_CLASS(MPI_File_write_all(file, data, is_last ? -1 : 99, MPI_INT, &status), is_last ? MPI_ERR_COUNT : 0);
     CHECK_CLASS(MPI_File_write_ordered(file, data, is_last ? -1 : 9, MPI_INT, &status), is_last ? MPI_ERR_COUNT : 0);
-    if (world_size > 1) CHECK_CLASS(MPI_File_set_size(file, world_rank), MPI_ERR_NOT_SAME);
+    if (world_size > 1) {
+        CHECK_CLASS(MPI_File_set_size(file, world_rank), MPI_ERR_NOT_SAME);
+        if (is_last) CHECK_ERROR(MPI_File_read_all(file, data, 99, MPI_INT, &status), MPI_ERR_NOT_SAME, "0 writes");
+        else CHECK_ERROR(MPI_File_write_all(file, data, 99, MPI_INT, &status), MPI_ERR_NOT_SAME, "reads where");
+    }
     MPI_File_close(&file);
 }
 
@@ -124,7 +128,13 @@ static void handlers(void) {
     CHECK(calls == 2 && blamed == MPI_FILE_NULL);
     MPI_File_call_errhandler(file, MPI_ERR_IO);
     CHECK(calls == 3 && blamed == file);
+
+    /* A failure to close goes to the file's own handler. */
+    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
+    if (world_rank == 0) CHECK(unlink(path) == 0 && mkdir(path, 0700) == 0);
     MPI_File_close(&file);
+    CHECK(calls == 4 && blamed == MPI_FILE_NULL && file == MPI_FILE_NULL);
+    if (world_rank == 0) CHECK_EQ(rmdir(path), 0);
 }
 
 int main(void) {

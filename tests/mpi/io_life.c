@@ -119,6 +119,42 @@ static void overlapping_read(void) {
     MPI_Type_free(&tile);
 }
 
+/* The last rank writes while the others are in the collective read already. */
+static void read_after_late_write(const char *aggregation) {
+    MPI_File file = open_scratch();
+    MPI_Status status;
+    char text[9] = "";
+    set_hint(file, "romio_cb_read", aggregation);
+    if (world_rank == world_size - 1) {
+        usleep(20000);
+        MPI_File_write_at(file, 0, "late", 4, MPI_CHAR, MPI_STATUS_IGNORE);
+    }
+    MPI_File_read_at_all(file, 2 * world_rank, text, 8, MPI_CHAR, &status);
+    CHECK_STR(text, &"late"[2 * world_rank]);
+    CHECK_EQ(count_of(&status, MPI_CHAR), strlen(text));
+    MPI_File_close(&file);
+}
+
+static void cancelled_too_late(void) {
+    MPI_File file = open_scratch();
+    MPI_Request request;
+    MPI_Status status;
+    int is_cancelled;
+    MPI_File_iwrite_at(file, 0, "kept", 4, MPI_CHAR, &request);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &is_cancelled);
+    CHECK(!is_cancelled);
+    check_file("kept", 4);
+    MPI_File_close(&file);
+}
+
+static void deleted_twice(void) {
+    MPI_File first = open_scratch(), second = open_file(MPI_MODE_RDONLY | MPI_MODE_DELETE_ON_CLOSE);
+    CHECK_OK(MPI_File_close(&first));
+    CHECK_OK(MPI_File_close(&second));
+}
+
 static void *in_thread(void *comm) {
     char name[600];
     MPI_File file;
@@ -148,6 +184,10 @@ int main(void) {
     odd_view(100, 3000000001);
     odd_view(1000, 100);
     overlapping_read();
+    read_after_late_write("automatic");
+    read_after_late_write("enable");
+    cancelled_too_late();
+    deleted_twice();
     threads();
 
     static int data[COUNT];

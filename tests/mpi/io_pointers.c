@@ -99,11 +99,27 @@ static void atomic(void) {
     MPI_Type_free(&spaced);
 }
 
+/* Ranks queue for two locks at once, in different orders. */
+static void two_atomic_files(void) {
+    MPI_File files[] = {open_scratch(), MPI_FILE_NULL};
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    files[1] = open_file(MPI_MODE_RDWR);
+    for (int i = 0; i < 2; i++) MPI_File_set_atomicity(files[i], 1);
+    for (int round = 0; round < RUNS; round++) {
+        for (int i = 0; i < 2; i++) MPI_File_iwrite_at(files[(i + world_rank) % 2], 0, "x", 1, MPI_CHAR, requests + i);
+        MPI_Waitall(2, requests, statuses);
+        for (int i = 0; i < 2; i++) CHECK_EQ(count_of(statuses + i, MPI_CHAR), 1);
+    }
+    for (int i = 0; i < 2; i++) MPI_File_close(files + i);
+}
+
 int main(void) {
     start_with_file(MPI_THREAD_SINGLE);
     individual();
     shared();
     ordered();
     atomic();
+    two_atomic_files();
     return finish_with_file();
 }

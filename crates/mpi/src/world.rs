@@ -190,8 +190,8 @@ pub(crate) fn open_session(level: ThreadLevel) -> Result {
 }
 
 pub(crate) fn close_session() {
-    // The process may be about to exit, and its last frames must not wait for room then.
-    wait_until(|| (WORLD.users.get() > 1 || engine().is_settled()).then_some(()));
+    // The process may be about to exit, and its last frames and writes must not be left waiting then.
+    wait_until(|| (WORLD.users.get() > 1 || engine().is_settled() && !crate::io::is_busy()).then_some(()));
     remove_user();
 }
 

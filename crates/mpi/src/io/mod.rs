@@ -25,10 +25,12 @@ pub use tutti_sys::remote::Direction;
 
 use crate::comm::Comm;
 use crate::datatype::Datatype;
+use crate::engine::note_activity;
 use crate::errhandler::{self, Errhandler};
 use crate::handle::{Kind, Registry, registry};
 use crate::info::Info;
 use crate::lock::Global;
+use crate::progress::until;
 use crate::{Arg, Handle, Object, Result};
 use access::Split;
 use device::Device;
@@ -46,6 +48,20 @@ static DEFAULT_ERRHANDLER: Global<LazyCell<errhandler::Slot>> = Global::new(Lazy
     slot.set(Errhandler::find(Errhandler::RETURN).expect("it is predefined"));
     slot
 }));
+/// A file whose closing has just failed, and its handler, until the error is raised.
+static BADLY_CLOSED: Global<Cell<Option<(Handle, errhandler::Slot)>>> = Global::new(Cell::new(None));
+
+/// Whether an access to an open file is under way. Each holds a reference.
+pub(crate) fn is_busy() -> bool {
+    FILES.borrow().iter().any(|(_, file)| Rc::strong_count(file) > 1)
+}
+
+/// Gives whatever else this rank has to do a turn.
+fn pause() -> impl Future<Output = ()> {
+    let mut has_paused = false;
+    note_activity();
+    until(move || std::mem::replace(&mut has_paused, true).then_some(()))
+}
 
 pub struct File {
     handle: Cell<Handle>,
@@ -87,6 +103,9 @@ impl File {
 
     /// The handle that a file's error handler sees, and the handler.
     pub(crate) fn handler(file: Handle) -> (Handle, errhandler::Slot) {
+        if let Some((_, slot)) = BADLY_CLOSED.take().filter(|&(closed, _)| closed == file) {
+            return (Handle::NULL, slot);
+        }
         Self::find(file)
             .map_or_else(|| (Handle::NULL, DEFAULT_ERRHANDLER.clone()), |it| (file, it.errhandler.clone()))
     }

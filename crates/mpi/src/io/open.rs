@@ -4,12 +4,12 @@ use super::device::{self, Device};
 use super::hints::{self, Hints};
 use super::shared::Shared;
 use super::view::View;
-use super::{File, Mode, agree};
+use super::{BADLY_CLOSED, File, Mode, agree};
 use crate::coll::Team;
 use crate::comm::{self, Comm};
 use crate::info::Info;
 use crate::progress::{block_on, wait_until};
-use crate::{Arg, Handle, Object, Result};
+use crate::{Arg, Class, Handle, Object, Result};
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -82,15 +82,24 @@ pub fn close(fh: Arg<&mut Handle>) -> Result {
     File::unregister(fh.value);
     // The other references are those of operations under way.
     wait_until(|| (Rc::strong_count(&file) == 1).then_some(()));
-    let File { comm, mode, device, shared, .. } = Rc::into_inner(file).expect("it is the last reference");
+    let File { handle, comm, mode, device, shared, errhandler, .. } =
+        Rc::into_inner(file).expect("it is the last reference");
     let path = device.path().to_owned();
     let closed = agree::on(&comm, device.close());
     let freed = shared.free();
+    // Somebody else who has opened the file in this mode may have been first.
+    let delete = || match device::delete(&path) {
+        Err(error) if error.class() == Class::NoSuchFile => Ok(()),
+        outcome => outcome,
+    };
     let deleted = match mode.has(Mode::DELETE_ON_CLOSE) {
-        true => agree::on(&comm, if comm.rank() == 0 { device::delete(&path) } else { Ok(()) }),
+        true => agree::on(&comm, if comm.rank() == 0 { delete() } else { Ok(()) }),
         false => Ok(()),
     };
-    closed.and(freed).and(deleted)
+    closed.and(freed).and(deleted).map_err(|error| {
+        BADLY_CLOSED.set(Some((handle.get(), errhandler)));
+        error.on(handle.get())
+    })
 }
 
 pub fn delete(filename: &CStr) -> Result {

@@ -3,6 +3,7 @@
 //! The window's own lock would block, which a nonblocking access must not. So ranks queue as in Mellor-Crummey and
 //! Scott's lock: each names itself to the one before, and waits for a message from it.
 
+use super::pause;
 use crate::coll::Team;
 use crate::comm::Comm;
 use crate::datatype::{Datatype, Named};
@@ -111,12 +112,13 @@ impl Shared {
         if self.swap_if(TAIL, team.rank as i64, NOBODY)? {
             return Ok(());
         }
-        // The successor is at most one step from naming itself, and each flush lets it and this rank advance.
+        // The successor is one step from naming itself. So is this rank, perhaps, for another file.
         loop {
             if let next @ 0.. = self.fetch_and(Operation::Replace, (team.rank as i32, SUCCESSOR), NOBODY)? {
                 team.put(next as usize, 0, |_| ()).await;
                 return Ok(());
             }
+            pause().await;
         }
     }
 }

@@ -10,11 +10,9 @@ use super::access::Access;
 use super::coverage::Coverage;
 use super::hints::Choice;
 use super::view::{Part, Survey};
-use super::{Direction, agree};
+use super::{Direction, agree, pause};
 use crate::buffer::{Scratch, copy_bytes};
 use crate::coll::{Team, pieces};
-use crate::engine::note_activity;
-use crate::progress::until;
 use crate::{Result, world};
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -87,21 +85,18 @@ impl Access {
         part: &Part<'_>,
         more: bool,
     ) -> (Result<usize>, bool) {
-        let (mut part, mut measured) = (part.clone(), Ok(()));
-        let mut own = self.view.survey(part.positions.clone());
-        if self.direction == Direction::Read && own.ascends && own.len > 0 {
-            let size = self.file.size().inspect_err(|error| measured = Err(error.clone())).unwrap_or(0);
-            if size < own.end {
-                part.positions = part.within(0..size);
-                own = self.view.survey(part.positions.clone());
-            }
-        }
-        let words = [own.start, own.end, own.len, own.runs, own.ascends.into(), more.into()];
+        let (own, is_write) = (self.view.survey(part.positions.clone()), self.direction == Direction::Write);
+        let words = [own.start, own.end, own.len, own.runs, own.ascends.into(), more.into(), is_write.into()];
         let all = match agree::everybody(&channels.all, words).await {
             Ok(all) => all,
             Err(error) => return (Err(error), false),
         };
-        let survey = |&[start, end, len, runs, ascends, _]: &[usize; 6]| Survey {
+        if let Some(rank) = all.iter().position(|&[.., writes]| (writes != 0) != is_write) {
+            let (theirs, ours) = if is_write { ("reads", "writes") } else { ("writes", "reads") };
+            let why = "but all must make the same collective call";
+            return (Err(error!(NotSame, "rank {rank} {theirs} where this rank {ours}, {why}")), false);
+        }
+        let survey = |&[start, end, len, runs, ascends, ..]: &[usize; 7]| Survey {
             start,
             end,
             len,
@@ -113,16 +108,34 @@ impl Access {
         let moved = if surveys.iter().all(|survey| survey.ascends)
             && (choice == Choice::Enable || choice == Choice::Automatic && pays(&surveys, self.direction))
         {
-            let (aggregators, window_len) = (self.hints.aggregators(), self.hints.window_len());
-            let exchange =
-                Exchange { access: self, channels, part: &part, surveys: &surveys, aggregators, window_len };
-            let (stored, asked) = both(exchange.as_aggregator(), exchange.as_client()).await;
-            // A rank may read what it has written as soon as it returns, so it waits for the aggregators.
-            agree::greatest(&channels.all, stored.and(asked), &[]).await.map(|_| own.len)
+            self.aggregated(channels, part.clone(), &surveys).await
         } else {
-            self.alone(&part).await
+            self.alone(part).await
         };
-        (measured.and(moved), all.iter().any(|words| words[5] != 0))
+        (moved, all.iter().any(|&[.., more, _]| more != 0))
+    }
+
+    async fn aggregated(
+        &self,
+        channels: &Channels<'_>,
+        mut part: Part<'_>,
+        surveys: &[Survey],
+    ) -> Result<usize> {
+        let mut measured = Ok(());
+        // Only now that every rank is here does the size count all their earlier writes.
+        if self.direction == Direction::Read && !part.positions.is_empty() {
+            let size = self.file.size().inspect_err(|error| measured = Err(error.clone())).unwrap_or(0);
+            if size < surveys[channels.all.rank].end {
+                part.positions = part.within(0..size);
+            }
+        }
+        let (aggregators, window_len) = (self.hints.aggregators(), self.hints.window_len());
+        let exchange = Exchange { access: self, channels, part: &part, surveys, aggregators, window_len };
+        let (stored, asked) = both(exchange.as_aggregator(), exchange.as_client()).await;
+        // A rank may read what it has written as soon as it returns, so it waits for the aggregators.
+        measured
+            .and(agree::greatest(&channels.all, stored.and(asked), &[]).await)
+            .map(|_| part.positions.len())
     }
 }
 
@@ -140,13 +153,6 @@ async fn both<A, B>(a: impl Future<Output = A>, b: impl Future<Output = B>) -> (
     .await;
     let (Poll::Ready(first), Poll::Ready(second)) = (first, second) else { unreachable!() };
     (first, second)
-}
-
-/// Gives the other role a turn.
-fn pause() -> impl Future<Output = ()> {
-    let mut has_paused = false;
-    note_activity();
-    until(move || std::mem::replace(&mut has_paused, true).then_some(()))
 }
 
 fn cells(words: &mut [Words]) -> &Bytes {

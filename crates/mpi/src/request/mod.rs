@@ -237,6 +237,8 @@ pub fn cancel(request: Arg<Handle>) -> Result {
     let refuse = |why| Err(error!(Request, "request {why}").on(*owner));
     match work {
         Work::Inactive => return refuse("is persistent and has not been started"),
+        // An access to a file has always begun, so it is too late.
+        Work::Task(_) if owner.kind() == Some(Kind::File) => {}
         Work::Task(_) => return refuse("belongs to a collective or a flush, which cannot be cancelled"),
         Work::Partitioned(_) => return refuse("is partitioned, and cannot be cancelled"),
         Work::Transfer(transfer) => engine().cancel(transfer),
