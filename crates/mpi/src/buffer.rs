@@ -43,7 +43,7 @@ impl Data {
 }
 
 /// The type map of a datatype that may be used in communication.
-#[inline]
+#[inline(always)]
 pub fn committed_map(datatype: Arg<Handle>) -> Result<Rc<TypeMap>> {
     let object = Datatype::get(datatype)?;
     object.ensure_committed(datatype.name)?;

@@ -133,15 +133,15 @@ impl<T> Table<T> {
     }
 
     /// Inserts a value that needs to know its own handle.
-    #[inline]
+    #[inline(always)]
     pub fn insert_with(&mut self, make: impl FnOnce(Handle) -> T) -> Result<Handle> {
         let index = match self.vacant.pop() {
             Some(index) => index as usize,
             None => self.grow()?,
         };
         let slot = &mut self.slots[index];
-        // The slot is vacant: there is nothing to drop, and this saves looking.
-        std::mem::forget(slot.value.replace(make(slot.handle)));
+        // SAFETY: the place is valid. It is vacant, so there is nothing to drop, and the value is made right in it.
+        unsafe { (&raw mut slot.value).write(Some(make(slot.handle))) };
         Ok(slot.handle)
     }
 

@@ -4,7 +4,7 @@
 
 use crate::engine::{self, Transfer, activity, engine};
 use crate::lock::{self, Global};
-use crate::status::Outcome;
+use crate::status::{Outcome, Status};
 use crate::tool::event::Event;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -48,6 +48,12 @@ impl Task {
     #[inline]
     pub fn is_over(&self) -> bool {
         self.outcome.borrow().is_some()
+    }
+
+    /// The status, if it is over and has not failed.
+    #[inline]
+    pub fn success(&self) -> Option<Status> {
+        self.outcome.borrow().as_ref().filter(|outcome| outcome.error.is_none()).map(|outcome| outcome.status)
     }
 
     pub fn outcome(&self) -> Outcome {

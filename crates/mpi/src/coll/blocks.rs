@@ -4,7 +4,7 @@ use crate::arg::List;
 use crate::buffer::{Buffer, Data, check_count, committed_map};
 use crate::{Address, Arg, Error, Handle, Input, Result};
 
-pub type Blocks = smallvec::SmallVec<[Buffer; 4]>;
+pub type Blocks = Vec<Buffer>;
 
 /// Not yet checked, since it may be insignificant on this rank.
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl Layout<'_> {
         self.address.value == Address::IN_PLACE
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(self, len: usize) -> Result<Blocks> {
         let mut blocks = Blocks::with_capacity(len);
         match self.form {

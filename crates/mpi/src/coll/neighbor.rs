@@ -22,7 +22,7 @@ pub fn neighbor_allgather<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let neighbors = neighbors(comm)?;
-    let sent = Blocks::from_elem(sent.check()?, neighbors.destinations.len());
+    let sent = vec![sent.check()?; neighbors.destinations.len()];
     exchange(sent, received, &neighbors, comm)
 }
 

@@ -3,7 +3,6 @@
 //! `put` and `take` pass single frames, which are written and read where they lie in shared memory. `exchange` passes
 //! whole buffers by the protocols of point-to-point.
 
-use crate::arg::List;
 use crate::buffer::{Buffer, copy_bytes};
 use crate::comm::Comm;
 use crate::engine::{Context, Envelope, Lane, Manner, SHORT, Transfer, engine, note_activity};
@@ -240,7 +239,7 @@ impl<'a> Team<'a> {
         receives: impl Iterator<Item = (usize, &'b Buffer)> + Clone,
         local: Option<(&Buffer, &Buffer)>,
     ) -> Result {
-        let mut transfers = List::new();
+        let mut transfers = Vec::new();
         for (from, buffer) in receives.clone().filter(|(_, buffer)| buffer.len() > SHORT) {
             transfers.push(self.start_receive(from, buffer));
         }
@@ -261,8 +260,7 @@ impl<'a> Team<'a> {
         sends: impl Iterator<Item = (usize, &'b Buffer)>,
         receives: impl Iterator<Item = (usize, &'b Buffer)>,
     ) -> Result {
-        let mut transfers: List<_> =
-            receives.map(|(from, buffer)| self.start_receive(from, buffer)).collect();
+        let mut transfers: Vec<_> = receives.map(|(from, buffer)| self.start_receive(from, buffer)).collect();
         transfers.extend(sends.filter_map(|(to, buffer)| self.start_send(to, buffer)));
         finish_all(transfers).await
     }
@@ -286,7 +284,7 @@ impl<'a> Team<'a> {
 }
 
 /// Waits for all even after a failure, since they use the caller's buffers.
-async fn finish_all(transfers: List<Transfer>) -> Result {
+async fn finish_all(transfers: Vec<Transfer>) -> Result {
     let mut result = Ok(());
     for transfer in transfers {
         result = result.and(finished(Some(transfer)).await.deliver(&mut None));

@@ -60,7 +60,7 @@ impl Send {
 
     #[inline(always)]
     fn work(&self, mode: Mode, comm: &Comm) -> Result<Work> {
-        Ok(self.start(mode, false, comm)?.map_or(Work::Sent, Work::Transfer))
+        Ok(self.start(mode, false, comm)?.map_or_else(|| Work::Sent, Work::Transfer))
     }
 }
 
@@ -130,7 +130,7 @@ impl Receive {
 
     #[inline(always)]
     fn work(self) -> Work {
-        self.transfer().map_or(Work::ProcNull, Work::Transfer)
+        self.transfer().map_or_else(|| Work::ProcNull, Work::Transfer)
     }
 
     #[inline(always)]
@@ -167,7 +167,8 @@ pub fn send(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result 
 
 #[inline(always)]
 pub fn isend(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result<Handle> {
-    request::publish(Send::new(data, dest, tag, comm)?.work(mode, comm)?, comm.handle())
+    let transfer = Send::new(data, dest, tag, comm)?.start(mode, false, comm)?;
+    request::publish_transfer(transfer, || Work::Sent, comm.handle())
 }
 
 pub fn send_init(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Rc<Comm>) -> Result<Handle> {
@@ -182,7 +183,11 @@ pub fn recv(data: Data, source: i32, tag: i32, comm: &Comm, status: &mut Option<
 
 #[inline(always)]
 pub fn irecv(data: Data, source: i32, tag: i32, comm: &Comm) -> Result<Handle> {
-    request::publish(Receive::new(data, source, tag, comm)?.work(), comm.handle())
+    request::publish_transfer(
+        Receive::new(data, source, tag, comm)?.transfer(),
+        || Work::ProcNull,
+        comm.handle(),
+    )
 }
 
 pub fn recv_init(data: Data, source: i32, tag: i32, comm: &Comm) -> Result<Handle> {

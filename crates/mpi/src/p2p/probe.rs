@@ -84,5 +84,5 @@ pub fn mrecv(data: Data, message: Arg<&mut Handle>, status: &mut Option<Status>)
 
 pub fn imrecv(data: Data, message: Arg<&mut Handle>) -> Result<Handle> {
     let (transfer, comm) = receive(data, message)?;
-    request::publish(transfer.map_or(Work::ProcNull, Work::Transfer), comm)
+    request::publish_transfer(transfer, || Work::ProcNull, comm)
 }

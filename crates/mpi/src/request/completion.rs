@@ -26,7 +26,7 @@ impl Action {
         if self == Self::Observe {
             return observe(*handle);
         }
-        complete_plain(handle).map_or_else(|| complete(handle), Outcome::from)
+        if let Some(status) = complete_plain(handle) { status.into() } else { complete(handle) }
     }
 }
 
@@ -91,7 +91,9 @@ impl Requests<'_> {
         }
         let mut report = Report::new(statuses);
         for (index, handle) in handles.iter_mut().enumerate() {
-            if let Some(status) = (action != Action::Observe).then(|| complete_plain(handle)).flatten() {
+            if action != Action::Observe
+                && let Some(status) = complete_plain(handle)
+            {
                 report.add(index, index, status.into())?;
                 continue;
             }

@@ -59,6 +59,23 @@ pub fn publish(work: Work, owner: Handle) -> Result<Handle> {
     REQUESTS.borrow_mut().insert(Request { work, owner, start: None })
 }
 
+/// [`publish`] for a send or receive, which is `at_once` if there is no transfer. The request is made in its place, since
+/// copying one that has just been written costs more than the rest of the call.
+#[inline(always)]
+pub fn publish_transfer(
+    transfer: Option<Transfer>,
+    at_once: impl FnOnce() -> Work,
+    owner: Handle,
+) -> Result<Handle> {
+    let requests = &mut *REQUESTS.borrow_mut();
+    match transfer {
+        Some(transfer) => {
+            requests.insert_with(|_| Request { work: Work::Transfer(transfer), owner, start: None })
+        }
+        None => requests.insert_with(|_| Request { work: at_once(), owner, start: None }),
+    }
+}
+
 pub fn publish_persistent(start: impl Fn() -> Result<Work> + 'static, owner: Handle) -> Result<Handle> {
     REQUESTS.borrow_mut().insert(Request { work: Work::Inactive, owner, start: Some(Rc::new(start)) })
 }
@@ -66,7 +83,8 @@ pub fn publish_persistent(start: impl Fn() -> Result<Work> + 'static, owner: Han
 /// A request for an operation of several steps.
 #[inline]
 pub fn spawn(future: impl Future<Output = Outcome> + 'static, owner: Handle) -> Result<Handle> {
-    publish(Work::Task(Task::spawn(future)), owner)
+    let task = Task::spawn(future);
+    REQUESTS.borrow_mut().insert_with(|_| Request { work: Work::Task(task), owner, start: None })
 }
 
 /// Looks at what a request stands for. `look` runs no user code, and its errors are the request's.
@@ -180,14 +198,22 @@ fn complete(handle: &mut Handle) -> Outcome {
     blame(outcome, owner)
 }
 
-/// Completes a plain send or receive that has ended well, which most requests are, with one look at the table.
+/// Completes a plain send, receive or task that has ended well, which most requests are, with one look at the table.
 #[inline(always)]
 fn complete_plain(handle: &mut Handle) -> Option<Status> {
+    // It is dropped last, when the table is free again.
+    let _task;
     let mut requests = REQUESTS.borrow_mut();
     let request = requests.find_mut(*handle)?;
     let status = match &request.work {
         Work::Sent => Status::EMPTY,
         Work::Transfer(transfer) => engine().finish_if_well(transfer)?,
+        Work::Task(task) => {
+            let status = task.success()?;
+            _task = task.clone();
+            request.work = Work::Inactive;
+            status
+        }
         _ => return None,
     };
     // Neither the work nor the request holds anything any more.
