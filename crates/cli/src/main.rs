@@ -36,6 +36,11 @@ impl Error {
         Self { message: message.to_string(), status: 2 }
     }
 
+    /// The same error, with the place where it was met in front.
+    fn within(self, place: impl Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
     /// A program that does not start, with the status that a shell would give.
     fn cannot_run(program: &Path, cause: io::Error) -> Self {
         let status = if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 };

@@ -37,7 +37,8 @@ impl Resource {
         instances.all(|instance| instance == Some(first)).then_some(first)
     }
 
-    fn around(self, cpu: usize) -> Option<usize> {
+    /// The instance that holds this processor, named by the first processor in it.
+    pub fn around(self, cpu: usize) -> Option<usize> {
         let directory = PathBuf::from(format!("/sys/devices/system/cpu/cpu{cpu}"));
         let list = match self {
             Self::Machine => return Some(0),

@@ -4,6 +4,7 @@
 use crate::signals;
 use rustix::io::{Errno, FdFlags};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, getppid};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::convert::Infallible;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
@@ -25,6 +26,8 @@ pub struct Spawn<'a> {
     /// A descriptor that stays open under its own number.
     pub inherit: BorrowedFd<'a>,
     pub open_files: Rlimit,
+    /// The processors to bind it to.
+    pub cpus: Option<CpuSet>,
 }
 
 /// What parent and child share until the child runs its program.
@@ -85,6 +88,7 @@ impl Handover<'_> {
         rustix::io::fcntl_setfd(spawn.inherit, FdFlags::empty())?;
         spawn.directory.map(rustix::process::chdir).transpose()?;
         rustix::process::setrlimit(Resource::Nofile, spawn.open_files)?;
+        spawn.cpus.as_ref().map(|cpus| sched_setaffinity(None, cpus)).transpose()?;
         // Rust's runtime ignores this signal, and programs would inherit that.
         signals::restore_default(Signal::PIPE);
         // SAFETY: the set is initialised, and both lists hold C strings and end with a null pointer.

@@ -4,11 +4,16 @@
 //! *supervisor*, starts the ranks, adopts their orphans, forwards their output and ends the job.
 //! The ranks stay in the front's process group, so the terminal treats them like any command.
 
+mod files;
+pub mod flags;
+pub mod hosts;
 mod lines;
+mod lists;
 mod offspring;
 mod options;
 mod output;
-mod program;
+pub mod placement;
+pub mod program;
 mod ranks;
 mod relay;
 mod spawned;
@@ -23,7 +28,7 @@ use program::Program;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, waitid, waitpid};
 use spawned::Parent;
 use std::ffi::OsString;
-use std::io::{self, PipeWriter};
+use std::io::{self, PipeWriter, Write};
 use std::iter::repeat_n;
 use std::os::fd::AsFd;
 use supervisor::Supervisor;
@@ -36,7 +41,7 @@ pub fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
         return spawned::run();
     }
     match options::parse(arguments)? {
-        Request::Help => answer(format!("Usage: {name} {}", options::HELP)),
+        Request::Help => answer(flags::help(name)),
         Request::Version => answer(format!("{name} (Tutti) {VERSION}")),
         Request::Launch(options) => launch(&options, None),
     }
@@ -48,6 +53,14 @@ fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
     let programs = options.groups.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     let open_files = ranks::make_room_for(programs.iter().map(|program| program.ranks).sum())?;
     let apps: Vec<_> = programs.iter().enumerate().flat_map(|(app, it)| repeat_n(app, it.ranks)).collect();
+    let bindings = options.placement.bind(apps.len())?;
+    if let Some(bindings) = &bindings {
+        // The job counts the launcher's cores, to know whether a rank that waits must yield.
+        placement::confine_to(&placement::union(bindings))?;
+    }
+    if options.placement.is_reported {
+        io::stderr().write_all(placement::report(bindings.as_deref(), apps.len())?.as_bytes()).ok();
+    }
     let job = Job::create(apps.len(), |rank| apps[rank], parent.map_or("", |parent| &parent.port))
         .map_err(|cause| io::Error::other(format!("cannot make the job's shared memory: {cause}")))?;
 
@@ -73,7 +86,7 @@ fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
         }
         None => {
             drop((inbox, relay));
-            Supervisor::new(&job, &programs, options, relayed, parent)?.run(open_files)
+            Supervisor::new(&job, &programs, options, relayed, parent)?.run(bindings.as_deref(), open_files)
         }
     }
 }

@@ -3,101 +3,41 @@
 //! Long options take one dash or two, some take two values, and `:` starts a new program,
 //! which is more than the argument-parsing crates can say.
 
+use super::files::Redirection;
+use super::flags::{self, Flag};
+use super::hosts::Hosts;
+use super::lists;
+use super::placement::{self, Placement};
 use crate::{Error, Result};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 use tutti_job::spawn::App;
 
-pub const HELP: &str = "\
-[OPTIONS] PROGRAM [ARGUMENTS] [: [OPTIONS] PROGRAM [ARGUMENTS]]...
-
-For the program that follows:
-  -n, -np N             start N ranks (default: one a core; one when there are several programs)
-  -x NAME=VALUE         set an environment variable; also -env NAME VALUE
-  -wdir DIRECTORY       start in this directory
-
-For the whole job:
-  -genv NAME VALUE      set an environment variable
-  -l, --tag-output      put the rank before each line of output
-  --timeout SECONDS     end the job after this long; also MPIEXEC_TIMEOUT
-  -initial-errhandler H start with this error handler, such as mpi_errors_return
-  -memory-alloc-kinds K ask for these memory allocation kinds
-  -V, --version         show the version
-  -h, --help            show this help
-
-Ranks inherit the whole environment. `tutti info` lists the settings.";
-
 pub type Variable = (OsString, OsString);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Options {
     pub groups: Vec<App>,
     pub variables: Vec<Variable>,
+    pub placement: Placement,
     pub tag_output: bool,
+    /// For standard output and standard error.
+    pub redirections: [Option<Redirection>; 2],
     pub timeout: Option<Duration>,
 }
 
 pub enum Request {
     Help,
     Version,
-    Launch(Options),
+    Launch(Box<Options>),
 }
-
-#[derive(Clone, Copy)]
-enum Flag {
-    Ranks,
-    Export,
-    Env,
-    GlobalEnv,
-    Directory,
-    TagOutput,
-    Timeout,
-    BindTo,
-    /// The standard's option for this setting.
-    Setting(&'static str),
-    Help,
-    Version,
-    /// Asks for what Tutti does anyway, or tunes another MPI. It takes this many values.
-    Needless(usize),
-}
-
-const FLAGS: &[(&[&str], Flag)] = &[
-    (&["n", "np", "c"], Flag::Ranks),
-    (&["x"], Flag::Export),
-    (&["env"], Flag::Env),
-    (&["genv"], Flag::GlobalEnv),
-    (&["wdir", "wd"], Flag::Directory),
-    (&["l", "tag-output", "prepend-rank"], Flag::TagOutput),
-    (&["timeout"], Flag::Timeout),
-    (&["bind-to"], Flag::BindTo),
-    (&["initial-errhandler", "mpi-initial-errhandler"], Flag::Setting("TUTTI_INITIAL_ERRHANDLER")),
-    (&["memory-alloc-kinds", "mpi-memory-alloc-kinds"], Flag::Setting("TUTTI_MEMORY_ALLOC_KINDS")),
-    (&["h", "help"], Flag::Help),
-    (&["V", "version"], Flag::Version),
-    (&["oversubscribe", "allow-run-as-root", "use-hwthread-cpus", "envall", "genvall"], Flag::Needless(0)),
-    (&["mca", "gmca", "prtemca", "pmixmca"], Flag::Needless(2)),
-];
 
 fn split_at_equals(word: &OsStr) -> Option<(&OsStr, &OsStr)> {
     let bytes = word.as_bytes();
     let at = bytes.iter().position(|&byte| byte == b'=')?;
     Some((OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
-}
-
-fn look_up(option: &str) -> Result<Flag> {
-    let name = option.strip_prefix("--").unwrap_or(&option[1..]);
-    if let Some(&(_, flag)) = FLAGS.iter().find(|(names, _)| names.contains(&name)) {
-        return Ok(flag);
-    }
-    let names = FLAGS.iter().flat_map(|(names, _)| names.iter().copied());
-    let count = name.trim_start_matches(['n', 'p']);
-    let advice = match tutti_job::closest(name, names) {
-        _ if count.parse::<usize>().is_ok() => format!("did you mean -n {count}?"),
-        Some(meant) => format!("did you mean {}{meant}?", &option[..option.len() - name.len()]),
-        None => "--help lists the options".into(),
-    };
-    Err(Error::usage(format!("{option} is not an option; {advice}")))
 }
 
 /// A time limit. Zero and less mean none, as they do for Hydra.
@@ -122,15 +62,14 @@ impl<'a> Values<'a, '_> {
         value.ok_or_else(|| Error::usage(format!("{} needs {what}", self.option)))
     }
 
-    fn ranks(&mut self) -> Result<usize> {
-        let text = self.next("a number of ranks")?;
-        match text.to_str().and_then(|text| text.trim().parse::<i32>().ok()) {
-            Some(ranks @ 1..) => Ok(ranks as usize),
-            _ => Err(Error::usage(format!(
-                "{} is {text:?}, but must be a number of ranks, from 1",
-                self.option
-            ))),
-        }
+    fn count(&mut self, things: &str) -> Result<usize> {
+        let text = self.next(&format!("a number of {things}"))?;
+        lists::count(self.option, &text.to_string_lossy(), things)
+    }
+
+    /// Hands the next value to `take`, and names the option in an error.
+    fn parse(&mut self, what: &str, take: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        take(&self.next(what)?.to_string_lossy()).map_err(|error| error.within(self.option))
     }
 
     /// `NAME=VALUE`, or `NAME` and then `VALUE`.
@@ -147,63 +86,141 @@ impl<'a> Values<'a, '_> {
     }
 }
 
-pub fn parse(mut rest: &[OsString]) -> Result<Request> {
-    let mut options = Options::default();
+#[derive(Default)]
+struct Parser {
+    options: Options,
+    /// The group whose program is yet to come.
+    group: App,
+    hosts: Hosts,
+    ranks_per_host: Option<usize>,
+    is_in_file: bool,
+    /// What is asked for in place of a job.
+    query: Option<Request>,
+}
+
+pub fn parse(words: &[OsString]) -> Result<Request> {
+    let mut parser = Parser::default();
     if let Some(text) = std::env::var_os("MPIEXEC_TIMEOUT").filter(|text| !text.is_empty()) {
-        options.timeout = time_limit("MPIEXEC_TIMEOUT", &text)?;
+        parser.options.timeout = time_limit("MPIEXEC_TIMEOUT", &text)?;
     }
-    loop {
-        let mut group = App::default();
-        while let Some(word) = rest.first().filter(|word| word.as_bytes().starts_with(b"-")) {
-            rest = &rest[1..];
-            if word == "--" {
-                break;
-            }
-            let (option, attached) = split_at_equals(word).map_or((&**word, None), |(a, b)| (a, Some(b)));
-            let option = &option.to_string_lossy();
-            let mut values = Values { option, attached, rest: &mut rest };
-            match look_up(option)? {
-                Flag::Ranks => group.ranks = values.ranks()?,
-                Flag::Export => {
-                    // A name alone asks for the launcher's value, which ranks inherit anyway.
-                    values.attached =
-                        Some(values.next("NAME=VALUE")?).filter(|v| v.as_bytes().contains(&b'='));
-                    if values.attached.is_some() {
-                        group.variables.push(values.variable()?);
-                    }
+    parser.take_words(words)?;
+    parser.query.take().map_or_else(|| parser.finish(), Ok)
+}
+
+fn no_program() -> Error {
+    Error::usage("no program to run; try `mpirun -n 4 ./program`, or --help")
+}
+
+impl Parser {
+    /// Takes a command line, or one line of a file. Options at its end are for the next program.
+    fn take_words(&mut self, mut rest: &[OsString]) -> Result<()> {
+        let mut follows_colon = false;
+        loop {
+            let groups = self.options.groups.len();
+            while let Some(word) = rest.first().filter(|word| word.as_bytes().starts_with(b"-")) {
+                rest = &rest[1..];
+                if word == "--" {
+                    break;
                 }
-                Flag::Env => group.variables.push(values.variable()?),
-                Flag::GlobalEnv => options.variables.push(values.variable()?),
-                Flag::Directory => group.directory = Some(values.next("a directory")?.into()),
-                Flag::TagOutput => options.tag_output = true,
-                Flag::Timeout => options.timeout = time_limit(option, values.next("a number of seconds")?)?,
-                Flag::BindTo if values.next("a value")? == "none" => {}
-                Flag::BindTo => {
-                    return Err(Error::usage(format!("Tutti binds no ranks, so {option} must be none")));
-                }
-                Flag::Setting(name) => options.variables.push((name.into(), values.next("a value")?.into())),
-                Flag::Help => return Ok(Request::Help),
-                Flag::Version => return Ok(Request::Version),
-                Flag::Needless(count) => {
-                    (0..count).try_for_each(|_| values.next("a name and a value").map(drop))?
+                let (option, attached) = split_at_equals(word).map_or((&**word, None), |(a, b)| (a, Some(b)));
+                self.take_option(Values { option: &option.to_string_lossy(), attached, rest: &mut rest })?;
+                if self.query.is_some() {
+                    return Ok(());
                 }
             }
-            if values.attached.is_some() {
-                return Err(Error::usage(format!("{option} takes no value")));
+            let command;
+            (command, rest) = rest.split_at(rest.iter().position(|word| word == ":").unwrap_or(rest.len()));
+            let is_last = rest.split_off_first().is_none();
+            if !command.is_empty() {
+                self.options.groups.push(App { command: command.into(), ..std::mem::take(&mut self.group) });
+            }
+            // A line of a file may end in the colon that its end stands for.
+            if self.options.groups.len() == groups && (!is_last || follows_colon && !self.is_in_file) {
+                return Err(no_program());
+            }
+            if is_last {
+                return Ok(());
+            }
+            follows_colon = true;
+        }
+    }
+
+    fn take_option(&mut self, mut values: Values) -> Result<()> {
+        let (option, options, group) = (values.option, &mut self.options, &mut self.group);
+        match flags::look_up(option)? {
+            Flag::Ranks => group.ranks = values.count("ranks")?,
+            Flag::Export => {
+                // A name alone asks for the launcher's value, which ranks inherit anyway.
+                values.attached = Some(values.next("NAME=VALUE")?).filter(|v| v.as_bytes().contains(&b'='));
+                if values.attached.is_some() {
+                    group.variables.push(values.variable()?);
+                }
+            }
+            Flag::Env => group.variables.push(values.variable()?),
+            Flag::GlobalEnv => options.variables.push(values.variable()?),
+            Flag::Directory => group.directory = Some(values.next("a directory")?.into()),
+            Flag::ConfigFile => self.take_file(values.next("a file")?.as_ref())?,
+            Flag::Hosts => values.parse("a list of hosts", |list| self.hosts.add_list(list))?,
+            Flag::HostFile => self.hosts.file = Some(values.next("a file")?.into()),
+            Flag::RanksPerHost => self.ranks_per_host = Some(values.count("ranks")?),
+            Flag::BindTo => values.parse("a part, such as core", |text| options.placement.bind_to(text))?,
+            Flag::MapBy => values.parse("a part, such as socket", |text| options.placement.map_by(text))?,
+            Flag::CoresPerRank => options.placement.cpus_per_rank = Some(values.count("cores")?),
+            Flag::CpuList => values
+                .parse("a list of processors", |list| placement::confine_to(&placement::allowed_of(list)?))?,
+            Flag::ReportBindings => options.placement.is_reported = true,
+            Flag::TagOutput => options.tag_output = true,
+            Flag::OutputDirectory => {
+                options.redirections = Redirection::to_tree(values.next("a directory")?).map(Some)
+            }
+            Flag::OutputFile(stream) => {
+                options.redirections[stream] = Some(Redirection::to_pattern(values.next("a file")?))
+            }
+            Flag::Timeout => options.timeout = time_limit(option, values.next("a number of seconds")?)?,
+            Flag::Setting(name) => options.variables.push((name.into(), values.next("a value")?.into())),
+            Flag::Help => self.query = Some(Request::Help),
+            Flag::Version => self.query = Some(Request::Version),
+            Flag::Needless(count) => {
+                let what = if count == 1 { "a value" } else { "a name and a value" };
+                (0..count).try_for_each(|_| values.next(what).map(drop))?
             }
         }
-        let command;
-        (command, rest) = rest.split_at(rest.iter().position(|word| word == ":").unwrap_or(rest.len()));
-        if command.is_empty() {
-            return Err(Error::usage("no program to run; try `mpirun -n 4 ./program`, or --help"));
+        values.attached.map_or(Ok(()), |_| Err(Error::usage(format!("{option} takes no value"))))
+    }
+
+    /// Each line holds what would stand between two colons, quoted as for a shell.
+    fn take_file(&mut self, path: &Path) -> Result<()> {
+        if std::mem::replace(&mut self.is_in_file, true) {
+            return Err(Error::usage("one configuration file cannot name another"));
         }
-        let is_last = rest.split_off_first().is_none();
-        if group.ranks == 0 {
-            group.ranks = if is_last && options.groups.is_empty() { tutti_sys::cpus::available() } else { 1 };
+        lists::read_lines(path, |line| {
+            let words = shlex::split(line).filter(|_| !line.contains('\0'));
+            let words =
+                words.ok_or_else(|| Error::usage("it has an open quote, a backslash at its end or a NUL"))?;
+            self.take_words(&words.into_iter().map(OsString::from).collect::<Vec<_>>())
+        })?;
+        self.is_in_file = false;
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Request> {
+        let Self { mut options, hosts, ranks_per_host, .. } = self;
+        if options.groups.is_empty() {
+            return Err(no_program());
         }
-        options.groups.push(App { command: command.into(), ..group });
-        if is_last {
-            return Ok(Request::Launch(options));
+        if self.group != App::default() {
+            return Err(Error::usage(
+                "no program follows the last -n, -x, -env or -wdir; -genv is for all programs",
+            ));
         }
+        let slots = hosts.slots()?;
+        if let [App { ranks: ranks @ 0, .. }] = &mut options.groups[..] {
+            *ranks = options.placement.ranks()?.or(ranks_per_host).unwrap_or_else(|| {
+                slots.unwrap_or_else(tutti_sys::cpus::available)
+                    / options.placement.cpus_per_rank.unwrap_or(1)
+            });
+        }
+        options.groups.iter_mut().for_each(|group| group.ranks = group.ranks.max(1));
+        Ok(Request::Launch(options.into()))
     }
 }

@@ -1,6 +1,7 @@
 //! The ranks as processes: starting, signalling, reaping and killing them.
 
 use super::output::Streams;
+use super::placement::{self, Cpus};
 use super::program::{self, Program};
 use super::verdict::Ending;
 use crate::{Error, Result};
@@ -58,7 +59,13 @@ impl<'a> Ranks<'a> {
         self.job.size()
     }
 
-    pub fn start(&mut self, programs: &[Program], streams: &mut Streams, open_files: Rlimit) -> Result<()> {
+    pub fn start(
+        &mut self,
+        programs: &[Program],
+        bindings: Option<&[Cpus]>,
+        streams: &mut Streams,
+        open_files: Rlimit,
+    ) -> Result<()> {
         let no_input = File::open("/dev/null")?;
         for rank in 0..self.job.size() {
             let program = &programs[self.job.app_number(rank)];
@@ -74,6 +81,7 @@ impl<'a> Ranks<'a> {
                 stderr: outlets[outlets.len() - 1].as_fd(),
                 inherit: self.job.segment().as_fd(),
                 open_files,
+                cpus: bindings.map(|all| placement::mask(&all[rank])),
             };
             let child = spawn.start().map_err(|cause| match cause.kind() {
                 io::ErrorKind::WouldBlock => cannot_start(rank, "too many processes; see `ulimit -u`"),

@@ -3,6 +3,7 @@
 use super::offspring::Offspring;
 use super::options::Options;
 use super::output::{Forwarder, Streams};
+use super::placement::Cpus;
 use super::program::Program;
 use super::ranks::{self, Ranks};
 use super::relay::{self, STOPPING};
@@ -22,7 +23,7 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Supervisor<'a> {
     programs: &'a [Program],
-    tag_output: bool,
+    options: &'a Options,
     ranks: Ranks<'a>,
     verdict: Verdict<'a>,
     offspring: Offspring,
@@ -37,7 +38,7 @@ impl<'a> Supervisor<'a> {
     pub fn new(
         job: &'a Job,
         programs: &'a [Program],
-        options: &Options,
+        options: &'a Options,
         relayed: PipeReader,
         parent: Option<&'a Parent>,
     ) -> Result<Self> {
@@ -47,7 +48,7 @@ impl<'a> Supervisor<'a> {
         job.supervise();
         Ok(Self {
             programs,
-            tag_output: options.tag_output,
+            options,
             ranks: Ranks::new(job),
             verdict: Verdict::new(job, options.timeout),
             offspring: Offspring::of(job),
@@ -58,8 +59,8 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    pub fn run(mut self, open_files: Rlimit) -> Result<u8> {
-        let forwarder = self.run_ranks(open_files).inspect_err(|_| self.ranks.kill_all())?;
+    pub fn run(mut self, bindings: Option<&[Cpus]>, open_files: Rlimit) -> Result<u8> {
+        let forwarder = self.run_ranks(bindings, open_files).inspect_err(|_| self.ranks.kill_all())?;
         let mut outcome = self.verdict.outcome();
         if let Some(parent) = self.parent.filter(|_| outcome.status != 0) {
             // A signal comes from the parent job, which reports it.
@@ -74,10 +75,10 @@ impl<'a> Supervisor<'a> {
         conclude(forwarder, outcome, &self.relayed, is_hurried)
     }
 
-    fn run_ranks(&mut self, open_files: Rlimit) -> Result<Forwarder> {
+    fn run_ranks(&mut self, bindings: Option<&[Cpus]>, open_files: Rlimit) -> Result<Forwarder> {
         let session = family::session_of(None);
-        let mut streams = Streams::new(self.ranks.size(), self.tag_output)?;
-        self.ranks.start(self.programs, &mut streams, open_files)?;
+        let mut streams = Streams::new(self.ranks.size(), self.options)?;
+        self.ranks.start(self.programs, bindings, &mut streams, open_files)?;
         // The ranks have the front's process group. Outside it, this process survives a signal to them all.
         rustix::process::setsid()?;
         // Only now: with a second thread, each growth of the descriptor table takes milliseconds.

@@ -1,0 +1,275 @@
+//! Mapping and binding. The ranks are dealt out to *domains*, such as sockets, and each is then bound to the
+//! next *units*, such as cores, of its domain. Where there are too few, the dealing starts over.
+
+use super::lists::count;
+use crate::{Error, Result};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::collections::{BTreeMap, BTreeSet};
+use tutti_sys::host::Resource;
+
+/// Processors, by the kernel's numbers.
+pub type Cpus = BTreeSet<usize>;
+
+pub const PARTS: &[(&str, Resource)] = &[
+    ("hwthread", Resource::HardwareThread),
+    ("core", Resource::Core),
+    ("l1cache", Resource::Cache(1)),
+    ("l2cache", Resource::Cache(2)),
+    ("l3cache", Resource::Cache(3)),
+    ("numa", Resource::NumaNode),
+    ("socket", Resource::Package),
+    ("package", Resource::Package),
+    ("node", Resource::Machine),
+    ("board", Resource::Machine),
+    ("slot", Resource::Machine),
+];
+
+/// Qualifiers that allow what is always allowed, or that concern several hosts.
+const NEEDLESS: [&str; 6] =
+    ["overload-allowed", "if-supported", "oversubscribe", "span", "corecpus", "ordered"];
+
+enum Binding {
+    None,
+    /// To so many units of a kind.
+    Units(Resource, Option<usize>),
+    /// Hydra's `user:`, with each rank's processors.
+    Listed(Vec<Cpus>),
+}
+
+#[derive(Default)]
+pub struct Placement {
+    binding: Option<Binding>,
+    /// The kind of domain, and how many of that kind make one.
+    domain: Option<(Resource, usize)>,
+    ranks_per_domain: Option<usize>,
+    pub cpus_per_rank: Option<usize>,
+    counts_hardware_threads: bool,
+    pub is_reported: bool,
+}
+
+fn part(name: &str) -> Result<Resource> {
+    PARTS.iter().find(|part| part.0 == name).map(|part| part.1).ok_or_else(|| {
+        let names: Vec<_> = PARTS.iter().map(|part| part.0).collect();
+        Error::usage(format!("{name:?} is not a part of a host; there are {}", names.join(", ")))
+    })
+}
+
+fn unknown_qualifier(word: &str, examples: &str) -> Error {
+    Error::usage(format!("{word:?} is not a qualifier; after the part comes {examples}"))
+}
+
+impl Placement {
+    pub fn bind_to(&mut self, text: &str) -> Result<()> {
+        let text = text.to_lowercase();
+        if let Some(lists) = text.strip_prefix("user:") {
+            let lists = lists.split(',').map(|list| allowed_of(&list.replace('+', ",")));
+            self.binding = Some(Binding::Listed(lists.collect::<Result<_>>()?));
+            return Ok(());
+        }
+        let (mut words, mut width) = (text.split([':', ',']), None);
+        let name = words.next().unwrap_or_default();
+        for word in words.filter(|word| !NEEDLESS.contains(word)) {
+            match word {
+                "report" => self.is_reported = true,
+                _ if word.parse::<i64>().is_ok() => width = Some(count("the count", word, "parts")?),
+                _ => return Err(unknown_qualifier(word, "a count, overload-allowed or report")),
+            }
+        }
+        self.binding = Some(match name {
+            "none" => Binding::None,
+            "rr" | "cpu-list" => Binding::Units(Resource::HardwareThread, width),
+            _ => Binding::Units(part(name)?, width),
+        });
+        Ok(())
+    }
+
+    pub fn map_by(&mut self, text: &str) -> Result<()> {
+        let text = text.to_lowercase();
+        let mut words = text.split([':', ',']).peekable();
+        if words.next_if_eq(&"ppr").is_some() {
+            self.ranks_per_domain = Some(count("the count after ppr", words.next().unwrap_or(""), "ranks")?);
+        }
+        // Open MPI 5 allows qualifiers alone, as in `:OVERSUBSCRIBE`.
+        let name = words.next().filter(|&name| !name.is_empty() && name != "none");
+        let mut domain = (name.map_or(Ok(Resource::Machine), part)?, 1);
+        for word in words.filter(|word| !NEEDLESS.contains(word)) {
+            match word.strip_prefix("pe=") {
+                Some(cpus) => self.cpus_per_rank = Some(count("PE", cpus, "cores")?),
+                None if word == "hwtcpus" => self.counts_hardware_threads = true,
+                None if word.parse::<i64>().is_ok() => domain.1 = count("the count", word, "parts")?,
+                None => return Err(unknown_qualifier(word, "a count, PE=N, HWTCPUS or OVERSUBSCRIBE")),
+            }
+        }
+        self.domain = Some(domain);
+        Ok(())
+    }
+
+    /// How many ranks the mapping asks for, if it is of the form `ppr:N:PART`.
+    pub fn ranks(&self) -> Result<Option<usize>> {
+        self.ranks_per_domain.map(|ranks| Ok(ranks * self.domains(&Machine::here()?).len())).transpose()
+    }
+
+    /// Each rank's processors, if ranks are bound.
+    pub fn bind(&self, ranks: usize) -> Result<Option<Vec<Cpus>>> {
+        if self.binding.is_none() && self.domain.is_none() && self.cpus_per_rank.is_none() {
+            return Ok(None);
+        }
+        Ok(self.bind_on(&Machine::here()?, ranks))
+    }
+
+    fn domains(&self, machine: &Machine) -> Vec<Cpus> {
+        let (kind, together) = match (self.domain.unwrap_or((Resource::Machine, 1)), self.cpus_per_rank) {
+            // One core cannot hold a rank of several.
+            ((kind @ (Resource::Core | Resource::HardwareThread), 1), Some(cpus)) => (kind, cpus),
+            (domain, _) => domain,
+        };
+        machine.parts(kind).chunks(together).map(union).collect()
+    }
+
+    fn bind_on(&self, machine: &Machine, ranks: usize) -> Option<Vec<Cpus>> {
+        let counts_threads =
+            self.counts_hardware_threads || matches!(self.domain, Some((Resource::HardwareThread, _)));
+        let cpu = if counts_threads { Resource::HardwareThread } else { Resource::Core };
+        let (unit, width) = match (&self.binding, self.cpus_per_rank, self.domain) {
+            (Some(Binding::None), ..) | (None, None, None | Some((Resource::Machine, _))) => return None,
+            (Some(Binding::Listed(lists)), ..) => {
+                return Some(lists.iter().cycle().take(ranks).cloned().collect());
+            }
+            (&Some(Binding::Units(unit, width)), cpus, _) => (unit, width.or(cpus).unwrap_or(1)),
+            (None, Some(cpus), _) => (cpu, cpus),
+            (None, None, Some(domain)) => domain,
+        };
+        let units = machine.parts(unit);
+        let units_in = |domain: &Cpus| units.iter().filter(|unit| !unit.is_disjoint(domain)).collect();
+        let domains: Vec<Vec<_>> = self.domains(machine).iter().map(units_in).collect();
+        let (run, round) = (self.ranks_per_domain.unwrap_or(1), domains.len());
+        let place = |rank: usize| {
+            let (units, turn) = (&domains[rank / run % round], rank / run / round * run + rank % run);
+            union((0..width.min(units.len())).map(|next| units[(turn * width + next) % units.len()]))
+        };
+        Some((0..ranks).map(place).collect())
+    }
+}
+
+/// The processors that the job may use, and the way to tell which part each belongs to.
+struct Machine {
+    cpus: Cpus,
+    around: fn(Resource, usize) -> Option<usize>,
+}
+
+impl Machine {
+    fn here() -> Result<Self> {
+        Ok(Self { cpus: allowed()?, around: Resource::around })
+    }
+
+    /// A kind of part that the kernel does not describe spans the whole host.
+    fn parts(&self, kind: Resource) -> Vec<Cpus> {
+        let mut parts = BTreeMap::<_, Cpus>::new();
+        for &cpu in &self.cpus {
+            parts.entry((self.around)(kind, cpu)).or_default().insert(cpu);
+        }
+        parts.into_values().collect()
+    }
+}
+
+pub fn union<'a>(sets: impl IntoIterator<Item = &'a Cpus>) -> Cpus {
+    sets.into_iter().flatten().copied().collect()
+}
+
+pub fn allowed() -> Result<Cpus> {
+    let mask = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
+}
+
+/// The processors of a list such as `0-3,8`, which this process must be allowed to use.
+pub fn allowed_of(list: &str) -> Result<Cpus> {
+    let (allowed, mut cpus) = (allowed()?, Cpus::new());
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let bounds =
+            first.trim().parse().ok().zip(last.trim().parse().ok()).filter(|(first, last)| first <= last);
+        let (first, last) = bounds.ok_or_else(|| {
+            Error::usage(format!("{range:?} is neither a processor nor a range such as 0-3"))
+        })?;
+        if let Some(cpu) = (first..=last).find(|cpu| !allowed.contains(cpu)) {
+            return Err(Error::usage(format!(
+                "there is no processor {cpu} to use, only {}",
+                list_of(&allowed)
+            )));
+        }
+        cpus.extend(first..=last);
+    }
+    Ok(cpus)
+}
+
+/// Such as `0-3,8`.
+pub fn list_of(cpus: &Cpus) -> String {
+    let cpus: Vec<_> = cpus.iter().copied().collect();
+    let ranges = cpus.chunk_by(|low, high| low + 1 == *high).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
+pub fn mask(cpus: &Cpus) -> CpuSet {
+    let mut mask = CpuSet::new();
+    cpus.iter().for_each(|&cpu| mask.set(cpu));
+    mask
+}
+
+/// Keeps the launcher, and whatever it starts, on these processors.
+pub fn confine_to(cpus: &Cpus) -> Result<()> {
+    Ok(sched_setaffinity(None, &mask(cpus))?)
+}
+
+pub fn report(bindings: Option<&[Cpus]>, ranks: usize) -> Result<String> {
+    let anywhere = format!("not bound, and may use CPUs {}", list_of(&allowed()?));
+    let place =
+        |rank| bindings.map_or(anywhere.clone(), |all| format!("bound to CPUs {}", list_of(&all[rank])));
+    Ok((0..ranks).map(|rank: usize| format!("tutti: rank {rank} is {}\n", place(rank))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two sockets of four cores. Processors 8 to 15 are the second threads of 0 to 7.
+    fn around(kind: Resource, cpu: usize) -> Option<usize> {
+        match kind {
+            Resource::HardwareThread => Some(cpu),
+            Resource::Core => Some(cpu % 8),
+            Resource::Package => Some(cpu % 8 / 4 * 4),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn ranks_are_dealt_out_and_bound() -> Result<()> {
+        for (map_by, bind_to, expected) in [
+            ("", "core", "0,8 1,9 2,10"),
+            ("", "core:3", "0-2,8-10 3-5,11-13 0,6-8,14-15"),
+            ("", "socket", "0-3,8-11 4-7,12-15 0-3,8-11"),
+            ("socket", "", "0-3,8-11 4-7,12-15 0-3,8-11"),
+            ("socket", "core", "0,8 4,12 1,9"),
+            ("core", "socket", "0-3,8-11 0-3,8-11 0-3,8-11"),
+            ("core:2", "hwthread", "0 2 4"),
+            ("core:PE=2", "", "0-1,8-9 2-3,10-11 4-5,12-13"),
+            ("ppr:2:socket:PE=2", "core", "0-1,8-9 2-3,10-11 4-5,12-13"),
+            ("ppr:1:socket", "core:overload-allowed", "0,8 4,12 1,9"),
+            ("slot:PE=2:HWTCPUS", "", "0-1 2-3 4-5"),
+            ("ppr:3:node", "", ""),
+            ("socket:PE=2", "none", ""),
+        ] {
+            let mut placement = Placement::default();
+            placement.map_by(map_by)?;
+            if !bind_to.is_empty() {
+                placement.bind_to(bind_to)?;
+            }
+            let bound = placement.bind_on(&Machine { cpus: (0..16).collect(), around }, 3);
+            let lists: Vec<_> = bound.iter().flatten().map(list_of).collect();
+            assert_eq!(lists.join(" "), expected, "--map-by {map_by} --bind-to {bind_to}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! What job scripts ask of the launcher: hosts, placement, files of options and files of output.
+
+mod common;
+
+use common::Tree;
+
+fn tree() -> Tree {
+    Tree::named("tree")
+}
+
+fn write(tree: &Tree, name: &str, text: &str) {
+    std::fs::write(tree.work.path().join(name), text).unwrap();
+}
+
+#[track_caller]
+fn ranks(tree: &Tree, launcher: &str) -> usize {
+    tree.output(&format!("{launcher} echo")).lines().count()
+}
+
+#[test]
+fn options_give_the_number_of_ranks() {
+    let tree = tree();
+    write(&tree, "hosts", "localhost:5");
+    for (launcher, expected) in [
+        ("mpirun -H localhost:2,127.0.0.1,::1", 4),
+        ("mpirun -hosts $(uname -n | tr a-z A-Z):3", 3),
+        ("mpirun --host localhost -np 3", 3),
+        ("mpirun --hostfile hosts -H localhost:2", 2),
+        ("mpirun -f hosts -ppn 3", 3),
+        ("mpirun -npernode 3", 3),
+        ("mpirun --map-by ppr:3:node:OVERSUBSCRIBE", 3),
+        ("mpirun -machinefile hosts --map-by slot:PE=2", 2),
+        ("HYDRA_HOST_FILE=hosts mpirun", 5),
+        ("OMPI_MCA_orte_default_hostfile=hosts mpirun", 5),
+    ] {
+        assert_eq!(ranks(&tree, launcher), expected, "{launcher}");
+    }
+}
+
+#[test]
+fn hostfiles_are_read_as_people_write_them() {
+    let tree = tree();
+    for text in [
+        "localhost slots=3\n",
+        "localhost:3",
+        "localhost\nlocalhost\nlocalhost\n",
+        "\u{feff}# The cluster\r\n\r\n\tLocalHost\tSLOTS = 2  max_slots=8 # two\r\n  \r\nlocalhost: 1\r\n",
+    ] {
+        write(&tree, "hosts", text);
+        assert_eq!(ranks(&tree, "mpirun -f hosts"), 3, "{text:?}");
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    let tree = tree();
+    write(&tree, "other", "localhost\n# more\nfar.invalid slots=2\n");
+    write(&tree, "count", "localhost slots=two\n");
+    write(&tree, "key", "\nlocalhost slot=2\n");
+    write(&tree, "empty", "# nothing\n");
+    write(&tree, "job", "-n 1 true\n-m 1 true\n");
+    write(&tree, "loop", "-configfile loop\n");
+    for (options, message) in [
+        ("-H localhost,far.invalid:2", "-H: \"far.invalid\" is not this host"),
+        ("-H localhost:0", "the count after localhost is \"0\""),
+        ("-f other", "other, line 3: \"far.invalid\" is not this host"),
+        ("-f count", "count, line 1: slots is \"two\""),
+        ("-f key", "key, line 2: \"slot=2\" cannot follow a host"),
+        ("-f empty", "empty names no host"),
+        ("-f absent", "cannot read absent"),
+        ("-configfile job", "job, line 2: -m is not an option"),
+        ("-configfile loop", "cannot name another"),
+        ("--bind-to cores", "--bind-to: \"cores\" is not a part of a host"),
+        ("--map-by ppr:x:node", "the count after ppr is \"x\""),
+        ("--map-by node:PE=0", "PE is \"0\""),
+        ("--cpu-set 99999", "there is no processor 99999"),
+    ] {
+        tree.expect_failure(&format!("mpirun {options} true"), 2, message);
+    }
+    tree.expect_failure("mpirun -outfile-pattern job/%r true", 1, "cannot write job/0");
+}
+
+#[test]
+fn a_configuration_file_has_a_program_on_each_line() {
+    let tree = tree();
+    write(&tree, "job", "# A job\r\n-genv A a\r\n\r\n-n 2 printenv A\r\n-n\t1 echo 'b  #' c # a comment\r\n");
+    assert_eq!(tree.output("mpirun -l -configfile job | sort"), "[0] a\n[1] a\n[2] b  # c\n");
+}
+
+#[test]
+fn ranks_are_bound_on_request_and_as_reported() {
+    let tree = tree();
+    let show = "sed -n 's/Cpus_allowed_list:\t//p' /proc/self/status";
+    assert_eq!(tree.output(&format!("mpirun -n 3 {show} | uniq")), tree.output(show));
+    let bound = tree.shell(&format!("mpirun -n 3 -l --bind-to hwthread --report-bindings {show} | sort"));
+    assert_eq!(bound.stderr.replace("tutti: rank ", "[").replace(" is bound to CPUs", "]"), bound.stdout);
+    let cpu = bound.stdout.lines().nth(1).unwrap().strip_prefix("[1] ").unwrap();
+    for options in [format!("--cpu-set {cpu}"), format!("-bind-to user:{cpu}")] {
+        assert_eq!(tree.output(&format!("mpirun -n 2 {options} {show}")), format!("{cpu}\n{cpu}\n"));
+    }
+}
+
+#[test]
+fn output_goes_to_files() {
+    let tree = tree();
+    let job = "-n 2 sh -c 'echo out $PMI_RANK; echo err $PMI_RANK >&2'";
+    assert_eq!(tree.output(&format!("mpirun -outfile-pattern o.%r -errfile-pattern e {job}")), "");
+    assert_eq!(tree.output("cat o.1 o.0; sort e"), "out 1\nout 0\nerr 0\nerr 1\n");
+    let shown = tree.output(&format!("mpirun --output-filename logs {job} 2>&1 | sort"));
+    assert_eq!(shown, "err 0\nerr 1\nout 0\nout 1\n");
+    assert_eq!(tree.output("cat logs/1/rank.1/stdout logs/1/rank.0/stderr"), "out 1\nerr 0\n");
+    assert_eq!(tree.output(&format!("mpirun --output-filename logs:nocopy {job}")), "");
+}
