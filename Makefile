@@ -1,6 +1,7 @@
 # make                      builds the tree in build/release
 # make run                  runs an example on 4 ranks
 # make test                 runs the tests; TESTS=word picks some
+# make dist                 builds a wheel and a tarball in build/dist
 # make install PREFIX=dir   installs the tree, which can be moved afterwards
 #
 # PROFILE=dev gives a quick, unoptimised build.
@@ -8,8 +9,9 @@
 PROFILE = release
 PREFIX = /usr/local
 TREE = build/$(PROFILE)
+PACKAGE = tutti-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-linux-$(shell uname -m)
 
-.PHONY: all run test install clean
+.PHONY: all run test dist install clean
 
 all:
 	cargo xtask install $(TREE) $(PROFILE)
@@ -21,6 +23,14 @@ run: all
 test: all
 	.ci/prepare
 	TUTTI_TEST_PREFIX="$(CURDIR)/$(TREE)" cargo test --workspace --no-fail-fast -- $(TESTS)
+
+# Packed from a tree of its own, which holds nothing from earlier builds.
+dist:
+	rm -rf build/dist
+	cargo xtask install build/dist/$(PACKAGE) $(PROFILE)
+	python3 xtask/python/tutti_wheel.py build/dist/$(PACKAGE) build/dist
+	tar -C build/dist --owner=0 --group=0 -czf build/dist/$(PACKAGE).tar.gz $(PACKAGE)
+	rm -r build/dist/$(PACKAGE)
 
 # The shell leaves the tilde in PREFIX=~/dir alone.
 install:

@@ -3,6 +3,7 @@
 mod fortran;
 mod header;
 mod link;
+mod manuals;
 mod tree;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -83,6 +84,7 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     }
     tree.program("bin/tutti", fs::read(built.join("tutti"))?)?;
     TOOLS.iter().try_for_each(|name| tree.symlink(&format!("bin/{name}"), "tutti"))?;
+    manuals::install(tree)?;
     install_fortran(&api, tree, &link::fortran_object(&api, &library, built)?)
 }
 

@@ -1,7 +1,10 @@
 //! One binary that is the launcher, the compiler wrappers or `tutti`, by the name it is called under.
 
+mod completion;
+mod doctor;
 mod info;
 mod launch;
+mod manual;
 mod modules;
 mod tree;
 mod wrapper;
@@ -13,14 +16,23 @@ use std::path::Path;
 use std::process::ExitCode;
 use tutti_job::VERSION;
 
-const HELP: &str = "\
-Usage: tutti COMMAND
+/// Each command of `tutti`, with its arguments and what it does.
+const COMMANDS: [(&str, &str, &str); 8] = [
+    ("info", "", "show the version, the ABIs, the transports and the settings"),
+    ("doctor", "[PROGRAM]", "say what limits Tutti on this host, and which MPI a program loads"),
+    ("manual", "COMMAND", "print a manual page, in roff"),
+    ("completion", "SHELL", "print the completions for bash, zsh or fish"),
+    ("mpirun", "...", "start a job; also mpiexec"),
+    ("mpicc", "...", "compile and link an MPI program in C; mpicc_abi is for the standard ABI"),
+    ("mpicxx", "...", "the same in C++; also mpicxx_abi"),
+    ("mpifort", "...", "the same in Fortran; also mpif90 and mpif77"),
+];
 
-  info                 show the version, the installation and the settings
-  mpirun, mpiexec      start a job
-  mpicc, mpicxx        compile and link an MPI program in C or C++
-  mpicc_abi            the same for the standard ABI; also mpicxx_abi
-  mpifort              the same in Fortran; also mpif90 and mpif77";
+fn help() -> String {
+    let lines = COMMANDS
+        .map(|(name, arguments, meaning)| format!("  {:<20} {meaning}", format!("{name} {arguments}")));
+    format!("Usage: tutti COMMAND\n\n{}", lines.join("\n"))
+}
 
 /// Why a command cannot do its work.
 #[derive(Debug)]
@@ -70,26 +82,31 @@ fn answer(text: impl Display) -> Result<u8> {
 
 /// Runs the MPI command called `name`, if there is one.
 fn mpi_command(name: &str, arguments: &[OsString]) -> Option<Result<u8>> {
-    Some(match name {
-        "mpirun" | "mpiexec" => launch::run(name, arguments),
-        "mpicc" => wrapper::run(&wrapper::C, arguments),
-        "mpicxx" | "mpic++" => wrapper::run(&wrapper::CXX, arguments),
-        "mpicc_abi" => wrapper::run(&wrapper::C_ABI, arguments),
-        "mpicxx_abi" | "mpic++_abi" => wrapper::run(&wrapper::CXX_ABI, arguments),
-        "mpifort" | "mpif90" | "mpif77" => wrapper::run(&wrapper::FORTRAN, arguments),
-        _ => return None,
-    })
+    match name {
+        "mpirun" | "mpiexec" => Some(launch::run(name, arguments)),
+        _ => Some(wrapper::run(wrapper::language(name)?, arguments)),
+    }
 }
 
 fn tutti(arguments: &[OsString]) -> Result<u8> {
-    let Some((command, arguments)) = arguments.split_first() else { return answer(HELP) };
-    match &*command.to_string_lossy() {
-        "info" if arguments.is_empty() => answer(info::report()?),
-        "info" => Err(Error::usage("info takes no arguments")),
-        "help" | "-h" | "--help" => answer(HELP),
-        "-V" | "--version" => answer(format!("Tutti {VERSION}")),
-        command => mpi_command(command, arguments)
-            .unwrap_or_else(|| Err(Error::usage(format!("{command} is not a command; see tutti --help")))),
+    let Some((command, arguments)) = arguments.split_first() else { return answer(help()) };
+    match (&*command.to_string_lossy(), arguments) {
+        ("help" | "-h" | "--help", _) => answer(help()),
+        ("info" | "doctor" | "manual" | "completion", [word]) if word == "--help" || word == "-h" => {
+            answer(help())
+        }
+        ("-V" | "--version", _) => answer(format!("Tutti {VERSION}")),
+        ("info", []) => answer(info::report()?),
+        ("doctor", [] | [_]) => doctor::run(arguments.first()),
+        ("manual", [command]) => answer(manual::page(&command.to_string_lossy())?),
+        ("completion", [shell]) => answer(completion::script(&shell.to_string_lossy())?),
+        (command, _) => mpi_command(command, arguments).unwrap_or_else(|| {
+            Err(Error::usage(match COMMANDS.iter().find(|known| known.0 == command) {
+                Some((_, "", _)) => format!("{command} takes no arguments"),
+                Some((_, arguments, _)) => format!("the usage is tutti {command} {arguments}"),
+                None => format!("{command} is not a command; see tutti --help"),
+            }))
+        }),
     }
 }
 

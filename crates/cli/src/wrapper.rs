@@ -13,15 +13,15 @@ use tutti_job::{Settings, VERSION};
 pub struct Language {
     wrapper: &'static str,
     /// The options that name a compiler.
-    options: &'static [&'static str],
+    pub options: &'static [&'static str],
     setting: fn(Settings) -> String,
     /// The variables that name a compiler for other MPIs.
-    variables: [&'static str; 2],
-    compiler: &'static str,
+    pub variables: [&'static str; 2],
+    pub compiler: &'static str,
     is_for_standard_abi: bool,
 }
 
-pub const C: Language = Language {
+const C: Language = Language {
     wrapper: "mpicc",
     options: &["-cc="],
     setting: |settings| settings.cc,
@@ -30,7 +30,7 @@ pub const C: Language = Language {
     is_for_standard_abi: false,
 };
 
-pub const CXX: Language = Language {
+const CXX: Language = Language {
     wrapper: "mpicxx",
     options: &["-cxx=", "-CC="],
     setting: |settings| settings.cxx,
@@ -39,10 +39,10 @@ pub const CXX: Language = Language {
     is_for_standard_abi: false,
 };
 
-pub const C_ABI: Language = Language { wrapper: "mpicc_abi", is_for_standard_abi: true, ..C };
-pub const CXX_ABI: Language = Language { wrapper: "mpicxx_abi", is_for_standard_abi: true, ..CXX };
+const C_ABI: Language = Language { wrapper: "mpicc_abi", is_for_standard_abi: true, ..C };
+const CXX_ABI: Language = Language { wrapper: "mpicxx_abi", is_for_standard_abi: true, ..CXX };
 
-pub const FORTRAN: Language = Language {
+const FORTRAN: Language = Language {
     wrapper: "mpifort",
     options: &["-fc=", "-f90=", "-f77="],
     setting: |settings| settings.fc,
@@ -51,11 +51,23 @@ pub const FORTRAN: Language = Language {
     is_for_standard_abi: false,
 };
 
+/// The language of the wrapper that is called `name`, if there is one.
+pub fn language(name: &str) -> Option<&'static Language> {
+    Some(match name {
+        "mpicc" => &C,
+        "mpicxx" | "mpic++" => &CXX,
+        "mpicc_abi" => &C_ABI,
+        "mpicxx_abi" | "mpic++_abi" => &CXX_ABI,
+        "mpifort" | "mpif90" | "mpif77" => &FORTRAN,
+        _ => return None,
+    })
+}
+
 type Words = Vec<OsString>;
 
 impl Language {
     /// The compiler's command, which may have several words, as in `ccache gcc`.
-    fn compiler(&self, option: Option<&[u8]>) -> Result<Words> {
+    pub fn compiler(&self, option: Option<&[u8]>) -> Result<Words> {
         let setting = (self.setting)(Settings::from_env().map_err(Error::usage)?);
         let choices = option.map(|name| OsStr::from_bytes(name).into()).into_iter().chain([setting.into()]);
         let choices = choices.chain(self.variables.into_iter().filter_map(env::var_os));

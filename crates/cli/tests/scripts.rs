@@ -111,3 +111,19 @@ fn output_goes_to_files() {
     assert_eq!(tree.output("cat logs/1/rank.1/stdout logs/1/rank.0/stderr"), "out 1\nerr 0\n");
     assert_eq!(tree.output(&format!("mpirun --output-filename logs:nocopy {job}")), "");
 }
+
+#[test]
+fn manuals_and_completions_have_the_options() {
+    let tree = tree();
+    assert!(tree.output("tutti manual mpiexec").contains(r"\-N, \-ppn, \-\-npernode"));
+    assert!(tree.output("tutti manual mpif90").contains("OMPI_FC"));
+    let complete = |word: &str, previous: &str| {
+        let script = format!(
+            r#". <(tutti completion bash); _tutti mpirun {word} {previous}; echo "${{COMPREPLY[*]}}""#
+        );
+        tree.output(&format!("bash -c '{script}'"))
+    };
+    assert_eq!(complete("--rep", "mpirun"), "--report-bindings\n");
+    assert_eq!(complete("so", "--bind-to"), "socket\n");
+    assert_eq!(complete("do", "tutti"), "doctor\n");
+}

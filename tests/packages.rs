@@ -1,0 +1,58 @@
+//! Tutti as build systems and pip meet it. `project/` is a user's project.
+
+use std::process::Command;
+use tempfile::TempDir;
+use tutti_tests::{prefix, run};
+
+/// What a script prints, run in `work` with Tutti's commands on `PATH`.
+#[track_caller]
+fn output(work: &TempDir, script: &str) -> String {
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &format!("PATH=$TREE/bin:$PATH\n{script}")]).current_dir(work);
+    shell.env("TREE", prefix()).env("TESTS", env!("CARGO_MANIFEST_DIR"));
+    run(&mut shell).expect_success().stdout
+}
+
+#[test]
+fn cmake_finds_all_three_languages() {
+    let script =
+        r#"FC=${TUTTI_FC:-gfortran} cmake "$TESTS/project"; cmake --build .; ctest --output-on-failure"#;
+    let log = output(&TempDir::new().unwrap(), script);
+    assert!(log.contains("0 tests failed out of 3"), "{log}");
+}
+
+#[test]
+fn the_wheel_gives_an_environment_a_working_mpi() {
+    let work = TempDir::new().unwrap();
+    let install = r#"python3 "$TESTS/../xtask/python/tutti_wheel.py" "$TREE" .
+        python3 -m venv env
+        env/bin/pip install --no-index tutti_mpi-*.whl"#;
+    output(&work, install);
+    let build = r#"env/bin/mpicc "$TESTS/project/sum.c" -o sum; env/bin/mpirun -n 3 ./sum; ./sum"#;
+    assert_eq!(output(&work, build), "6\n1\n");
+
+    // MPI is started through one soname, and is then up through the others.
+    let load = r#"env/bin/mpiexec -n 1 env/bin/python -c '
+from ctypes import CDLL, byref, c_int
+CDLL("libmpich.so.12").MPI_Init(None, None)
+for name in "libmpi.so.12", "env/lib/libmpi.so.12", "env/lib/libmpich.so.12":
+    CDLL(name).MPI_Initialized(byref(flag := c_int()))
+    print(flag.value)
+CDLL("libmpi.so.12").MPI_Finalize()'"#;
+    assert_eq!(output(&work, load), "1\n1\n1\n");
+}
+
+#[test]
+fn the_doctor_says_which_mpi_a_program_loads() {
+    let work = TempDir::new().unwrap();
+    let own = output(&work, r#"mpicc "$TESTS/project/sum.c" -o sum; tutti doctor ./sum"#);
+    assert!(own.contains("under mpirun, ./sum loads Tutti's") && !own.contains("without mpirun"), "{own}");
+    let script = r#"cc -shared -xc /dev/null -o libmpi.so.99
+        echo 'int main(void) {}' | cc -xc - -o other -Wl,--no-as-needed,-rpath,"$PWD" -L. -l:libmpi.so.99
+        tutti doctor ./other || echo "status $?""#;
+    let other = output(&work, script);
+    assert!(
+        other.contains("libmpi.so.99, which is not this Tutti's") && other.ends_with("status 1\n"),
+        "{other}"
+    );
+}

@@ -1,0 +1,110 @@
+"""Packs an installed tree as a wheel: `tutti_wheel.py TREE DIRECTORY`. It is also pip's build backend.
+
+A wheel holds no symbolic link, and a copy of a library would load as a second MPI.
+So each link becomes a file that acts like one.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+VERSION = re.findall(r'^version = "(.+)"', (SOURCE / "Cargo.toml").read_text(), re.MULTILINE)[0]
+STEM = f"tutti_mpi-{VERSION}"
+TAG = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+METADATA = f"""\
+Metadata-Version: 2.1
+Name: tutti-mpi
+Version: {VERSION}
+Summary: An implementation of MPI-5.0, with mpirun and the compiler wrappers
+License: MIT
+"""
+WHEEL = f"Wheel-Version: 1.0\nGenerator: tutti_wheel\nRoot-Is-Purelib: false\nTag: {TAG}\n"
+
+
+def forwarder(target: str) -> bytes:
+    """An empty library that needs the one at the relative path `target`, which the loader maps only once."""
+    with tempfile.TemporaryDirectory() as work:
+        link = ["cc", "-shared", "-nostdlib", "-Wl,-z,noexecstack,--no-as-needed", "-xc", os.devnull, "-o"]
+        # The linker records a library's soname as what is needed, so a stand-in carries the path.
+        subprocess.run([*link, "stand-in.so", f"-Wl,-soname,$ORIGIN/{target}"], cwd=work, check=True)
+        subprocess.run([*link, "forwarder.so", "-xnone", "./stand-in.so"], cwd=work, check=True)
+        return Path(work, "forwarder.so").read_bytes()
+
+
+def contents(path: Path) -> bytes:
+    if path.is_symlink() and ".so" in path.suffixes:
+        target = os.path.relpath(path.resolve(), path.parent)
+        # A name with no version is for the linker, which takes a script.
+        return f"INPUT({target})\n".encode() if path.suffix == ".so" else forwarder(target)
+    return path.read_bytes()
+
+
+def members(tree: Path) -> Iterator[tuple[str, bytes, bool]]:
+    """Each file's name and contents, and whether it is executable."""
+    for path in sorted(tree.rglob("*")):
+        # Fortran's modules are a cache, which mpifort fills for the compilers that it meets.
+        if path.is_file() and tree / "lib/fortran" not in path.parents:
+            yield f"{STEM}.data/data/{path.relative_to(tree)}", contents(path), os.access(path, os.X_OK)
+    yield f"{STEM}.dist-info/LICENSE", (SOURCE / "LICENSE").read_bytes(), False
+    yield f"{STEM}.dist-info/METADATA", METADATA.encode(), False
+    yield f"{STEM}.dist-info/WHEEL", WHEEL.encode(), False
+
+
+def pack(tree: Path, directory: Path) -> str:
+    if not (tree / "bin/tutti").is_file():
+        sys.exit(f"{tree} is not an installed tree: it has no bin/tutti")
+    directory.mkdir(parents=True, exist_ok=True)
+    wheel_name, record_name, record = f"{STEM}-{TAG}.whl", f"{STEM}.dist-info/RECORD", ""
+    with zipfile.ZipFile(directory / wheel_name, "w") as wheel:
+
+        def add(name: str, data: bytes, is_executable: bool) -> None:
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (stat.S_IFREG | (0o755 if is_executable else 0o644)) << 16
+            wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
+
+        for name, data, is_executable in members(tree.resolve()):
+            add(name, data, is_executable)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+            record += f"{name},sha256={digest},{len(data)}\n"
+        add(record_name, f"{record}{record_name},,\n".encode(), False)
+    return wheel_name
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: object = None
+) -> str:
+    if not shutil.which("cargo"):
+        sys.exit(
+            "Building Tutti needs Rust, and cargo is not on PATH. Install Rust, or a wheel of tutti-mpi."
+        )
+    with tempfile.TemporaryDirectory() as tree:
+        subprocess.run(["cargo", "xtask", "install", tree], cwd=SOURCE, check=True)
+        return pack(Path(tree), Path(wheel_directory))
+
+
+def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
+    archive = Path(sdist_directory, f"{STEM}.tar.gz").resolve()
+    metadata = f"--add-virtual-file={STEM}/PKG-INFO:{METADATA}"
+    subprocess.run(
+        ["git", "archive", f"--prefix={STEM}/", metadata, "-o", archive, "HEAD"], cwd=SOURCE, check=True
+    )
+    return archive.name
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit("usage: tutti_wheel.py TREE DIRECTORY")
+    print(Path(sys.argv[2], pack(Path(sys.argv[1]), Path(sys.argv[2]))))
