@@ -51,8 +51,5 @@ fn the_doctor_says_which_mpi_a_program_loads() {
         echo 'int main(void) {}' | cc -xc - -o other -Wl,--no-as-needed,-rpath,"$PWD" -L. -l:libmpi.so.99
         tutti doctor ./other || echo "status $?""#;
     let other = output(&work, script);
-    assert!(
-        other.contains("libmpi.so.99, which is not this Tutti's") && other.ends_with("status 1\n"),
-        "{other}"
-    );
+    assert!(other.contains("/libmpi.so.99, ") && other.ends_with("status 1\n"), "{other}");
 }

@@ -146,9 +146,12 @@ impl Loaded {
     }
 }
 
-fn load(ldd: &mut Command) -> Result<Vec<Loaded>> {
+/// The libraries, and the reason why Tutti would stop the process as it loads, if there is one.
+fn load(ldd: &mut Command) -> Result<(Vec<Loaded>, Option<String>)> {
     let output = ldd.env("LC_ALL", "C").output().map_err(|cause| Error::cannot_run("ldd".as_ref(), cause))?;
-    Ok(String::from_utf8_lossy(&output.stdout).lines().map(Loaded::parse).collect())
+    let [listing, complaints] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    let refusal = complaints.lines().find_map(|line| line.strip_prefix("tutti: "));
+    Ok((listing.lines().map(Loaded::parse).collect(), refusal.map(String::from)))
 }
 
 fn libraries(name: &OsString, tree: &Tree) -> Result<Vec<Finding>> {
@@ -174,8 +177,12 @@ fn libraries(name: &OsString, tree: &Tree) -> Result<Vec<Finding>> {
             path.display()
         ))),
     };
-    let mut findings: Vec<_> = load(ldd().envs(variables))?.iter().filter_map(judge).collect();
-    let alone = load(&mut ldd())?;
+    let (launched, refusal) = load(ldd().envs(variables))?;
+    if let Some(refusal) = refusal {
+        return Ok(vec![Fault(format!("under mpirun, {name} stops: {refusal}"))]);
+    }
+    let mut findings: Vec<_> = launched.iter().filter_map(judge).collect();
+    let (alone, _) = load(&mut ldd())?;
     if !alone.iter().any(Loaded::is_mpi) {
         findings.push(Limit(format!(
             "{name} links no MPI; if it is a script, or loads one later, try the file that does"

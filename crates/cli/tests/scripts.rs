@@ -127,3 +127,17 @@ fn manuals_and_completions_have_the_options() {
     assert_eq!(complete("so", "--bind-to"), "socket\n");
     assert_eq!(complete("do", "tutti"), "doctor\n");
 }
+
+#[test]
+fn open_mpis_size_is_set_only_for_a_command_that_reads_it() {
+    let tree = tree();
+    write(
+        &tree,
+        "show",
+        "echo $OMPI_COMM_WORLD_RANK/$OMPI_COMM_WORLD_SIZE $OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE",
+    );
+    for command in ["sh show", "sh -c \"$(cat show)\"", "-x OMPI_COMM_WORLD_SIZE= sh -c '. ./show'"] {
+        assert_eq!(tree.output(&format!("mpirun -n 2 {command} | sort")), "0/2 0/2\n1/2 1/2\n", "{command}");
+    }
+    assert_eq!(tree.output("mpirun -n 1 sh -c '. ./show'"), "0/ 0/1\n");
+}

@@ -5,20 +5,56 @@ use crate::tree::Tree;
 use crate::{Error, Result};
 use rustix::fs::Access;
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{CString, OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 use tutti_job::spawn::App;
 use tutti_job::{FOREIGN_CHANNELS, Job, Settings, TICKET_VARIABLE};
 
-/// The variables that tell a rank who it is. Scripts read all but the first, under Hydra's names.
-const IDENTITY: [&str; 5] = [TICKET_VARIABLE, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"];
+/// The variables in which scripts look for their rank, under Hydra's names and Open MPI's.
+const RANK_VARIABLES: [&str; 5] = [
+    "PMI_RANK",
+    "MPI_LOCALRANKID",
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "OMPI_COMM_WORLD_NODE_RANK",
+];
+/// The same for the number of ranks.
+const SIZE_VARIABLES: [&str; 3] = ["PMI_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"];
+/// PETSc, when built for MPICH, refuses to run with this one, so only a command that reads it gets it.
+const OPEN_MPI_SIZE: &str = "OMPI_COMM_WORLD_SIZE";
 
-pub fn identity(job: &Job, rank: usize) -> io::Result<Vec<CString>> {
-    let (number, size) = (rank.to_string(), job.size().to_string());
-    let values = [&job.ticket(rank)?, &number, &size, &number, &size];
-    Ok(IDENTITY.iter().zip(values).map(|(name, value)| entry(name.as_ref(), value.as_ref())).collect())
+pub fn identity(job: &Job, program: &Program, rank: usize) -> io::Result<Vec<CString>> {
+    let (ticket, number, size) = (job.ticket(rank)?, rank.to_string(), job.size().to_string());
+    let sizes = SIZE_VARIABLES.into_iter().chain(program.reads_open_mpi_size.then_some(OPEN_MPI_SIZE));
+    let pairs = RANK_VARIABLES.map(|name| (name, &number)).into_iter().chain(sizes.map(|name| (name, &size)));
+    Ok(pairs
+        .chain([(TICKET_VARIABLE, &ticket)])
+        .map(|(name, value)| entry(name.as_ref(), value.as_ref()))
+        .collect())
+}
+
+/// Whether the command, or a script that it starts with, has the variable's name in it.
+fn mentions(variable: &str, program: &Path, group: &App) -> bool {
+    /// Enough for `env A=1 python -u train.py`.
+    const WORDS: usize = 6;
+    const LONGEST_SCRIPT: u64 = 1 << 20;
+    let is_in_script = |path: &Path| {
+        // Opening anything but a plain file has effects.
+        let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LONGEST_SCRIPT);
+        let mut start = [0; 4];
+        let is_script = is_small
+            && File::open(path).and_then(|mut it| it.read(&mut start)).is_ok()
+            && start != *b"\x7fELF";
+        is_script && fs::read_to_string(path).is_ok_and(|text| text.contains(variable))
+    };
+    let directory = group.directory.clone().unwrap_or_default();
+    group.command.iter().any(|word| word.to_string_lossy().contains(variable))
+        || is_in_script(program)
+        || group.command.iter().take(WORDS).skip(1).any(|word| is_in_script(&directory.join(word)))
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> CString {
@@ -39,13 +75,14 @@ pub struct Program {
     pub environment: Vec<CString>,
     pub directory: Option<CString>,
     pub settings: Settings,
+    reads_open_mpi_size: bool,
 }
 
 impl Program {
     pub fn prepare(group: &App, for_all: &[Variable], tree: &Tree) -> Result<Self> {
         let given = for_all.iter().chain(&group.variables).cloned();
         let mut variables: BTreeMap<_, _> = env::vars_os().chain(given).collect();
-        for name in IDENTITY.iter().chain(&FOREIGN_CHANNELS) {
+        for name in [&[TICKET_VARIABLE][..], &RANK_VARIABLES, &SIZE_VARIABLES, &FOREIGN_CHANNELS].concat() {
             variables.remove(OsStr::new(name));
         }
         let libraries = variables.entry("LD_LIBRARY_PATH".into()).or_default();
@@ -60,8 +97,10 @@ impl Program {
         let name = PathBuf::from(&group.command[0]);
         let path = find(&name, variables.get(OsStr::new("PATH")), directory.as_deref())
             .map_err(|cause| Error::cannot_run(&name, cause))?;
+        let was_given = variables.remove(OsStr::new(OPEN_MPI_SIZE)).is_some();
         Ok(Self {
             ranks: group.ranks,
+            reads_open_mpi_size: was_given || mentions(OPEN_MPI_SIZE, &path, group),
             name,
             path: c_string(path),
             arguments: group.command.iter().map(c_string).collect(),

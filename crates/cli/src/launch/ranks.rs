@@ -69,7 +69,7 @@ impl<'a> Ranks<'a> {
         let no_input = File::open("/dev/null")?;
         for rank in 0..self.job.size() {
             let program = &programs[self.job.app_number(rank)];
-            let identity = program::identity(self.job, rank)?;
+            let identity = program::identity(self.job, program, rank)?;
             let outlets = streams.open(rank).map_err(|cause| cannot_start(rank, cause))?;
             let spawn = Spawn {
                 path: &program.path,
