@@ -26,6 +26,8 @@ const TOOLS: &[&str] = &[
     "mpicc",
     "mpicxx",
     "mpic++",
+    // Meson tries every name, and would take this one from another MPI on the host.
+    "mpiCC",
     "mpicc_abi",
     "mpicxx_abi",
     "mpic++_abi",
@@ -34,7 +36,7 @@ const TOOLS: &[&str] = &[
     "mpif77",
 ];
 /// The names that build systems ask `pkg-config` for.
-const PACKAGES: &[&str] = &["mpi", "mpi-c", "mpi-cxx", "mpich"];
+const PACKAGES: &[&str] = &["mpi", "mpi-c", "mpi-cxx", "mpich", "ompi-c", "ompi-cxx"];
 
 fn main() -> ExitCode {
     let result = run_task().inspect_err(|error| eprintln!("xtask: {error:#}"));
@@ -105,6 +107,7 @@ fn install_fortran(api: &Api, tree: &Tree, library: &Path) -> Result<()> {
     install_library(tree, library, "libmpifort.so", &[FORTRAN_SONAME, DEBIAN_FORTRAN_SONAME])?;
     fortran::install_sources(api, tree)?;
     tree.file("lib/pkgconfig/mpi-fort.pc", include_str!("tutti-fort.pc").replace("@VERSION@", VERSION))?;
+    tree.symlink("lib/pkgconfig/ompi-fort.pc", "mpi-fort.pc")?;
     // A query builds the modules that pkg-config names. Without a compiler there are none to build.
     Command::new(tree.path("bin/mpifort")).arg("-show").output().ok();
     Ok(())

@@ -55,7 +55,7 @@ const FORTRAN: Language = Language {
 pub fn language(name: &str) -> Option<&'static Language> {
     Some(match name {
         "mpicc" => &C,
-        "mpicxx" | "mpic++" => &CXX,
+        "mpicxx" | "mpic++" | "mpiCC" => &CXX,
         "mpicc_abi" => &C_ABI,
         "mpicxx_abi" | "mpic++_abi" => &CXX_ABI,
         "mpifort" | "mpif90" | "mpif77" => &FORTRAN,

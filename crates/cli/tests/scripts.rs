@@ -43,7 +43,7 @@ fn hostfiles_are_read_as_people_write_them() {
     for text in [
         "localhost slots=3\n",
         "localhost:3",
-        "localhost\nlocalhost\nlocalhost\n",
+        "localhost\nlocalhost\rlocalhost\n",
         "\u{feff}# The cluster\r\n\r\n\tLocalHost\tSLOTS = 2  max_slots=8 # two\r\n  \r\nlocalhost: 1\r\n",
     ] {
         write(&tree, "hosts", text);

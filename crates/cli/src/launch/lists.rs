@@ -7,7 +7,8 @@ use std::path::Path;
 pub fn read_lines(path: &Path, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let text = std::fs::read_to_string(path)
         .map_err(|cause| Error::usage(format!("cannot read {}: {cause}", path.display())))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = text.split(['\n', '\r']).map(str::trim).zip(1..);
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).try_for_each(|(line, number)| {
         take(line).map_err(|error| error.within(format_args!("{}, line {number}", path.display())))
     })
