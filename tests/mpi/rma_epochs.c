@@ -55,6 +55,38 @@ static void use_requests(struct window *w, int count) {
     end(LOCK_ALL, w->win);
 }
 
+/* The old values may replace the operand. */
+static void fetch_into_operand(struct window *w) {
+    int *own = (int *)w->base, to = next_rank(), single = 1;
+    for (int i = 0; i < LONGEST; i++) own[i] = 5 * i + 5, got[i] = i;
+    begin(LOCK, w->win);
+    MPI_Get_accumulate(got, LONGEST, MPI_INT, got, LONGEST, MPI_INT, to, w->start[to], LONGEST, MPI_INT, MPI_SUM, w->win);
+    MPI_Fetch_and_op(&single, &single, MPI_INT, to, w->start[to], MPI_REPLACE, w->win);
+    end(LOCK, w->win);
+    CHECK_EQ(single, 5);
+    for (int i = 0; i < LONGEST; i++) {
+        CHECK_EQ(got[i], 5 * i + 5);
+        CHECK_EQ(own[i], i ? 6 * i + 5 : 1);
+    }
+}
+
+/* Rank 0 updates rank 1 by message, and after the fence sees that with a plain load. */
+static void load_after_fence(void) {
+    enum { CELLS = 2000 };
+    struct window w = open_window(PARTLY_ALLOC_MEM, CELLS * sizeof(int));
+    MPI_Aint size;
+    int unit, *theirs = NULL;
+    for (int i = 0; i < CELLS; i++) sent[i] = 1;
+    MPI_Win_fence(0, w.win);
+    for (int round = 1; round <= 100; round++) {
+        if (world_rank == 0) MPI_Accumulate(sent, CELLS, MPI_INT, 1, 0, CELLS, MPI_INT, MPI_SUM, w.win);
+        MPI_Win_fence(0, w.win);
+        if (!theirs) MPI_Win_shared_query(w.win, 1, &size, &unit, &theirs);
+        if (world_rank == 0) CHECK_EQ(theirs[CELLS - 1], round);
+    }
+    close_window(&w);
+}
+
 /* What one epoch's short put has written, the next one's long get sees: from the writer and from a third rank. */
 static void chain_fences(struct window *w) {
     int reader_of = (world_rank + 2) % world_size;
@@ -81,8 +113,10 @@ int main(void) {
             }
             use_requests(&w, counts[c]);
         }
+        fetch_into_operand(&w);
         chain_fences(&w);
         close_window(&w);
     }
+    if (world_size > 1) load_after_fence();
     return finish();
 }

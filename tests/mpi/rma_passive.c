@@ -67,6 +67,27 @@ static void wake_waiters(struct window *w) {
     }
 }
 
+/* The holder has nothing left to confirm when it unlocks, the waiters are asleep, and the target is outside MPI. */
+static void pass_lock_on(struct window *w, enum epoch epoch) {
+    int goal = *finished + world_size - 1, seen, mark = 20 + epoch;
+    if (world_rank == 1) CHECK_OK(epoch == LOCK ? MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win) : MPI_Win_lock_all(0, w->win));
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (world_rank == 1) {
+        MPI_Put(&mark, 1, MPI_INT, 0, w->start[0], 1, MPI_INT, w->win);
+        MPI_Win_flush(0, w->win);
+        usleep(20000);
+        CHECK_OK(epoch == LOCK ? MPI_Win_unlock(0, w->win) : MPI_Win_unlock_all(w->win));
+    } else if (world_rank > 1) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w->win);
+        MPI_Get(&seen, 1, MPI_INT, 0, w->start[0], 1, MPI_INT, w->win);
+        MPI_Win_unlock(0, w->win);
+        CHECK_EQ(seen, mark);
+    }
+    if (world_rank) ++*finished;
+    while (*finished < goal) usleep(1000);
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
 /* Rank 0 asks rank 1 by message, and after the flush sees the update with a plain load. */
 static void load_after_flush(void) {
     enum { CELLS = 2000 };
@@ -97,6 +118,9 @@ int main(void) {
         leave_target_alone(&w);
         let_writer_in(&w);
         wake_waiters(&w);
+        MPI_Barrier(MPI_COMM_WORLD);
+        pass_lock_on(&w, LOCK);
+        pass_lock_on(&w, LOCK_ALL);
         close_window(&w);
     }
     close_window(&flags);

@@ -172,6 +172,9 @@ impl Win {
         let Some(near) = self.approach(&place)? else {
             return Ok(self.send(&place, update, [operand, result]));
         };
+        if operand.aliases(result) {
+            return self.update_from_copy(place, update, [operand, result]);
+        }
         let (memory, mut at) = (place.memory(near), 0);
         while at < memory.len() {
             let part = at..memory.len().min(at + PIECE);
@@ -189,6 +192,18 @@ impl Win {
             at = part.end;
         }
         Ok(Issued::OVER)
+    }
+
+    /// Programs do fetch into the operand, and that works where the target is asked.
+    #[cold]
+    #[inline(never)]
+    fn update_from_copy<'a>(
+        &self,
+        place: Place<'a>,
+        update: Update,
+        [operand, result]: [&Buffer; 2],
+    ) -> Result<Issued<'a>> {
+        self.update(place, update, [&operand.to_scratch()?, result])
     }
 
     /// Checks the target's arguments and the epoch. There is no place at `MPI_PROC_NULL`.

@@ -59,12 +59,13 @@ impl Win {
 
     fn fence_with(&self, partner: &Target) -> Result {
         let channel = Channel::to(partner.process);
-        channel.await_confirmation(partner.trail.fetched.get());
+        let completion = if partner.is_shown.get() { Completion::Remote } else { Completion::Local };
+        channel.await_confirmation(partner.last_frame(completion));
         let last = partner.trail.sent.get();
         partner.trail.fenced.set(last);
         // A copy by the kernel, in a later epoch, must not overtake this one's frames. The answer will be there by then.
         if partner.size >= KERNEL_LIMIT && !channel.has_confirmed(last) {
-            self.note_sent(partner, channel.ask(wire::FENCED, self.handle));
+            self.note_sent(partner, channel.ask(wire::FENCED, self.handle, true.into()));
         } else {
             channel.tell(wire::FENCED, self.handle, 0);
         }

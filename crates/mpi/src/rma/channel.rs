@@ -102,8 +102,8 @@ impl Channel {
     }
 
     /// Sends a frame that gets an answer, and gives its number.
-    pub fn ask(&self, kind: u8, window: Handle) -> u64 {
-        let number = self.tell(kind, window, true.into());
+    pub fn ask(&self, kind: u8, window: Handle, word: u64) -> u64 {
+        let number = self.tell(kind, window, word);
         self.expect(Awaited { number, into: Buffer::EMPTY, at: 0, len: 0 });
         number
     }
@@ -195,7 +195,7 @@ impl Channel {
     #[inline(always)]
     pub fn seek_confirmation(&self, number: u64) {
         if self.asked.get() < number {
-            self.ask(wire::FLUSH, Handle::NULL);
+            self.ask(wire::FLUSH, Handle::NULL, 0);
         }
     }
 

@@ -205,6 +205,7 @@ impl Win {
             control,
             near: Cell::new(None),
             permit: Cell::new(Permit::None),
+            is_shown: Cell::new(false),
             trail: Default::default(),
         }
     }

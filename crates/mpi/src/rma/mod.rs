@@ -31,7 +31,7 @@ use crate::handle::{Kind, Registry, registry};
 use crate::hold::Held;
 use crate::{Error, Handle, Object, Result, errhandler};
 use attached::Attached;
-use channel::Trail;
+use channel::{Channel, Trail};
 use control::{Control, Ticket};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -124,6 +124,8 @@ struct Target {
     control: Region,
     near: Cell<Option<Near>>,
     permit: Cell<Permit>,
+    /// The program has the address of its memory, and its loads and stores do not queue behind frames.
+    is_shown: Cell<bool>,
     trail: Trail,
 }
 
@@ -219,7 +221,10 @@ impl Win {
         let target = self.target("rank", rank)?.unwrap_or_else(first_with_memory);
         let base = match self.near(target)? {
             Some(near) => Some(near.base),
-            None => mapped(target.holder, target.region, target.size),
+            None => mapped(target.holder, target.region, target.size).inspect(|_| {
+                target.is_shown.set(true);
+                Channel::to(target.process).await_confirmation(target.trail.fenced.get());
+            }),
         };
         Ok((base.map_or(0, |_| target.size), target.unit, base.unwrap_or_default()))
     }

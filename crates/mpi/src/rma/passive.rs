@@ -25,7 +25,7 @@ pub(super) enum Completion {
 
 impl Target {
     #[inline(always)]
-    fn last_frame(&self, completion: Completion) -> u64 {
+    pub(super) fn last_frame(&self, completion: Completion) -> u64 {
         if completion == Completion::Local { self.trail.fetched.get() } else { self.trail.sent.get() }
     }
 }
@@ -82,10 +82,9 @@ impl Win {
                 _ => not_locked(rank),
             });
         };
-        // The lock's release follows the operations in the ring, and need not wait for them or be confirmed itself.
-        let last = target.trail.sent.get();
+        // The lock's release follows the operations in the ring, and need not wait for them.
         self.release(target);
-        let settled = self.settle(target, last);
+        let settled = self.settle(target, target.last_frame(Completion::Remote));
         // Other threads may have locked or unlocked meanwhile.
         if let Epoch::Locked(held) = self.epoch.get() {
             self.epoch.set(if held == 1 { Epoch::Closed } else { Epoch::Locked(held - 1) });
@@ -99,9 +98,10 @@ impl Win {
         ensure!(is_open, RmaSync, "win has not been locked with MPI_Win_lock_all");
         let settled = self.settle_all(Completion::Remote);
         self.members().targets.iter().for_each(|target| self.release(target));
+        let released = self.settle_all(Completion::Remote);
         self.epoch.set(Epoch::Closed);
         self.sync();
-        settled
+        settled.and(released)
     }
 
     /// The target has been mapped, if it can be.
@@ -137,10 +137,11 @@ impl Win {
         }
     }
 
+    /// The caller waits for the answer. Otherwise nobody would wake a target outside MPI once the next in line is asleep.
     #[inline(never)]
     fn give_lock_back(&self, target: &Target, lock: LockType) {
         let is_exclusive = (lock == LockType::Exclusive).into();
-        self.note_sent(target, Channel::to(target.process).tell(wire::UNLOCK, target.window, is_exclusive));
+        self.note_sent(target, Channel::to(target.process).ask(wire::UNLOCK, target.window, is_exclusive));
     }
 
     #[cold]

@@ -31,6 +31,9 @@ pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
                 win.control.release(lock);
             }
             win.grant_locks(engine);
+            if kind == wire::UNLOCK {
+                confirm(engine, peer);
+            }
         }
         kind => {
             channel.accept_notice(kind, window, second);

@@ -14,7 +14,7 @@ pub const ANSWER: u8 = ONE_SIDED + 1;
 pub const LAYOUT: u8 = ONE_SIDED + 2;
 /// the target's window, whether the lock is exclusive
 pub const LOCK: u8 = ONE_SIDED + 3;
-/// the same
+/// the same; wants an answer
 pub const UNLOCK: u8 = ONE_SIDED + 4;
 /// wants an answer
 pub const FLUSH: u8 = ONE_SIDED + 5;
