@@ -12,8 +12,8 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tutti_tests::{Program, programs, run};
 
 /// How the names of the programs start that lean most on constants, handles, statuses and callbacks. The others run in
-/// the standard ABI only with `--ignored`.
-const ALWAYS_IN_BOTH_ABIS: &[&str] = &[
+/// the other ABIs only with `--ignored`.
+const ALWAYS_IN_EVERY_ABI: &[&str] = &[
     "abi_",
     "attr_",
     "coll_user_operations",
@@ -63,11 +63,13 @@ fn trials(source: &Path) -> Vec<Trial> {
         }
     }
     if source.extension().is_some_and(|extension| extension == "c" || extension == "cpp") {
-        let (program, ranks) =
-            (compiled(source, Program::for_standard_abi), &rank_counts[rank_counts.len() / 2]);
-        let is_always_run = ALWAYS_IN_BOTH_ABIS.iter().any(|start| name.to_string().starts_with(start));
-        let standard = trial(format!("{name}/{ranks}/standard_abi"), &program, ranks, None);
-        trials.push(standard.with_ignored_flag(!is_always_run));
+        let ranks = &rank_counts[rank_counts.len() / 2];
+        let is_always_run = ALWAYS_IN_EVERY_ABI.iter().any(|start| name.to_string().starts_with(start));
+        let standard = compiled(source, Program::for_standard_abi);
+        for (abi, program) in [("standard", standard), ("openmpi", compiled(source, Program::for_open_mpi))] {
+            let trial = trial(format!("{name}/{ranks}/{abi}_abi"), &program, ranks, None);
+            trials.push(trial.with_ignored_flag(!is_always_run));
+        }
     }
     trials
 }

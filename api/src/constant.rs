@@ -32,6 +32,8 @@ pub struct Constant {
     pub core: Option<&'static str>,
     /// An integer literal for each ABI, as C and Rust both write it, unless the ABI lacks the constant.
     pub values: Vec<Option<&'static str>>,
+    /// For each ABI, the exported object whose address the handle is in C. The value is then Fortran's.
+    pub objects: Vec<Option<&'static str>>,
 }
 
 impl Section {
@@ -55,8 +57,9 @@ impl Constants {
                 ["value", c_type] => open(Role::Value, c_type),
                 [name, core, ref values @ ..] if values.len() == abis.len() => {
                     let given = |&word: &&'static str| (word != "-").then_some(word);
-                    let constant =
-                        Constant { name, core: given(&core), values: values.iter().map(given).collect() };
+                    let objects = values.iter().map(|word| Some(word.split_once('@')?.1)).collect();
+                    let values = values.iter().map(|word| given(word)?.split('@').next()).collect();
+                    let constant = Constant { name, core: given(&core), values, objects };
                     sections.last_mut().expect("constants follow a heading").constants.push(constant);
                 }
                 _ => panic!(
@@ -79,7 +82,13 @@ impl Constants {
         all.filter(move |(_, constant)| seen.insert(constant.name))
     }
 
-    /// The same with their names, and their values in `abi` as 32 bits.
+    /// The handles that are addresses in `abi`, each with the name of its object.
+    pub fn objects(&self, abi: &str) -> impl Iterator<Item = (&Section, &Constant, &'static str)> {
+        let column = self.column(abi);
+        self.distinct().filter_map(move |(section, it)| Some((section, it, it.objects[column]?)))
+    }
+
+    /// Each constant with its name, and its value in `abi` as 32 bits.
     pub fn integers(&self, abi: &str) -> impl Iterator<Item = (&Section, &'static str, i32)> {
         let column = self.column(abi);
         self.distinct().filter_map(move |(section, constant)| {

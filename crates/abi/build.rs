@@ -38,7 +38,8 @@ fn main() -> io::Result<()> {
         let handles = join(&api.constants.sections, |section| handles(section, column));
         let sets = join(&api.constants.sections, |section| set(&api, section));
         let entries = join(api.functions_in(abi), |it| entry(it, abi, bodies::owner(&api, it)))
-            + &for_fortran(&api, abi);
+            + &for_fortran(&api, abi)
+            + &objects(&api, abi);
         let text = format!(
             "impl Constants for A {{\n{values}}}\n\npub(super) const HANDLES: &[Predefined] = &[\n{handles}];\n\n{sets}\n{entries}"
         );
@@ -54,11 +55,20 @@ fn for_fortran(api: &Api, abi: &str) -> String {
     }
     let prefix = fortran::private_prefix(abi);
     let entries =
-        join(api.fortran().into_iter().filter_map(|it| it.own_entry), |it| entry(&it, &prefix, None));
+        join(api.fortran_in(abi).into_iter().filter_map(|it| it.own_entry), |it| entry(&it, &prefix, None));
     format!(
         "mod for_fortran {{\nuse super::*;\n{entries}#[unsafe(export_name = \"tutti_{prefix}_services\")]\n\
          static SERVICES: crate::fortran::Services = crate::fortran::services::<A>();\n}}\n"
     )
+}
+
+/// The objects whose addresses are predefined handles, if the ABI has any.
+fn objects(api: &Api, abi: &str) -> String {
+    let rows = join(api.constants.objects(abi), |(section, constant, object)| match section.role {
+        Role::Handle { kind } => format!("{object}: {kind}, {};", constant.name),
+        _ => panic!("{} has an object, but is no handle", constant.name),
+    });
+    if rows.is_empty() { rows } else { format!("super::objects! {{\n{rows}}}\n") }
 }
 
 /// A line for each item.

@@ -9,13 +9,12 @@ use tutti_api::kind::Family;
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     let api = Api::load();
-    let bindings = api.fortran();
     for abi in fortran::ABIS {
         let constants =
             api.constants.integers(abi).map(|(_, name, value)| format!("pub const {name}: i32 = {value};\n"));
         let mut text = format!("pub mod constants {{\n{}}}\n", constants.collect::<String>());
-        for binding in &bindings {
-            let mut faces: Vec<_> = binding.faces().map(|face| binding.code_of(face)).collect();
+        for binding in &api.fortran_in(abi) {
+            let mut faces: Vec<_> = binding.faces_in(abi).map(|face| binding.code_of(face)).collect();
             faces.dedup();
             text.extend(faces.into_iter().map(|face| Entry { abi, binding, face }.text()));
         }
@@ -80,7 +79,9 @@ impl Entry<'_> {
 
         let callee = match &binding.own_entry {
             Some(entry) => entry.symbol(&fortran::private_prefix(abi)),
-            None => function.name.clone(),
+            // C profilers see the calls of MPICH's Fortran library, and not those of Open MPI's.
+            None if abi == "mpich" => function.name.clone(),
+            None => format!("P{}", function.name),
         };
         let (symbol, variadic) = (binding.symbol(abi, face), if function.variadic { "..." } else { "" });
         format!(
@@ -139,14 +140,13 @@ impl Entry<'_> {
 
     fn handle(&self, argument: &Argument, handle: &str, integer: String) -> Passage {
         let (name, is_value) = (argument.name(), argument.is_input() && !argument.is_array());
-        if !is_converted(self.abi, handle) {
+        if !is_converted(self.abi, handle) || argument.is_array() {
             return if is_value {
                 Passage::value("i32", integer)
             } else {
                 Passage::address(format!("{name}_"))
             };
         }
-        assert!(!argument.is_array(), "{} has no conversion for arrays of {handle} handles", self.abi);
         let prefix = format!("PMPI_{}", if handle == "Datatype" { "Type" } else { handle });
         let convert = |way, from, to, value: &str| {
             format!(

@@ -17,6 +17,11 @@ static void handles(void) {
     CHECK_CONVERSIONS(Message, MPI_MESSAGE_NO_PROC);
 #ifdef MPI_ABI_VERSION
     CHECK_EQ(MPI_Type_toint(MPI_INT), 0x209);
+#elif defined(TUTTI_OPEN_MPI_ABI)
+    CHECK(MPI_Comm_c2f(MPI_COMM_WORLD) == 0 && MPI_Type_c2f(MPI_INTEGER) == 7 && MPI_Op_f2c(3) == MPI_SUM);
+    /* A pointer that is no object's is not followed. */
+    CHECK_CLASS(MPI_Barrier((MPI_Comm)(uintptr_t)0x1234500000010), MPI_ERR_COMM);
+    CHECK_CLASS(MPI_Barrier(NULL), MPI_ERR_COMM);
 #else
     /* Programs built with older headers cast instead of calling. */
     CHECK_EQ(MPI_Comm_c2f(copy), copy);
@@ -101,7 +106,7 @@ static void codes(void) {
     /* The store of texts is bounded: an old code keeps only its class. */
     for (int i = 5000; i < 6000; i++) CHECK_CLASS(MPI_Type_size(MPI_Type_fromint(i), &size), MPI_ERR_TYPE);
     CHECK_CLASS(first, MPI_ERR_COMM);
-#ifndef MPI_ABI_VERSION
+#if !defined(MPI_ABI_VERSION) && !defined(TUTTI_OPEN_MPI_ABI)
     CHECK_ERROR(first, MPI_ERR_COMM, "invalid communicator");
 #endif
 
@@ -120,6 +125,9 @@ static void library(void) {
     MPI_Abi_get_version(&major, &minor);
 #ifdef MPI_ABI_VERSION
     CHECK(major == MPI_ABI_VERSION && minor == MPI_ABI_SUBVERSION);
+#elif defined(TUTTI_OPEN_MPI_ABI)
+    CHECK(major == -1 && minor == -1);
+    CHECK(sscanf(text, "Open MPI v%d.%d.", &major, &minor) == 2);
 #else
     CHECK(major == -1 && minor == -1);
     CHECK(sscanf(text, "MPICH Version:\t%d.%d.", &major, &minor) == 2);

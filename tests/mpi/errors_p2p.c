@@ -40,7 +40,7 @@ static void envelopes(void) {
     CHECK_ERROR(MPI_Send(INT, 0, 0, (MPI_Comm)MPI_INT), MPI_ERR_COMM, "comm");
     CHECK_ERROR(MPI_Send_c(data, (MPI_Count)1 << 62, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT, "buf");
     CHECK_ERROR(MPI_Isend(INT, 0, 0, WORLD, NULL), MPI_ERR_ARG, "request");
-#ifndef MPI_ABI_VERSION /* There MPI_STATUS_IGNORE is a null pointer. */
+#if !defined(MPI_ABI_VERSION) && !defined(TUTTI_OPEN_MPI_ABI) /* There MPI_STATUS_IGNORE is a null pointer. */
     CHECK_ERROR(MPI_Recv(INT, 0, 0, WORLD, NULL), MPI_ERR_ARG, "status");
 #endif
     CHECK_ERROR(MPI_Sendrecv(INT, 0, 0, data + 1, -1, MPI_INT, 0, 0, WORLD, &status), MPI_ERR_COUNT, "recvcount");

@@ -61,6 +61,21 @@ impl Program {
         Self::build(source, "_abi", &[])
     }
 
+    /// Compiles a program for Open MPI's ABI. As with a real one, it is the launcher that finds its libraries.
+    pub fn for_open_mpi(source: &Path) -> Self {
+        let program = Self { dir: TempDir::new().unwrap() };
+        let (compiler, library) = match source.extension().and_then(|extension| extension.to_str()) {
+            Some("f90") => ("gfortran", "libmpi_mpifh.so.40"),
+            Some("cpp") => ("c++", "libmpi_cxx.so.40"),
+            _ => ("cc", "libmpi.so.40"),
+        };
+        let mut linker = Command::new(compiler);
+        linker.args(["-O1", "-pthread", "-I"]).arg(prefix().join("include/tutti/openmpi")).arg(source);
+        linker.arg(prefix().join("lib/tutti").join(library)).args(["-lm", "-o"]).arg(program.path());
+        run(linker.current_dir(&program.dir)).expect_success();
+        program
+    }
+
     fn build(source: &Path, wrapper_suffix: &str, arguments: &[&str]) -> Self {
         let program = Self { dir: TempDir::new().unwrap() };
         let compiler = |source: &Path| {

@@ -8,6 +8,12 @@ pub fn generate(api: &Api, abi: &str, types: &str) -> String {
     let macros = api.constants.distinct().filter(|(section, _)| !section.is_enum());
     let constants = macros.filter_map(|(section, constant)| {
         let value = constant.values[column]?;
+        if let Some(object) = constant.objects[column] {
+            let (name, c_type) = (constant.name, section.c_type);
+            return Some(format!(
+                "extern struct tutti_object {object};\n#define {name} (({c_type})(void *)&{object})\n"
+            ));
+        }
         // Without a cast, an integer also works in `#if`.
         let value = match section.c_type {
             "int" if !value.starts_with('-') => value.into(),

@@ -12,14 +12,9 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 use tree::Tree;
 use tutti_api::Api;
+use tutti_loader::{MPICH, OPEN_MPI, STANDARD};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const SONAME: &str = "libmpi.so.12";
-/// What Debian's programs ask for.
-const DEBIAN_SONAME: &str = "libmpich.so.12";
-const STANDARD_SONAME: &str = "libmpi_abi.so.1";
-const FORTRAN_SONAME: &str = "libmpifort.so.12";
-const DEBIAN_FORTRAN_SONAME: &str = "libmpichfort.so.12";
 const TOOLS: &[&str] = &[
     "mpirun",
     "mpiexec",
@@ -71,15 +66,10 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     let library = link::shared_object(&api, &link::MPICH, built)?;
 
     tree.file("include/mpi.h", header::generate(&api, "mpich", include_str!("../../api/include/mpich.h")))?;
-    install_library(tree, &library, "libmpi.so", &[SONAME, DEBIAN_SONAME])?;
+    install_library(tree, &library, "libmpi.so", MPICH.c)?;
     let standard = header::generate(&api, "standard", include_str!("../../api/include/standard.h"));
     tree.file("include/mpi_abi.h", standard)?;
-    install_library(
-        tree,
-        &link::shared_object(&api, &link::STANDARD, built)?,
-        "libmpi_abi.so",
-        &[STANDARD_SONAME],
-    )?;
+    install_library(tree, &link::shared_object(&api, &link::STANDARD, built)?, "libmpi_abi.so", STANDARD.c)?;
     tree.file("lib/pkgconfig/tutti.pc", include_str!("tutti.pc").replace("@VERSION@", VERSION))?;
     for name in PACKAGES {
         tree.symlink(&format!("lib/pkgconfig/{name}.pc"), "tutti.pc")?;
@@ -87,14 +77,28 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     tree.program("bin/tutti", fs::read(built.join("tutti"))?)?;
     TOOLS.iter().try_for_each(|name| tree.symlink(&format!("bin/{name}"), "tutti"))?;
     manuals::install(tree)?;
-    install_fortran(&api, tree, &link::fortran_object(&api, &library, built)?)
+    install_for_existing_programs(&api, tree, built)?;
+    install_fortran(&api, tree, &link::fortran_object(&api, &link::MPICH, built)?)
 }
 
-/// The first of `sonames` is the library's own.
+/// What only the launcher shows to programs.
+fn install_for_existing_programs(api: &Api, tree: &Tree, built: &Path) -> Result<()> {
+    let install = |library: PathBuf, names: &[&str]| {
+        tree.program(&format!("lib/tutti/{}", names[0]), fs::read(library)?)?;
+        names[1..].iter().try_for_each(|name| tree.symlink(&format!("lib/tutti/{name}"), names[0]))
+    };
+    install(link::loader(built)?, &[tutti_loader::FILE])?;
+    install(link::shared_object(api, &link::OPEN_MPI, built)?, OPEN_MPI.c)?;
+    install(link::fortran_object(api, &link::OPEN_MPI, built)?, OPEN_MPI.fortran)?;
+    let header = header::generate(api, "openmpi", include_str!("../../api/include/openmpi.h"));
+    tree.file("include/tutti/openmpi/mpi.h", header)
+}
+
+/// The first of `sonames` is the library's own, and the second, if any, is Debian's. The others are private.
 fn install_library(tree: &Tree, library: &Path, linked: &str, sonames: &[&str]) -> Result<()> {
     let soname = sonames[0];
     tree.program(&format!("lib/{soname}"), fs::read(library)?)?;
-    for name in [&[linked], &sonames[1..]].concat() {
+    for name in [linked].iter().chain(sonames.get(1)) {
         tree.symlink(&format!("lib/{name}"), soname)?;
     }
     for name in sonames {
@@ -104,7 +108,7 @@ fn install_library(tree: &Tree, library: &Path, linked: &str, sonames: &[&str]) 
 }
 
 fn install_fortran(api: &Api, tree: &Tree, library: &Path) -> Result<()> {
-    install_library(tree, library, "libmpifort.so", &[FORTRAN_SONAME, DEBIAN_FORTRAN_SONAME])?;
+    install_library(tree, library, "libmpifort.so", MPICH.fortran)?;
     fortran::install_sources(api, tree)?;
     tree.file("lib/pkgconfig/mpi-fort.pc", include_str!("tutti-fort.pc").replace("@VERSION@", VERSION))?;
     tree.symlink("lib/pkgconfig/ompi-fort.pc", "mpi-fort.pc")?;

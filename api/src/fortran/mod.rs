@@ -8,7 +8,7 @@ use crate::Api;
 use crate::function::Function;
 
 /// The ABIs that have a Fortran library.
-pub const ABIS: [&str; 1] = ["mpich"];
+pub const ABIS: [&str; 2] = ["mpich", "openmpi"];
 
 /// MPI-1 functions in which an address is a default `INTEGER`.
 const SHORT_ADDRESSES: [&str; 10] = [
@@ -57,6 +57,24 @@ impl Api {
     /// A function with a kind that Fortran does not know is left out, which a test reports.
     pub fn fortran(&self) -> Vec<Binding> {
         self.functions.iter().filter(|function| is_bound(function)).filter_map(Binding::new).collect()
+    }
+
+    /// The same in one ABI. Where a handle is a pointer, the C library converts arrays: it knows their lengths.
+    pub fn fortran_in(&self, abi: &str) -> Vec<Binding> {
+        let mut bindings = self.fortran();
+        if abi == "mpich" {
+            return bindings;
+        }
+        bindings.retain(|binding| !binding.is_large());
+        for Binding { function, arguments, own_entry } in &mut bindings {
+            for (index, argument) in arguments.iter().enumerate().filter(|(_, it)| it.is_array()) {
+                if let Role::Handle(handle) = argument.role {
+                    own_entry.get_or_insert_with(|| function.clone()).parameters[index].kind.types.rust =
+                        format!("fortran::Integral<kind::{handle}>").leak();
+                }
+            }
+        }
+        bindings
     }
 }
 
@@ -119,6 +137,11 @@ impl Binding {
     pub fn faces(&self) -> impl Iterator<Item = Face> {
         let all = [Face::Classic, Face::F08, Face::F08ts].into_iter();
         all.filter(|&face| self.is_in(face) && (face != Face::F08ts || self.has_buffer()))
+    }
+
+    /// The same in one ABI. Open MPI's `mpi_f08` passes no descriptors.
+    pub fn faces_in(&self, abi: &str) -> impl Iterator<Item = Face> {
+        self.faces().filter(move |&face| abi == "mpich" || face != Face::F08ts)
     }
 
     /// The name that the standard gives the specific procedure.

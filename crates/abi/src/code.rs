@@ -24,7 +24,7 @@ pub fn encode<A: Abi>(call: Option<&str>, error: &Error) -> i32 {
     let class = A::number(error.class());
     let serials = A::MPI_ERR_LASTCODE >> CLASS_BITS;
     // Programs compare with `MPI_ERR_IN_STATUS` and `MPI_ERR_PENDING` as the standard names them.
-    if serials == 0 || matches!(error.class(), Class::InStatus | Class::Pending) {
+    if matches!(error.class(), Class::InStatus | Class::Pending) {
         return class;
     }
     let call = call.map_or(String::new(), |call| format!("{call}: "));
@@ -32,6 +32,12 @@ pub fn encode<A: Abi>(call: Option<&str>, error: &Error) -> i32 {
     let mut recent = RECENT.borrow_mut();
     if let Some(&(code, _)) = recent.iter().find(|(_, known)| *known == text) {
         return code;
+    }
+    if serials == 0 {
+        // Open MPI's codes are the classes, so each has the text of its latest error.
+        recent.retain(|(code, _)| *code != class);
+        recent.push_back((class, text));
+        return class;
     }
     let last = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS);
     let code = (last % serials + 1) << CLASS_BITS | class;

@@ -60,3 +60,47 @@ pub fn translate<A: Abi, const N: usize>(address: Ref, sentinels: [Sentinel; N])
     }
     address
 }
+
+/// Includes the entry points that `build.rs` writes for an ABI, as the module `generated`.
+macro_rules! generated {
+    ($abi:path, $file:literal) => {
+        #[allow(dead_code, non_snake_case, unused_variables, unused_mut, unused_unsafe)]
+        #[allow(
+            clashing_extern_declarations,
+            reason = "each library is linked with its own ABI's C functions"
+        )]
+        #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+        mod generated {
+            use crate::scope::*;
+            use $abi as A;
+            include!(concat!(env!("OUT_DIR"), $file));
+        }
+    };
+}
+
+/// Defines Fortran's variables, each with its symbol and its size in bytes.
+macro_rules! variables {
+    ($($name:ident: $symbol:literal, $bytes:expr;)*) => {$(
+        #[unsafe(export_name = $symbol)]
+        static mut $name: [u8; $bytes] = [0; _];
+    )*};
+}
+
+pub(crate) use {generated, variables};
+
+unsafe extern "C" {
+    static mut MPI_F_STATUS_IGNORE: Ref;
+    static mut MPI_F_STATUSES_IGNORE: Ref;
+    static mut MPI_F08_STATUS_IGNORE: Ref;
+    static mut MPI_F08_STATUSES_IGNORE: Ref;
+}
+
+/// Runs when the library is loaded: the linker is told to start it with `tutti_ABI_on_load`.
+pub fn introduce_to_c<A: Abi>() {
+    (A::services().before_failure)(crate::units::flush);
+    // SAFETY: the C library defines these as variables, and no program reads them while its libraries load.
+    unsafe {
+        [MPI_F_STATUS_IGNORE, MPI_F08_STATUS_IGNORE] = A::in_fortran(Sentinel::StatusIgnore);
+        [MPI_F_STATUSES_IGNORE, MPI_F08_STATUSES_IGNORE] = A::in_fortran(Sentinel::StatusesIgnore);
+    }
+}

@@ -10,6 +10,7 @@ mod abi;
 mod argument;
 mod descriptor;
 mod mpich;
+mod openmpi;
 mod predefined;
 mod section;
 mod service;

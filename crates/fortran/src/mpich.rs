@@ -1,29 +1,15 @@
 //! The MPICH ABI. A program defines the common blocks itself, and the loader points this library at the program's.
 
-use crate::abi::{Abi, Sentinel};
+use crate::abi::{Abi, Sentinel, introduce_to_c, variables};
 use crate::argument::Ref;
 use crate::service::Services;
 use generated::constants::*;
 use std::ptr::without_provenance_mut;
 
-#[allow(dead_code, non_snake_case, unused_variables, unused_mut, unused_unsafe)]
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
-mod generated {
-    use super::Mpich as A;
-    use crate::scope::*;
-    include!(concat!(env!("OUT_DIR"), "/mpich.rs"));
-}
+crate::abi::generated!(super::Mpich, "/mpich.rs");
 
 const INTEGER: usize = size_of::<i32>();
 const STATUS: usize = MPI_F_STATUS_SIZE as usize * INTEGER;
-
-/// Defines Fortran's variables, each with its symbol and its size in bytes.
-macro_rules! variables {
-    ($($name:ident: $symbol:literal, $bytes:expr;)*) => {$(
-        #[unsafe(export_name = $symbol)]
-        static mut $name: [u8; $bytes] = [0; _];
-    )*};
-}
 
 variables! {
     // MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
@@ -52,10 +38,6 @@ variables! {
 unsafe extern "C" {
     safe static MPI_UNWEIGHTED: Ref;
     safe static MPI_WEIGHTS_EMPTY: Ref;
-    static mut MPI_F_STATUS_IGNORE: Ref;
-    static mut MPI_F_STATUSES_IGNORE: Ref;
-    static mut MPI_F08_STATUS_IGNORE: Ref;
-    static mut MPI_F08_STATUSES_IGNORE: Ref;
     // Procedures, by their public names: a program may have its own address for each.
     static mut mpi_conversion_fn_null_: u8;
     static mut mpi_conversion_fn_null_c_: u8;
@@ -121,16 +103,7 @@ impl Abi for Mpich {
     }
 }
 
-/// The loader runs it. It has a name so that the linker can be asked to keep it.
 #[unsafe(no_mangle)]
-#[unsafe(link_section = ".init_array")]
-static TUTTI_ON_LOAD: extern "C" fn() = introduce_to_c;
-
-extern "C" fn introduce_to_c() {
-    (Mpich::services().before_failure)(crate::units::flush);
-    // SAFETY: the C library defines these as variables, and no program reads them while its libraries load.
-    unsafe {
-        [MPI_F_STATUS_IGNORE, MPI_F08_STATUS_IGNORE] = Mpich::in_fortran(Sentinel::StatusIgnore);
-        [MPI_F_STATUSES_IGNORE, MPI_F08_STATUSES_IGNORE] = Mpich::in_fortran(Sentinel::StatusesIgnore);
-    }
+extern "C" fn tutti_mpich_on_load() {
+    introduce_to_c::<Mpich>();
 }

@@ -59,7 +59,7 @@ unsafe extern "C" fn tutti_sizeof(x: Ref, size: Ref, ierror: Ref) {
     }
 }
 
-/// Defines `MPI_Sizeof` as programs that were built with MPICH's module `mpi` call it: by a name for each type.
+/// Defines `MPI_Sizeof` as programs that were built with another MPI's module `mpi` call it: by a name for each type.
 macro_rules! sizes {
     ($($name:ident = $bytes:literal),*) => {$(
         #[unsafe(no_mangle)]
@@ -73,7 +73,14 @@ macro_rules! sizes {
     )*};
 }
 
-sizes!(tutti_size_1 = 1, tutti_size_2 = 2, tutti_size_4 = 4, tutti_size_8 = 8, tutti_size_16 = 16);
+sizes!(
+    tutti_size_1 = 1,
+    tutti_size_2 = 2,
+    tutti_size_4 = 4,
+    tutti_size_8 = 8,
+    tutti_size_16 = 16,
+    tutti_size_32 = 32
+);
 
 /// `==` on handles.
 #[unsafe(no_mangle)]

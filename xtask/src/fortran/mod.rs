@@ -5,7 +5,7 @@ mod interface;
 mod modules;
 mod symbols;
 
-pub use symbols::{VARIABLES, aliases, private_symbols};
+pub use symbols::{OPEN_MPI_VARIABLES, VARIABLES, aliases, open_mpi_aliases, private_symbols};
 
 use crate::tree::Tree;
 use anyhow::Result;

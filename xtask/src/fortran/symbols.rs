@@ -1,4 +1,4 @@
-//! The names under which compilers ask for the Fortran library's code, as in the MPICH ABI.
+//! The names under which compilers ask for the Fortran library's code.
 
 use super::ABI;
 use super::modules::{COMPARISONS, WITH_ATTRIBUTES};
@@ -12,24 +12,64 @@ pub const VARIABLES: &str = "mpipriv1_ mpipriv2_ mpiprivc_ mpifcmb5_ mpifcmb9_ m
     __mpi_f08_link_constants_MOD_mpi_buffer_automatic __mpi_f08_link_constants_MOD_mpi_errcodes_ignore
     __mpi_f08_link_constants_MOD_mpi_unweighted __mpi_f08_link_constants_MOD_mpi_weights_empty";
 
+/// The same in Open MPI's ABI.
+pub const OPEN_MPI_VARIABLES: &str = "mpi_fortran_bottom_ mpi_fortran_in_place_ mpi_fortran_buffer_automatic_
+    mpi_fortran_status_ignore_ mpi_fortran_statuses_ignore_ mpi_fortran_unweighted_ mpi_fortran_weights_empty_
+    mpi_fortran_errcodes_ignore_ mpi_fortran_argv_null_ mpi_fortran_argvs_null_";
+
 /// What the C library of `abi` exports for the Fortran library alone.
 pub fn private_symbols(api: &Api, abi: &str) -> Vec<String> {
     if !fortran::ABIS.contains(&abi) {
         return Vec::new();
     }
     let prefix = fortran::private_prefix(abi);
-    let entries = api.fortran().into_iter().filter_map(|binding| Some(binding.own_entry?.symbol(&prefix)));
+    let entries =
+        api.fortran_in(abi).into_iter().filter_map(|binding| Some(binding.own_entry?.symbol(&prefix)));
     entries.chain([format!("tutti_{prefix}_services")]).collect()
 }
 
-/// Each public name, and the symbol that it stands for.
+/// Each public name in the MPICH ABI, and the symbol that it stands for.
 pub fn aliases(api: &Api) -> Vec<(String, String)> {
+    [procedures(api, ABI), module_procedures()].concat()
+}
+
+/// The same in Open MPI's, with what gfortran calls the procedures in its modules.
+pub fn open_mpi_aliases(api: &Api) -> Vec<(String, String)> {
+    const SIZES: [(usize, &str); 6] = [
+        (1, "character int8"),
+        (2, "int16"),
+        (4, "int32 logical real32"),
+        (8, "int64 real64 complex32"),
+        (16, "real128 complex64"),
+        (32, "complex128"),
+    ];
+    let mut aliases = procedures(api, "openmpi");
+    for handle in HANDLES.map(str::to_lowercase) {
+        for module in ["mpi_types", "mpi_f08_types"] {
+            let operators = [("eq", "tutti_eq"), ("ne", "tutti_neq")];
+            aliases.extend(
+                operators
+                    .map(|(op, symbol)| (format!("__{module}_MOD_ompi_{handle}_op_{op}"), symbol.into())),
+            );
+        }
+    }
+    for (bytes, names) in SIZES {
+        for shape in (1..=15).map(|rank| format!("r{rank}")).chain(["scalar".into()]) {
+            let alias = |name| (format!("mpi_sizeof_{name}_{shape}_"), format!("tutti_size_{bytes}"));
+            aliases.extend(names.split(' ').map(alias));
+        }
+    }
+    aliases
+}
+
+/// The standard's procedures.
+fn procedures(api: &Api, abi: &str) -> Vec<(String, String)> {
     let mut aliases = Vec::new();
     let mut add =
         |names: Vec<String>, symbol: &str| aliases.extend(names.into_iter().map(|it| (it, symbol.into())));
-    for binding in api.fortran() {
-        for face in binding.faces() {
-            let (name, symbol) = (binding.specific(face), binding.symbol(ABI, face));
+    for binding in api.fortran_in(abi) {
+        for face in binding.faces_in(abi) {
+            let (name, symbol) = (binding.specific(face), binding.symbol(abi, face));
             add(if face == Face::Classic { classic(&name) } else { f08(&name) }, &symbol);
             if name.starts_with("MPI_Status_f") && face == Face::Classic {
                 add(vec![format!("__mpi_f08_types_MOD_{}", name.to_lowercase())], &symbol);
@@ -61,7 +101,6 @@ pub fn aliases(api: &Api) -> Vec<(String, String)> {
         "tutti_nothing",
     );
     add(f08("mpi_sizeof_f08ts"), "tutti_sizeof");
-    aliases.extend(module_procedures());
     aliases
 }
 

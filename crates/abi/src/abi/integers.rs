@@ -5,9 +5,11 @@ use tutti_mpi::Handle;
 use tutti_mpi::handle::Kind;
 
 /// A handle has four bits for its kind.
-const KINDS: usize = 16;
+pub const KINDS: usize = 16;
 /// The indices of one kind's predefined handles differ modulo this.
-const PER_KIND: usize = 128;
+pub const PER_KIND: usize = 128;
+/// No ABI has a predefined handle with this value.
+const EMPTY: i32 = -2;
 
 /// One ABI's predefined handles, in a perfect hash of `SLOTS` places, which is a power of two.
 ///
@@ -16,6 +18,8 @@ pub struct Integers<const SLOTS: usize> {
     multiplier: u32,
     /// Sets attribute keys apart, which may have the values of other handles.
     key_offset: i32,
+    /// Sets the kinds apart, in an ABI that numbers each from 0.
+    kind_offset: i32,
     /// An empty slot has a value that stands for itself.
     by_value: [(i32, Handle); SLOTS],
     /// Where in `by_value` a handle is, if it is predefined.
@@ -24,16 +28,26 @@ pub struct Integers<const SLOTS: usize> {
 }
 
 impl<const SLOTS: usize> Integers<SLOTS> {
-    pub const fn new(mut rows: &[Predefined], multiplier: u32, key_offset: i32) -> Self {
-        let by_value = [(-1, Handle(u32::MAX)); _];
-        let mut table = Self { multiplier, key_offset, by_value, slots: [[0; _]; _], nulls: [0; _] };
+    pub const fn new(rows: &[Predefined], multiplier: u32, key_offset: i32) -> Self {
+        Self::build(rows, multiplier, key_offset, 0)
+    }
+
+    /// For an ABI that numbers each kind's handles from 0.
+    pub const fn by_kind(rows: &[Predefined]) -> Self {
+        Self::build(rows, 1 << (u32::BITS - SLOTS.ilog2()), 0, PER_KIND as i32)
+    }
+
+    const fn build(mut rows: &[Predefined], multiplier: u32, key_offset: i32, kind_offset: i32) -> Self {
+        let by_value = [(EMPTY, Handle(EMPTY as u32)); _];
+        let mut table =
+            Self { multiplier, key_offset, kind_offset, by_value, slots: [[0; _]; _], nulls: [0; _] };
         while let [row, rest @ ..] = rows {
             if row.handle.0 == Handle::NULL.0 {
                 table.nulls[row.kind as usize] = row.value;
             } else {
                 let slot = table.slot(row.kind, row.value);
                 assert!(
-                    table.by_value[slot].0 == -1,
+                    table.by_value[slot].0 == EMPTY,
                     "two handles collide: the ABI needs another multiplier"
                 );
                 table.by_value[slot] = (row.value, row.handle);
@@ -47,6 +61,7 @@ impl<const SLOTS: usize> Integers<SLOTS> {
     #[inline(always)]
     const fn slot(&self, kind: Kind, value: i32) -> usize {
         let value = value.wrapping_add(if matches!(kind, Kind::Keyval) { self.key_offset } else { 0 });
+        let value = value.wrapping_add(kind as i32 * self.kind_offset);
         ((value as u32).wrapping_mul(self.multiplier) >> (u32::BITS - SLOTS.ilog2())) as usize
     }
 

@@ -2,6 +2,7 @@
 
 mod integers;
 mod mpich;
+mod openmpi;
 mod standard;
 
 use crate::kind::Enumeration;
@@ -43,7 +44,7 @@ generated!(bodies, super::mpich::Mpich, "/bodies.rs");
 
 /// Each ABI by its name in the table.
 mod abis {
-    pub use super::{mpich::Mpich as mpich, standard::Standard as standard};
+    pub use super::{mpich::Mpich as mpich, openmpi::OpenMpi as openmpi, standard::Standard as standard};
 }
 
 pub trait Abi:

@@ -39,18 +39,19 @@ impl Abi for Standard {
     conversions!(HANDLES, import_pointer, export_pointer);
 }
 
+/// Open MPI's is the same without the unused end.
 #[derive(Clone, Copy, PartialEq, Default)]
 #[repr(C, packed)]
-pub struct StandardStatus {
+pub struct StandardStatus<Unused = u64> {
     source: i32,
     tag: i32,
     error: i32,
     cancelled: i32,
     bytes: usize,
-    unused: u64,
+    unused: Unused,
 }
 
-impl WholeStatus for StandardStatus {
+impl<Unused: Copy + PartialEq + Default + 'static> WholeStatus for StandardStatus<Unused> {
     #[inline(always)]
     fn get(&self) -> Status {
         Status {

@@ -33,6 +33,11 @@ pub struct Attribute<W>(PhantomData<W>);
 kind!({W: Word} Attribute<W>: W => Value, import |_, c| Value::integer(c.into()));
 serves!({W: Word} Value => Attribute<W>, |_, value| W::cut(value.as_integer()));
 
+/// A handle in an array, in an ABI whose handles are pointers in C.
+pub struct Integral<K>(PhantomData<K>);
+kind!({K: Handled<A>} Integral<K>: i32 => Handle, import |_, c| A::from_integer(K::KIND, c));
+serves!({K: Handled<A>} Handle => Integral<K>, |_, handle| A::to_integer(K::KIND, handle));
+
 /// What `MPI_Address` gives. Programs subtract one from another, for which the low bits suffice.
 pub struct ShortAddress;
 kind!(ShortAddress: i32 => i32, import |_, c| c);

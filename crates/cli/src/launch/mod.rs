@@ -7,6 +7,7 @@
 mod files;
 pub mod flags;
 pub mod hosts;
+mod libraries;
 mod lines;
 mod lists;
 mod offspring;

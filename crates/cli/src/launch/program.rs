@@ -85,10 +85,7 @@ impl Program {
         for name in [&[TICKET_VARIABLE][..], &RANK_VARIABLES, &SIZE_VARIABLES, &FOREIGN_CHANNELS].concat() {
             variables.remove(OsStr::new(name));
         }
-        let libraries = variables.entry("LD_LIBRARY_PATH".into()).or_default();
-        // An empty entry would stand for the working directory.
-        let separator = if libraries.is_empty() { "" } else { ":" };
-        *libraries = [tree.sonames().as_os_str(), libraries].join(OsStr::new(separator));
+        super::libraries::substitute(&mut variables, tree);
 
         let directory = group.directory.as_deref().map(working_directory).transpose()?;
         if let Some(directory) = &directory {
