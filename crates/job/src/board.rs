@@ -1,19 +1,19 @@
 //! The status board: a header and a line for each rank, at the start of the job's shared segment.
 
 use crate::VERSION;
+use crate::directory::{Charter, Index, padded, unpadded};
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, test_kill_process};
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
-use std::time::UNIX_EPOCH;
 use tutti_sys::segment::{GRANULE, Mapping, Segment};
-use tutti_sys::{cpus, family, host};
+use tutti_sys::{cpus, family};
 
 /// Opens the board in every version, so that two versions can name each other.
 type Stamp = [u8; 64];
 
 /// Counts the changes to the board's layout.
-const LAYOUT: u32 = 3;
+const LAYOUT: u32 = 4;
 
 fn stamp() -> Stamp {
     let text = format!("Tutti {VERSION} (board {LAYOUT})");
@@ -23,7 +23,7 @@ fn stamp() -> Stamp {
 }
 
 /// Tells a job from all others. An older job's is less.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 pub struct JobId {
     /// Nanoseconds since 1970.
@@ -46,6 +46,7 @@ struct Header {
     deserted: AtomicBool,
     /// The port of the process that has spawned the job, padded with NULs.
     parent_port: [u8; 256],
+    index: Index,
 }
 
 /// How far a rank has come.
@@ -130,33 +131,47 @@ pub struct Job {
     board: Mapping,
 }
 
-fn board_bytes(size: usize) -> usize {
-    (size_of::<Header>() + size * size_of::<RankLine>()).next_multiple_of(GRANULE)
+fn directory_offset(size: usize) -> usize {
+    size_of::<Header>() + size * size_of::<RankLine>()
+}
+
+impl Header {
+    fn board_bytes(&self) -> usize {
+        (directory_offset(self.size as usize) + self.index.end()).next_multiple_of(GRANULE)
+    }
 }
 
 impl Job {
-    /// Makes a job of `size` ranks, with this process as its launcher. The port is empty unless the job is spawned.
+    /// Makes a job of `size` ranks on this host, with this process as its launcher. The port is empty unless the job is spawned.
     pub fn create(size: usize, app_number: impl Fn(usize) -> usize, parent_port: &str) -> io::Result<Self> {
-        let birth = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let charter = Charter::new((0..size).map(|rank| app_number(rank) as u32).collect())?;
+        Self::create_part(&Charter { parent_port: parent_port.into(), ..charter }, 0)
+    }
+
+    /// Makes one host's part of a job, with this process as its launcher.
+    pub fn create_part(charter: &Charter, here: usize) -> io::Result<Self> {
         let header = Header {
             stamp: stamp(),
-            id: JobId { birth, random: host::random()?.max(1) },
-            size: size.try_into().map_err(io::Error::other)?,
+            id: charter.id,
+            size: charter.hosts.len().try_into().map_err(io::Error::other)?,
             cores: cpus::available() as u32,
             launcher: getpid().as_raw_pid(),
             supervisor: 0.into(),
             reporter: 0.into(),
             deserted: false.into(),
-            parent_port: std::array::from_fn(|at| parent_port.as_bytes().get(at).copied().unwrap_or(0)),
+            parent_port: padded(&charter.parent_port),
+            index: Index::of(charter, here),
         };
         let segment = Segment::create("tutti-job")?;
-        segment.grow_to(board_bytes(size))?;
-        let board = segment.map(0, board_bytes(size))?;
+        segment.grow_to(header.board_bytes())?;
+        let board = segment.map(0, header.board_bytes())?;
         // SAFETY: the mapping is page-aligned, longer than a header, and not yet shared.
         unsafe { board.start().cast::<Header>().write(header) };
         let job = Self { segment, board };
-        for rank in 0..size {
-            job.line(rank).app_number.store(app_number(rank) as u32, Relaxed);
+        // SAFETY: as above.
+        unsafe { job.write_directory(charter) };
+        for (line, &app) in job.lines().iter().zip(&charter.apps) {
+            line.app_number.store(app, Relaxed);
         }
         Ok(job)
     }
@@ -171,8 +186,8 @@ impl Job {
                 String::from_utf8_lossy(&stamp()).trim_end(),
             )));
         }
-        if board_bytes(job.size()) > GRANULE {
-            job.board = job.segment.map(0, board_bytes(job.size()))?;
+        if job.header().board_bytes() > GRANULE {
+            job.board = job.segment.map(0, job.header().board_bytes())?;
         }
         Ok(job)
     }
@@ -181,6 +196,21 @@ impl Job {
     fn header(&self) -> &Header {
         // SAFETY: the board opens with a header, of which only the atomics change once it is shared.
         unsafe { &*self.board.start().cast() }
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> &Index {
+        &self.header().index
+    }
+
+    #[inline]
+    pub(crate) fn directory_start(&self) -> *mut u8 {
+        self.board.start().wrapping_add(directory_offset(self.size()))
+    }
+
+    /// The lines of this host's ranks, which are the ones that are live.
+    pub fn local_lines(&self) -> impl Iterator<Item = &RankLine> {
+        self.local_ranks().iter().map(|&rank| self.line(rank))
     }
 
     /// Every rank's line, in rank order.
@@ -207,25 +237,24 @@ impl Job {
 
     /// Where `MPI_Init` finds the parents of a job that was spawned.
     pub fn parent_port(&self) -> Option<&str> {
-        let port = std::ffi::CStr::from_bytes_until_nul(&self.header().parent_port).ok()?;
-        port.to_str().ok().filter(|port| !port.is_empty())
+        Some(unpadded(&self.header().parent_port)).filter(|port| !port.is_empty())
     }
 
     pub fn is_finalized(&self) -> bool {
-        self.lines().iter().all(|line| line.state() == State::Finalized)
+        self.local_lines().all(|line| line.state() == State::Finalized)
     }
 
     /// Whether no process is left, and none can still join.
     pub fn has_ended(&self) -> bool {
         let is_launcher_gone = || Pid::from_raw(self.launcher_pid()).is_none_or(family::has_ended);
-        self.lines().iter().all(|line| if line.pid() == 0 { is_launcher_gone() } else { line.has_ended() })
+        self.local_lines().all(|line| if line.pid() == 0 { is_launcher_gone() } else { line.has_ended() })
     }
 
     pub fn is_supervised(&self) -> bool {
         self.supervisor().is_some()
     }
 
-    /// How many cores the ranks have between them.
+    /// How many cores this host's ranks have between them.
     pub fn cores(&self) -> usize {
         self.header().cores as usize
     }

@@ -1,0 +1,236 @@
+//! The directory, which follows the lines of the status board: where each rank runs, and its address on the network.
+//!
+//! Every host has a copy in its segment, so a rank keeps nothing of its own about the others.
+
+use crate::{Job, JobId};
+use std::cell::UnsafeCell;
+use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, UNIX_EPOCH};
+use tutti_sys::{futex, host};
+
+pub const LONGEST_ADDRESS: usize = 256;
+
+/// Padded with NULs. DNS allows 253 bytes.
+type Name = [u8; 256];
+
+/// What all hosts of a job know of it before it starts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Charter {
+    pub id: JobId,
+    pub secret: [u8; 32],
+    pub host_names: Vec<String>,
+    /// For each rank, which of the names is its host's.
+    pub hosts: Vec<u32>,
+    /// For each rank, its `:` group. They ascend.
+    pub apps: Vec<u32>,
+    /// Empty unless the job is spawned.
+    pub parent_port: String,
+}
+
+impl Charter {
+    /// A new job with all its ranks on this host.
+    pub fn new(apps: Vec<u32>) -> io::Result<Self> {
+        let birth = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Ok(Self {
+            id: JobId { birth, random: host::random()?.max(1) },
+            secret: host::random_bytes()?,
+            host_names: vec![String::from_utf8_lossy(&host::name()).into()],
+            hosts: vec![0; apps.len()],
+            apps,
+            parent_port: String::new(),
+        })
+    }
+}
+
+#[repr(C)]
+struct Slot {
+    /// [`EMPTY`], [`WRITING`], or [`FILLED`] plus the length.
+    state: AtomicU32,
+    bytes: UnsafeCell<[u8; LONGEST_ADDRESS]>,
+}
+
+const EMPTY: u32 = 0;
+const WRITING: u32 = 1;
+const FILLED: u32 = 2;
+
+/// The part of the directory whose length is fixed. It lies in the board's header.
+#[repr(C)]
+pub(crate) struct Index {
+    secret: [u8; 32],
+    ranks: usize,
+    local_ranks: usize,
+    hosts: usize,
+    here: usize,
+}
+
+/// The offsets of the tables. The first, of this host's ranks, is at 0.
+impl Index {
+    pub(crate) fn of(charter: &Charter, here: usize) -> Self {
+        let local_ranks = charter.hosts.iter().filter(|&&host| host as usize == here).count();
+        let (ranks, hosts) = (charter.hosts.len(), charter.host_names.len());
+        Self { secret: charter.secret, ranks, local_ranks, hosts, here }
+    }
+
+    fn hosts_at(&self) -> usize {
+        self.local_ranks * size_of::<usize>()
+    }
+
+    fn names_at(&self) -> usize {
+        self.hosts_at() + self.ranks * size_of::<u32>()
+    }
+
+    fn slots_at(&self) -> usize {
+        self.names_at() + self.hosts * size_of::<Name>()
+    }
+
+    pub(crate) fn end(&self) -> usize {
+        self.slots_at() + self.ranks * size_of::<Slot>()
+    }
+}
+
+pub(crate) fn padded(text: &str) -> Name {
+    std::array::from_fn(|at| text.as_bytes().get(at).copied().filter(|_| at < 255).unwrap_or(0))
+}
+
+pub(crate) fn unpadded(name: &Name) -> &str {
+    std::ffi::CStr::from_bytes_until_nul(name).ok().and_then(|name| name.to_str().ok()).unwrap_or_default()
+}
+
+impl Job {
+    /// # Safety
+    /// The directory has a table of `len` such items at the offset.
+    unsafe fn table<T>(&self, offset: usize, len: usize) -> &[T] {
+        // SAFETY: the caller's contract. Only the slots change once the board is shared, and they are cells.
+        unsafe { std::slice::from_raw_parts(self.directory_start().add(offset).cast(), len) }
+    }
+
+    /// # Safety
+    /// The board was made from this charter, and is not yet shared.
+    pub(crate) unsafe fn write_directory(&self, charter: &Charter) {
+        let (index, start) = (self.index(), self.directory_start());
+        let local: Vec<_> = (0..index.ranks).filter(|&it| charter.hosts[it] as usize == index.here).collect();
+        let names: Vec<_> = charter.host_names.iter().map(|name| padded(name)).collect();
+        // SAFETY: the index has made room for exactly these tables.
+        unsafe {
+            start.cast::<usize>().copy_from(local.as_ptr(), local.len());
+            start.add(index.hosts_at()).cast::<u32>().copy_from(charter.hosts.as_ptr(), index.ranks);
+            start.add(index.names_at()).cast::<Name>().copy_from(names.as_ptr(), names.len());
+        }
+    }
+
+    #[inline]
+    pub fn hosts(&self) -> usize {
+        self.index().hosts
+    }
+
+    /// The number of this host.
+    #[inline]
+    pub fn here(&self) -> usize {
+        self.index().here
+    }
+
+    #[inline]
+    pub fn host_of(&self, rank: usize) -> usize {
+        // SAFETY: the index says so.
+        unsafe { self.table::<u32>(self.index().hosts_at(), self.size())[rank] as usize }
+    }
+
+    /// The name by which the user or the batch system knows a host.
+    pub fn host_name(&self, host: usize) -> &str {
+        // SAFETY: the index says so.
+        unpadded(unsafe { &self.table::<Name>(self.index().names_at(), self.hosts())[host] })
+    }
+
+    /// This host's ranks, ascending. They need not be consecutive, and only their lines of the board are live.
+    #[inline]
+    pub fn local_ranks(&self) -> &[usize] {
+        // SAFETY: the index says so.
+        unsafe { self.table(0, self.index().local_ranks) }
+    }
+
+    /// Where a rank is in [`Self::local_ranks`].
+    #[inline]
+    pub fn local_index(&self, rank: usize) -> Option<usize> {
+        self.local_ranks().binary_search(&rank).ok()
+    }
+
+    /// What every connection between the job's ranks proves that it knows.
+    pub fn secret(&self) -> &[u8; 32] {
+        &self.index().secret
+    }
+
+    fn slot(&self, rank: usize) -> &Slot {
+        // SAFETY: the index says so, and zeros are a valid slot.
+        unsafe { &self.table(self.index().slots_at(), self.size())[rank] }
+    }
+
+    /// Tells all ranks how to reach this one. Once a process, as it starts. It may wait for the others to do the same.
+    pub fn publish_address(&self, rank: usize, address: &[u8]) -> io::Result<()> {
+        self.record_address(rank, address)
+    }
+
+    /// Enters an address in this host's directory alone. A rank's first one stands.
+    pub fn record_address(&self, rank: usize, address: &[u8]) -> io::Result<()> {
+        if address.len() > LONGEST_ADDRESS {
+            return Err(io::Error::other(format!("rank {rank} has an address of {} bytes", address.len())));
+        }
+        let slot = self.slot(rank);
+        // Relaxed: it only picks the writer.
+        if slot.state.compare_exchange(EMPTY, WRITING, Relaxed, Relaxed).is_ok() {
+            // SAFETY: this is the slot's one writer, and nobody reads it until the store below.
+            unsafe { slot.bytes.get().cast::<u8>().copy_from(address.as_ptr(), address.len()) };
+            // Release: pairs with `known_address`.
+            slot.state.store(FILLED + address.len() as u32, Release);
+            futex::wake_all(&slot.state);
+        }
+        Ok(())
+    }
+
+    /// A rank's address, if it has reached this host.
+    pub fn known_address(&self, rank: usize) -> Option<&[u8]> {
+        let slot = self.slot(rank);
+        // Acquire: pairs with `record_address`.
+        let len = slot.state.load(Acquire).checked_sub(FILLED)?;
+        // SAFETY: a filled slot is never written again.
+        unsafe { &*slot.bytes.get() }.get(..len as usize)
+    }
+
+    /// Waits until the rank has published its address. If it dies first, the launcher ends the job.
+    pub fn address_of(&self, rank: usize) -> io::Result<Vec<u8>> {
+        loop {
+            let state = &self.slot(rank).state;
+            // Relaxed: `known_address` looks again.
+            let seen = state.load(Relaxed);
+            match self.known_address(rank) {
+                Some(address) => return Ok(address.into()),
+                None => futex::wait(state, seen, Duration::MAX),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_knows_its_ranks_and_every_address() {
+        let host_names = ["a", "b.test"].map(String::from).into();
+        let charter = Charter { host_names, hosts: vec![0, 1, 0, 1, 1], ..Charter::new(vec![0; 5]).unwrap() };
+        let job = Job::create_part(&charter, 1).unwrap();
+        assert_eq!((job.hosts(), job.host_of(2), job.host_name(1)), (2, 0, "b.test"));
+        assert_eq!(
+            (job.local_ranks(), job.local_index(3), job.local_index(2)),
+            (&[1, 3, 4][..], Some(1), None)
+        );
+        assert_eq!(job.secret(), &charter.secret);
+        assert!(job.record_address(0, &[7; LONGEST_ADDRESS + 1]).is_err());
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| job.address_of(4).unwrap());
+            job.publish_address(4, &[7; LONGEST_ADDRESS]).unwrap();
+            assert_eq!(waiter.join().unwrap(), [7; LONGEST_ADDRESS]);
+        });
+    }
+}
