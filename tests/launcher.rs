@@ -2,12 +2,7 @@
 
 use std::fs;
 use std::process::Command;
-use tutti_tests::{Outcome, Program, prefix, run, tool};
-
-fn program(body: &str) -> Program {
-    let headers = "#include \"check.h\"\n#include <signal.h>\n#include <unistd.h>";
-    Program::from_c(&format!("{headers}\nint main(void) {{\n{body}\n}}\n"))
-}
+use tutti_tests::{Outcome, Program, expect_failure, prefix, program, run, tool};
 
 /// Rank 1 does something while the others wait for it.
 fn rank_1_does(deed: &str) -> Program {
@@ -31,12 +26,6 @@ fn expect_lines(outcome: Outcome, expected: &[&str]) {
     let mut lines: Vec<_> = outcome.stdout.lines().collect();
     lines.sort();
     assert_eq!(lines, expected, "{outcome}");
-}
-
-#[track_caller]
-fn expect_failure(outcome: &Outcome, status: i32, words: &str) {
-    let is_said_once = outcome.stderr.matches("tutti:").count() == 1 && outcome.stderr.contains(words);
-    assert!(outcome.status.code() == Some(status) && is_said_once, "{outcome}");
 }
 
 const THREE_GREETINGS: [&str; 3] = ["0 of 3", "1 of 3", "2 of 3"];
@@ -80,11 +69,8 @@ fn an_error_on_every_rank_is_told_once() {
 fn an_exit_without_finalize_ends_the_job() {
     for (code, status) in [(0, 1), (5, 5)] {
         let outcome = run(&mut rank_1_does(&format!("exit({code})")).on(3));
-        expect_failure(
-            &outcome,
-            status,
-            &format!("rank 1 exited with status {code} without calling MPI_Finalize"),
-        );
+        expect_failure(&outcome, status, &format!("rank 1 exited with status {code} at "));
+        expect_failure(&outcome, status, ".c:5 in main() without calling MPI_Finalize");
     }
 }
 

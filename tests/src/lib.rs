@@ -123,6 +123,19 @@ impl Program {
     }
 }
 
+/// A C program whose `main` has this body, which starts on line 5.
+pub fn program(body: &str) -> Program {
+    let headers = "#include \"check.h\"\n#include <signal.h>\n#include <unistd.h>";
+    Program::from_c(&format!("{headers}\nint main(void) {{\n{body}\n}}\n"))
+}
+
+/// The command has ended with `status` and one message, which has these words.
+#[track_caller]
+pub fn expect_failure(outcome: &Outcome, status: i32, words: &str) {
+    let is_said_once = outcome.stderr.matches("tutti:").count() == 1 && outcome.stderr.contains(words);
+    assert!(outcome.status.code() == Some(status) && is_said_once, "without {words:?}: {outcome}");
+}
+
 /// How a command ended, and what it printed.
 pub struct Outcome {
     pub status: ExitStatus,

@@ -6,6 +6,7 @@ mod info;
 mod launch;
 mod manual;
 mod modules;
+mod status;
 mod tree;
 mod wrapper;
 
@@ -17,9 +18,10 @@ use std::process::ExitCode;
 use tutti_job::VERSION;
 
 /// Each command of `tutti`, with its arguments and what it does.
-const COMMANDS: [(&str, &str, &str); 8] = [
+const COMMANDS: [(&str, &str, &str); 9] = [
     ("info", "", "show the version, the ABIs, the transports and the settings"),
     ("doctor", "[PROGRAM]", "say what limits Tutti on this host, and which MPI a program loads"),
+    ("status", "[PID]", "show where every rank of a running job is"),
     ("manual", "COMMAND", "print a manual page, in roff"),
     ("completion", "SHELL", "print the completions for bash, zsh or fish"),
     ("mpirun", "...", "start a job; also mpiexec"),
@@ -92,12 +94,15 @@ fn tutti(arguments: &[OsString]) -> Result<u8> {
     let Some((command, arguments)) = arguments.split_first() else { return answer(help()) };
     match (&*command.to_string_lossy(), arguments) {
         ("help" | "-h" | "--help", _) => answer(help()),
-        ("info" | "doctor" | "manual" | "completion", [word]) if word == "--help" || word == "-h" => {
+        ("info" | "doctor" | "status" | "manual" | "completion", [word])
+            if word == "--help" || word == "-h" =>
+        {
             answer(help())
         }
         ("-V" | "--version", _) => answer(format!("Tutti {VERSION}")),
         ("info", []) => answer(info::report()?),
         ("doctor", [] | [_]) => doctor::run(arguments.first()),
+        ("status", [] | [_]) => status::run(arguments.first()),
         ("manual", [command]) => answer(manual::page(&command.to_string_lossy())?),
         ("completion", [shell]) => answer(completion::script(&shell.to_string_lossy())?),
         (command, _) => mpi_command(command, arguments).unwrap_or_else(|| {

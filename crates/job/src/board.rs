@@ -1,7 +1,8 @@
-//! The status board: a header and a line for each rank, at the start of the job's shared segment.
+//! The status board: a header, a line for each rank and a note for each, at the start of the job's shared segment.
 
 use crate::VERSION;
 use crate::directory::{Charter, Index, padded, unpadded};
+use crate::watch::{Desk, Note};
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, test_kill_process};
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -11,6 +12,8 @@ use tutti_sys::{cpus, family};
 
 /// Opens the board in every version, so that two versions can name each other.
 type Stamp = [u8; 64];
+
+const SEGMENT_NAME: &str = "tutti-job";
 
 /// Counts the changes to the board's layout.
 const LAYOUT: u32 = 4;
@@ -47,6 +50,7 @@ struct Header {
     /// The port of the process that has spawned the job, padded with NULs.
     parent_port: [u8; 256],
     index: Index,
+    desk: Desk,
 }
 
 /// How far a rank has come.
@@ -87,6 +91,11 @@ impl RankLine {
     pub fn is_in_world(&self) -> bool {
         // SeqCst: see `Job::note_desertion`.
         self.in_world.load(SeqCst)
+    }
+
+    /// The call with which the rank ends its use of MPI.
+    pub fn last_call(&self) -> &'static str {
+        if self.is_in_world() { "MPI_Finalize" } else { "MPI_Session_finalize" }
     }
 
     pub fn state(&self) -> State {
@@ -132,7 +141,7 @@ pub struct Job {
 }
 
 fn directory_offset(size: usize) -> usize {
-    size_of::<Header>() + size * size_of::<RankLine>()
+    size_of::<Header>() + size * (size_of::<RankLine>() + size_of::<Note>())
 }
 
 impl Header {
@@ -161,8 +170,9 @@ impl Job {
             deserted: false.into(),
             parent_port: padded(&charter.parent_port),
             index: Index::of(charter, here),
+            desk: Desk::default(),
         };
-        let segment = Segment::create("tutti-job")?;
+        let segment = Segment::create(SEGMENT_NAME)?;
         segment.grow_to(header.board_bytes())?;
         let board = segment.map(0, header.board_bytes())?;
         // SAFETY: the mapping is page-aligned, longer than a header, and not yet shared.
@@ -174,6 +184,15 @@ impl Job {
             line.app_number.store(app, Relaxed);
         }
         Ok(job)
+    }
+
+    /// The jobs that this user's processes on this host are in, oldest first.
+    pub fn running() -> Vec<Self> {
+        let segments = Segment::held_by_others(SEGMENT_NAME).into_iter();
+        let mut jobs: Vec<_> = segments.filter_map(|segment| Self::open(segment).ok()).collect();
+        jobs.retain(|job| !job.has_ended());
+        jobs.sort_by_key(Self::id);
+        jobs
     }
 
     /// Maps the board of a segment that a launcher made.
@@ -223,6 +242,16 @@ impl Job {
     #[inline]
     pub fn line(&self, rank: usize) -> &RankLine {
         &self.lines()[rank]
+    }
+
+    pub fn note(&self, rank: usize) -> &Note {
+        assert!(rank < self.size());
+        // SAFETY: the mapping holds `size` notes after the lines. They are atomics, valid as zeros.
+        unsafe { &*self.lines().as_ptr_range().end.cast::<Note>().add(rank) }
+    }
+
+    pub fn desk(&self) -> &Desk {
+        &self.header().desk
     }
 
     #[inline]

@@ -1,12 +1,15 @@
 //! What the launcher and its ranks agree on: the status board, how a rank finds it, and the settings.
 
 mod board;
+mod calls;
 mod directory;
 mod join;
 pub mod settings;
 pub mod spawn;
+pub mod watch;
 
 pub use board::{Job, JobId, RankLine, State};
+pub use calls::call_name;
 pub use directory::{Charter, LONGEST_ADDRESS};
 pub use join::{FOREIGN_CHANNELS, Locator, TICKET_VARIABLE};
 pub use settings::Settings;

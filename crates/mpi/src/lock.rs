@@ -25,6 +25,9 @@ static CONTENDERS: AtomicU32 = AtomicU32::new(0);
 static FIRST: AtomicUsize = AtomicUsize::new(0);
 static STREAK: AtomicU32 = AtomicU32::new(0);
 static HELD_BY_MUTEX: AtomicBool = AtomicBool::new(false);
+static LAST: AtomicUsize = AtomicUsize::new(0);
+static ARE_THREADS_EXPECTED: AtomicBool = AtomicBool::new(true);
+static HAS_SEEN_THREADS: AtomicBool = AtomicBool::new(false);
 static UNWATCHED: AtomicU32 = AtomicU32::new(0);
 /// Where the number of the current call is shown: on the status board, once there is one.
 static CALL: AtomicPtr<AtomicU32> = AtomicPtr::new((&raw const UNWATCHED).cast_mut());
@@ -56,7 +59,7 @@ pub struct Entered(std::marker::PhantomData<*mut ()>);
 /// Takes the lock, and shows `call`, a function's number in the API table, on the status board.
 #[inline(always)]
 pub fn enter(call: u32) -> Entered {
-    acquire();
+    acquire(call);
     current_call().store(call, Relaxed);
     Entered(std::marker::PhantomData)
 }
@@ -122,6 +125,21 @@ pub(crate) fn is_program_in_mpi() -> bool {
     CONTENDERS.load(Relaxed) > 0 || current_call().load(Relaxed) != 0
 }
 
+/// The number of the call that is under way, or 0.
+pub(crate) fn call() -> u32 {
+    current_call().load(Relaxed)
+}
+
+/// Says whether the program has asked for `MPI_THREAD_MULTIPLE`.
+pub(crate) fn expect_threads(are_expected: bool) {
+    ARE_THREADS_EXPECTED.store(are_expected, Relaxed);
+}
+
+/// Whether another thread may call MPI while this one waits in it.
+pub(crate) fn may_threads_call() -> bool {
+    ARE_THREADS_EXPECTED.load(Relaxed) || HAS_SEEN_THREADS.load(Relaxed)
+}
+
 pub(crate) fn show_calls_at(place: &'static AtomicU32) {
     place.store(current_call().load(Relaxed), Relaxed);
     CALL.store(std::ptr::from_ref(place).cast_mut(), Relaxed);
@@ -134,7 +152,7 @@ fn current_call() -> &'static AtomicU32 {
 }
 
 #[inline(always)]
-fn acquire() {
+fn acquire(call: u32) {
     let me = thread_id();
     if BIASED.load(Relaxed) == me {
         INSIDE.store(true, Relaxed);
@@ -146,7 +164,7 @@ fn acquire() {
         }
         INSIDE.store(false, Relaxed);
     }
-    acquire_mutex(me);
+    acquire_mutex(me, call);
 }
 
 #[inline(always)]
@@ -171,14 +189,19 @@ fn take_mutex() {
 }
 
 #[cold]
-fn acquire_mutex(me: usize) {
+fn acquire_mutex(me: usize, call: u32) {
+    // A program that takes turns has ordered the other thread's call before these loads.
+    let overlap =
+        if ARE_THREADS_EXPECTED.load(Relaxed) || LAST.load(Relaxed) == me { 0 } else { self::call() };
     take_mutex();
+    LAST.store(me, Relaxed);
     if FIRST.load(Relaxed) == 0 {
         FIRST.store(me, Relaxed);
         STREAK.store(STREAK_TO_BIAS, Relaxed);
     }
     if FIRST.load(Relaxed) != me {
         STREAK.store(0, Relaxed);
+        HAS_SEEN_THREADS.store(true, Relaxed);
         withdraw_bias();
     } else if STREAK.load(Relaxed) < STREAK_TO_BIAS {
         STREAK.store(STREAK.load(Relaxed) + 1, Relaxed);
@@ -188,6 +211,9 @@ fn acquire_mutex(me: usize) {
         STREAK.store(0, Relaxed);
     }
     HELD_BY_MUTEX.store(true, Relaxed);
+    if overlap != 0 && crate::report::warn_of_overlap(call, overlap) {
+        expect_threads(true);
+    }
 }
 
 fn withdraw_bias() {

@@ -4,6 +4,7 @@
 
 use crate::engine::{self, Transfer, activity, engine};
 use crate::lock::{self, Global};
+use crate::stall::{self, Stall};
 use crate::status::{Outcome, Status};
 use crate::tool::event::Event;
 use std::cell::{Cell, RefCell};
@@ -21,7 +22,6 @@ const PATIENCE: u32 = 32;
 /// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
 const LOOKS_A_POLL: u32 = 16;
 const AWAKE: Duration = Duration::from_millis(2);
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
 static TASKS: Global<RefCell<VecDeque<Rc<Task>>>> = Global::new(RefCell::new(VecDeque::new()));
 /// Tasks that have not ended, those being polled included.
@@ -102,7 +102,7 @@ pub fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T>
 /// The outcome of a transfer, or of a send that was over at once.
 pub async fn finished(transfer: Option<Transfer>) -> Outcome {
     let Some(transfer) = transfer else { return Ok(()).into() };
-    until(|| engine().is_over(&transfer).then_some(())).await;
+    until(|| engine().has_ended(&transfer).then_some(())).await;
     engine().finish(transfer)
 }
 
@@ -160,7 +160,7 @@ pub fn wait_until<T>(mut ready: impl FnMut() -> Option<T>) -> T {
 
 #[inline(always)]
 pub fn wait_for(transfer: Transfer) -> Outcome {
-    wait_until(|| engine().is_over(&transfer).then_some(()));
+    wait_until(|| engine().has_ended(&transfer).then_some(()));
     engine().finish(transfer)
 }
 
@@ -182,6 +182,7 @@ struct Idler {
     /// Rounds since the last activity.
     rounds: u32,
     rest: Rest,
+    stall: Option<Box<Stall>>,
 }
 
 enum Rest {
@@ -190,13 +191,16 @@ enum Rest {
         since: Instant,
     },
     /// The bell is armed. The rounds until the sleep give a frame that missed it the time to show.
-    Drowsy(Ticket),
+    Drowsy {
+        since: Instant,
+        ticket: Ticket,
+    },
 }
 
 impl Idler {
     #[inline(always)]
     fn new() -> Self {
-        Self { activity: engine::activity(), rounds: 0, rest: Rest::NotYet }
+        Self { activity: engine::activity(), rounds: 0, rest: Rest::NotYet, stall: None }
     }
 
     #[inline(always)]
@@ -212,6 +216,7 @@ impl Idler {
 
     #[inline(never)]
     fn poll(&mut self, in_collective: bool, may_spin: bool) {
+        self.stall.iter_mut().for_each(|stall| stall.note_attempt());
         advance(in_collective);
         if activity() != self.activity {
             *self = Self::new();
@@ -229,21 +234,28 @@ impl Idler {
             if engine().is_crowded() {
                 engine().prefetch_links();
             }
+            if (self.rounds + 1).is_multiple_of(2 * PATIENCE) {
+                self.stall.iter().for_each(|stall| stall.listen());
+            }
             return;
         }
+        let limit = self.stall.as_ref().map_or(stall::ONSET, |stall| stall.look());
         let bell = engine().host().bell();
         match self.rest {
             Rest::NotYet => self.rest = Rest::Yielding { since: Instant::now() },
             Rest::Yielding { since } if since.elapsed() < AWAKE => {}
-            Rest::Drowsy(ticket) if !bell.has_rung(ticket) => {
+            Rest::Drowsy { since, ticket } if !bell.has_rung(ticket) => {
                 let bedtime = Instant::now();
-                lock::unlocked(|| bell.sleep(ticket, LONGEST_SLEEP));
+                lock::unlocked(|| bell.sleep(ticket, limit));
                 Event::Slept.raise([bedtime.elapsed().as_nanos() as i64]);
-                if bedtime.elapsed() >= LONGEST_SLEEP {
+                if since.elapsed() >= stall::ONSET && !bell.has_rung(ticket) {
+                    self.stall.get_or_insert_with(|| Box::new(Stall::begin())).wake();
                     crate::dynamic::watch();
                 }
             }
-            Rest::Yielding { .. } | Rest::Drowsy(_) => self.rest = Rest::Drowsy(bell.arm()),
+            Rest::Yielding { since } | Rest::Drowsy { since, .. } => {
+                self.rest = Rest::Drowsy { since, ticket: bell.arm() }
+            }
         }
     }
 }

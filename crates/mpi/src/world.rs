@@ -1,19 +1,21 @@
-//! The life of this process in its job: starting, ending and failing.
+//! The life of this process in its job: starting and ending.
 //!
 //! The process joins its job and starts the engine once, for `MPI_Init` or the first session, and keeps both until it exits.
 
+use crate::coll::{Tag, Team};
 use crate::comm::{self, Comm};
 use crate::engine::engine;
 use crate::group::{Group, Process};
 use crate::lock::{self, Global};
-use crate::progress::{has_tasks, test, wait_until};
+use crate::progress::{block_on, has_tasks, test, wait_until};
 use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op};
 use std::cell::{Cell, OnceCell, RefCell};
-use std::io::Write;
-use std::sync::OnceLock;
 use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
 use tutti_transport::Host;
+
+pub(crate) use crate::report::fail_inside;
+pub use crate::report::{abort, fail, flush_with};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ThreadLevel {
@@ -52,6 +54,8 @@ enum Stage {
     Running,
     /// `MPI_Finalize` is running the callbacks, in which all of MPI still works.
     Closing,
+    /// It waits for the other ranks.
+    Leaving,
     After,
 }
 
@@ -67,7 +71,6 @@ struct World {
     job: OnceCell<Job>,
 }
 
-static FLUSH: OnceLock<fn()> = OnceLock::new();
 static WORLD: Global<World> = Global::new(World {
     stage: Cell::new(Stage::Before),
     users: Cell::new(0),
@@ -148,6 +151,11 @@ pub fn is_initialized() -> bool {
     WORLD.stage.get() != Stage::Before
 }
 
+/// Whether the program will start nothing more.
+pub(crate) fn is_leaving() -> bool {
+    WORLD.stage.get() == Stage::Leaving && WORLD.users.get() == 1
+}
+
 pub fn is_finalized() -> bool {
     WORLD.stage.get() == Stage::After
 }
@@ -176,6 +184,7 @@ pub fn init(required: ThreadLevel) -> Result<ThreadLevel> {
     WORLD.stage.set(Stage::Running);
     comm::show_predefined(true);
     set_threading(required);
+    note_thread_level(required);
     dynamic::meet_parent()?;
     Ok(required)
 }
@@ -186,6 +195,7 @@ pub(crate) fn open_session(level: ThreadLevel) -> Result {
         comm::show_predefined(false);
         set_threading(level);
     }
+    note_thread_level(level);
     Ok(())
 }
 
@@ -199,6 +209,13 @@ fn set_threading(level: ThreadLevel) {
     WORLD.thread_level.set(level);
     WORLD.main_thread.set(thread_id());
     info::describe_start();
+}
+
+/// The most that any present user has asked for holds for all.
+fn note_thread_level(level: ThreadLevel) {
+    if level == ThreadLevel::Multiple || WORLD.users.get() == 1 {
+        lock::expect_threads(level == ThreadLevel::Multiple);
+    }
 }
 
 fn add_user() -> Result<&'static Job> {
@@ -231,6 +248,7 @@ fn join() -> Result<&'static Job> {
     let (job, rank) = Job::join().map_err(|cause| error!(Other, "{cause}"))?;
     let job = WORLD.job.get_or_init(|| job);
     WORLD.process.set(rank as Process);
+    crate::report::note_joined();
     lock::show_calls_at(&job.line(rank).call);
     Ok(job)
 }
@@ -263,6 +281,7 @@ pub fn finalize() -> Result {
     let cleared = predefined.iter().try_for_each(|comm| comm.attributes.clear(comm.handle()));
     cleared.inspect_err(|_| WORLD.stage.set(Stage::Running))?;
 
+    WORLD.stage.set(Stage::Leaving);
     dynamic::settle();
     // After the first barrier every message has been sent or offered, and after the second every one that a receive
     // matched has arrived: also those whose requests were freed.
@@ -270,54 +289,10 @@ pub fn finalize() -> Result {
         test(|| None::<()>);
         // An open session's operations may be waiting for what other ranks do after their `MPI_Finalize`.
         wait_until(|| (engine().is_settled() && (!has_tasks() || WORLD.users.get() > 1)).then_some(()));
-        coll::barrier(&predefined[1])?.run()?;
+        block_on(Team::new(&predefined[1], Tag::FINALIZE).barrier())?;
     }
+    coll::warn_of_leftovers();
     WORLD.stage.set(Stage::After);
     remove_user();
     Ok(())
-}
-
-/// Adds another language's output to what is flushed before a failure ends the job.
-pub fn flush_with(flush: fn()) {
-    FLUSH.get_or_init(|| flush);
-}
-
-pub fn abort(code: i32) {
-    end_job(&format!("MPI_Abort was called with the error code {code}"), "", code)
-}
-
-/// Reports a fatal error in `call`, and ends the job.
-pub fn fail(call: &str, error: &Error, code: i32) -> ! {
-    end_job(call, &format!("\n  {} ({})", error.cause(), error.class().name()), code)
-}
-
-/// For a failure that belongs to no call of the user's.
-pub(crate) fn fail_inside(error: &Error) -> ! {
-    fail("the library cannot go on", error, 1)
-}
-
-/// The report is `what`, where in the program, and `why`.
-fn end_job(what: &str, why: &str, code: i32) -> ! {
-    // SAFETY: a null stream stands for all of them. What the program printed comes before the report.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    FLUSH.get().inspect(|flush| flush());
-    // Before `MPI_Init`, joining gives the report its rank and keeps the other ranks from repeating it.
-    let joined = if WORLD.job.get().is_none() { Job::join().ok() } else { None };
-    let place = WORLD
-        .job
-        .get()
-        .map(|job| (job, process() as usize))
-        .or(joined.as_ref().map(|(job, rank)| (job, *rank)));
-    if place.is_none_or(|(job, _)| job.claim_report()) {
-        let origin = |job: &Job| if job.parent_port().is_some() { "spawned job: " } else { "" };
-        let rank = place.map_or(String::new(), |(job, rank)| format!("{}rank {rank}: ", origin(job)));
-        let source = tutti_sys::caller::describe("libmpi");
-        std::io::stderr().write_all(format!("tutti: {rank}{what}{source}{why}\n").as_bytes()).ok();
-    }
-    let status = place.map_or(1, |(job, rank)| {
-        job.line(rank).abort(code);
-        job.line(rank).abort_status()
-    });
-    // SAFETY: ends the process. Exit handlers are skipped, since they may call MPI and wait for ranks that are gone.
-    unsafe { libc::_exit(status.into()) }
 }

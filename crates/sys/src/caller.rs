@@ -4,12 +4,12 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// The innermost frame outside the libraries whose file names start with `ours`, as " at solver.c:88 in exchange()".
-/// What the program's debug information and symbols do not tell is left out. It is slow, and meant for a last report.
-pub fn describe(ours: &str) -> String {
+/// The innermost frame outside the libraries whose file names start with one of `ours`, as " at solver.c:88 in exchange()".
+/// What the program's debug information and symbols do not tell is left out. It is slow, and meant for reports.
+pub fn describe(ours: &[&str]) -> String {
     let mut place = String::new();
     backtrace::trace(|frame| {
-        let is_ours = file_name_at(frame.ip()).is_some_and(|name| name.starts_with(ours));
+        let is_ours = file_name_at(frame.ip()).is_some_and(|name| ours.iter().any(|it| name.starts_with(it)));
         if !is_ours {
             // Of the functions that were inlined into one another, the innermost comes first.
             backtrace::resolve_frame(frame, |symbol| {

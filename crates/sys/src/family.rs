@@ -5,11 +5,20 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-fn parent_of(process: Pid) -> Option<Pid> {
+/// A field of the process's `stat`, counted from its state.
+fn field(process: Pid, index: usize) -> Option<String> {
     let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
     // The program's name comes first, in brackets, and may hold any character.
-    let stat = String::from_utf8_lossy(&stat);
-    Pid::from_raw(stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?)
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index).map(String::from)
+}
+
+fn parent_of(process: Pid) -> Option<Pid> {
+    Pid::from_raw(field(process, 1)?.parse().ok()?)
+}
+
+/// Whether a signal or a debugger has stopped it.
+pub fn is_stopped(process: Pid) -> bool {
+    field(process, 0).is_some_and(|state| state.eq_ignore_ascii_case("t"))
 }
 
 /// Whether `process` started this one, directly or through others.

@@ -84,3 +84,9 @@ pub fn own_library() -> std::io::Result<std::path::PathBuf> {
     let mapping = std::fs::read_dir("/proc/self/map_files")?.flatten().find(holds_this_code);
     std::fs::read_link(mapping.ok_or(std::io::ErrorKind::NotFound)?.path())
 }
+
+/// How many processes the kernel has killed for want of memory, in any control group.
+pub fn memory_kills() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}

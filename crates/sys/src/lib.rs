@@ -12,4 +12,5 @@ pub mod segment;
 pub mod signals;
 pub mod socket;
 pub mod spawn;
+pub mod threads;
 pub mod wait;

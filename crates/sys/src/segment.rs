@@ -3,12 +3,15 @@
 use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::Resource;
-use std::io;
+use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, io};
 
 /// Offsets of mappings are multiples of this, the largest page size of the supported machines.
 pub const GRANULE: usize = 64 << 10;
@@ -19,6 +22,22 @@ pub struct Segment(OwnedFd);
 impl Segment {
     pub fn create(name: &str) -> io::Result<Self> {
         Ok(Self(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?))
+    }
+
+    /// The segments of this name that this user's processes have open, each once. Empty ones are left out.
+    pub fn held_by_others(name: &str) -> Vec<Self> {
+        let entries =
+            |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path());
+        let (target, mut seen) = (PathBuf::from(format!("/memfd:{name} (deleted)")), HashSet::new());
+        let user = rustix::process::geteuid().as_raw();
+        entries("/proc".into())
+            .flat_map(|process| entries(process.join("fd")))
+            .filter(|path| fs::read_link(path).is_ok_and(|found| found == target))
+            .filter(|path| {
+                fs::metadata(path).is_ok_and(|it| it.uid() == user && it.len() > 0 && seen.insert(it.ino()))
+            })
+            .filter_map(|path| Some(Self(fs::File::options().read(true).write(true).open(path).ok()?.into())))
+            .collect()
     }
 
     /// The longest that a segment may be: `ulimit -f` applies to it.

@@ -7,10 +7,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use tutti_job::{Job, RankLine, State};
-
-/// The name of each MPI call, on the line whose number is the one that a rank shows on the status board.
-const CALLS: &str = include_str!(concat!(env!("OUT_DIR"), "/calls.txt"));
+use tutti_job::{Job, RankLine, State, call_name, watch};
+use tutti_sys::host;
 
 /// Ranks often give up together while only one says why, so the rest get a moment to do the same.
 const MOMENT: Duration = Duration::from_millis(30);
@@ -95,16 +93,8 @@ pub struct Verdict<'a> {
     deserter: Option<usize>,
     /// The signal that asked the job to stop, and when the ranks must have done so.
     interrupt: Option<(Signal, Instant)>,
-}
-
-fn current_call(line: &RankLine) -> Option<&'static str> {
-    // Relaxed: the number is all that is read.
-    CALLS.lines().nth(line.call.load(Relaxed) as usize).filter(|name| !name.is_empty())
-}
-
-/// The call with which a rank ends its use of MPI.
-fn last_call(line: &RankLine) -> &'static str {
-    if line.is_in_world() { "MPI_Finalize" } else { "MPI_Session_finalize" }
+    /// The host's count when the job began.
+    memory_kills: Option<u64>,
 }
 
 impl<'a> Verdict<'a> {
@@ -118,6 +108,7 @@ impl<'a> Verdict<'a> {
             late_failure: None,
             deserter: None,
             interrupt: None,
+            memory_kills: host::memory_kills(),
         }
     }
 
@@ -147,25 +138,40 @@ impl<'a> Verdict<'a> {
         let line = self.job.line(rank);
         let failure =
             |detail: &str| Outcome::failure(ending.status(), format!("rank {rank} {ending}{detail}"));
-        let place = current_call(line).map(|call| format!(" in {call}")).unwrap_or_default();
+        // Relaxed: the number is all that is read.
+        let place = call_name(line.call.load(Relaxed)).map(|call| format!(" in {call}")).unwrap_or_default();
         let (outcome, patience) = match (line.state(), ending) {
             (State::Aborted, _) => (self.aborted(rank), MOMENT),
             (State::Finalized, Ending::Exit(0)) if line.is_in_world() => return,
             (state, Ending::Exit(0)) if state == State::Finalized || line.pid() == 0 => {
                 self.deserter.get_or_insert(rank);
+                // So that a rank which waits for it learns that it will never join.
+                line.set_state(State::Finalized);
                 return self.job.note_desertion();
             }
             (State::Finalized, _) => {
-                self.late_failure.get_or_insert_with(|| failure(&format!(" after {}", last_call(line))));
+                self.late_failure.get_or_insert_with(|| failure(&format!(" after {}", line.last_call())));
                 return;
             }
             (_, Ending::Exit(_)) if line.pid() == 0 => (failure(""), MOMENT),
             (_, Ending::Exit(_)) => {
-                (failure(&format!("{place} without calling {}", last_call(line))), MOMENT)
+                // An exit handler has left the source line there, unless the last answer was for a wait.
+                let source =
+                    self.job.note(rank).accounts().pop().map(|it| it.place).filter(|it| it.starts_with(' '));
+                (
+                    failure(&format!("{} without calling {}", source.unwrap_or(place), line.last_call())),
+                    MOMENT,
+                )
             }
             // The whole process group may have got it, in which case the front is about to say so.
             (_, Ending::Signal(signal)) if super::relay::STOPPING.iter().any(|it| it.as_raw() == signal) => {
                 (failure(&place), MOMENT)
+            }
+            (_, Ending::Signal(signal))
+                if signal == Signal::KILL.as_raw()
+                    && host::memory_kills() > self.memory_kills.or(Some(u64::MAX)) =>
+            {
+                (failure(&format!("{place}, as the kernel ran out of memory")), Duration::ZERO)
             }
             (_, Ending::Signal(_)) => (failure(&place), Duration::ZERO),
         };
@@ -183,7 +189,7 @@ impl<'a> Verdict<'a> {
             State::Starting | State::Running => {
                 let outcome = Outcome::failure(
                     1,
-                    format!("rank {rank} ended without calling {}", last_call(self.job.line(rank))),
+                    format!("rank {rank} ended without calling {}", self.job.line(rank).last_call()),
                 );
                 self.blame(Some(rank), outcome, WRAPPER_PATIENCE);
             }
@@ -223,27 +229,9 @@ impl<'a> Verdict<'a> {
         }
         if let Some((limit, _)) = self.time_limit.take_if(|(_, end)| *end <= Instant::now()) {
             let message =
-                format!("the job ran out of time after {} s{}", limit.as_secs_f64(), self.whereabouts());
+                format!("the job ran out of time after {} s{}", limit.as_secs_f64(), watch::survey(self.job));
             self.blame(None, Outcome::failure(TIMED_OUT, message), Duration::ZERO);
         }
-    }
-
-    /// A line for each run of ranks that are in the same place.
-    fn whereabouts(&self) -> String {
-        let place = |(line, &ended): (&RankLine, &bool)| match (line.state(), current_call(line)) {
-            _ if ended => "ended".into(),
-            (_, Some(call)) => format!("in {call}"),
-            (State::Starting, _) => "before MPI_Init".into(),
-            (State::Finalized, _) => format!("after {}", last_call(line)),
-            _ => "outside MPI".into(),
-        };
-        let places: Vec<(usize, String)> =
-            self.job.lines().iter().zip(&self.ended).map(place).enumerate().collect();
-        let describe = |run: &[(usize, String)]| match run {
-            [(first, place), .., (last, _)] => format!("\n  ranks {first}-{last}  {place}"),
-            _ => format!("\n  rank {}  {}", run[0].0, run[0].1),
-        };
-        places.chunk_by(|a, b| a.1 == b.1).map(describe).collect()
     }
 
     /// When the ranks that still run are to be killed, as things stand.

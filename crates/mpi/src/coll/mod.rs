@@ -7,12 +7,14 @@ mod blocks;
 mod movement;
 mod neighbor;
 mod reduction;
+mod tag;
 mod team;
 
 pub use blocks::{Layout, even, typed, varied};
 pub use movement::{allgather, alltoall, barrier, bcast, exchange, gather, scatter};
 pub use neighbor::{neighbor_allgather, neighbor_alltoall};
 pub use reduction::{Shares, allreduce, reduce, reduce_local, reduce_scatter, scan};
+pub(crate) use tag::{Intent, Series, Tag, Turns, warn_of_leftovers};
 pub use team::Team;
 pub(crate) use team::pieces;
 
@@ -58,14 +60,19 @@ pub enum Either<'a, H, P> {
 #[inline(always)]
 fn one_hop<H: Fn(&Team, &mut usize) -> Option<Result>, P>(
     comm: &Rc<Comm>,
+    intent: Intent,
     hop: H,
 ) -> Result<Either<'_, OneHop<H>, P>> {
-    Ok(Either::Short(Call { comm, plan: OneHop(hop) }))
+    Ok(Either::Short(Call { comm, intent, plan: OneHop(hop) }))
 }
 
 #[inline(always)]
-fn general<H, P: AsyncFn(&Team) -> Result>(comm: &Rc<Comm>, plan: P) -> Result<Either<'_, H, P>> {
-    Ok(Either::General(Call { comm, plan }))
+fn general<H, P: AsyncFn(&Team) -> Result>(
+    comm: &Rc<Comm>,
+    intent: Intent,
+    plan: P,
+) -> Result<Either<'_, H, P>> {
+    Ok(Either::General(Call { comm, intent, plan }))
 }
 
 impl<H: Plan, P: Plan> Either<'_, H, P> {
@@ -95,12 +102,13 @@ impl<H: Plan, P: Plan> Either<'_, H, P> {
 
 pub struct Call<'a, P> {
     comm: &'a Rc<Comm>,
+    intent: Intent,
     plan: P,
 }
 
 #[inline(always)]
-fn call<P: AsyncFn(&Team) -> Result>(comm: &Rc<Comm>, plan: P) -> Result<Call<'_, P>> {
-    Ok(Call { comm, plan })
+fn call<P: AsyncFn(&Team) -> Result>(comm: &Rc<Comm>, intent: Intent, plan: P) -> Result<Call<'_, P>> {
+    Ok(Call { comm, intent, plan })
 }
 
 impl<P: Plan> Call<'_, P> {
@@ -111,21 +119,29 @@ impl<P: Plan> Call<'_, P> {
 
     #[inline(always)]
     fn run_inline(self) -> Result {
-        block_on(self.plan.run(&Team::blocking(self.comm)))
+        let tag = self.comm.turns.next(Series::Blocking, self.intent);
+        block_on(self.plan.run(&Team::new(self.comm, tag).sized(self.intent.bytes).attended()))
     }
 
     #[inline]
     pub fn start(self) -> Result<Handle> {
-        let (comm, tag, plan) = (self.comm.clone(), self.comm.next_nonblocking_collective(), self.plan);
-        request::spawn(async move { plan.run(&Team::new(&comm, tag)).await.into() }, self.comm.handle())
+        let (comm, bytes, plan) = (self.comm.clone(), self.intent.bytes, self.plan);
+        let tag = comm.turns.next(Series::Nonblocking, self.intent);
+        request::spawn(
+            async move { plan.run(&Team::new(&comm, tag).sized(bytes)).await.into() },
+            self.comm.handle(),
+        )
     }
 
     /// Every run has the tag given here, because ranks may start their persistent collectives in different orders.
     pub fn persist(self) -> Result<Handle> {
-        let (tag, kept) = (self.comm.next_persistent_collective(), Rc::new((self.comm.clone(), self.plan)));
+        let (tag, bytes) = (self.comm.turns.next(Series::Persistent, self.intent), self.intent.bytes);
+        let kept = Rc::new((self.comm.clone(), self.plan));
         let start = move || {
             let kept = kept.clone();
-            Ok(Work::Task(Task::spawn(async move { kept.1.run(&Team::new(&kept.0, tag)).await.into() })))
+            Ok(Work::Task(Task::spawn(async move {
+                kept.1.run(&Team::new(&kept.0, tag).sized(bytes)).await.into()
+            })))
         };
         request::publish_persistent(start, self.comm.handle())
     }

@@ -2,7 +2,8 @@
 
 use super::algorithm::is_one_hop;
 use super::blocks::{Blocks, Layout, ensure_apart};
-use super::{Call, Either, Plan, Role, Team, call, general, one_hop};
+use super::tag::Kind;
+use super::{Call, Either, Intent, Plan, Role, Team, call, general, one_hop};
 use crate::Result;
 use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
@@ -12,14 +13,16 @@ use std::rc::Rc;
 
 #[inline(always)]
 pub fn barrier(comm: &Rc<Comm>) -> Result<Either<'_, impl Plan, impl Plan>> {
+    let intent = Intent::new(Kind::Barrier, 0);
     if is_one_hop(comm, 0) {
         return one_hop(
             comm,
+            intent,
             #[inline(always)]
             |team, done| team.try_allreduce(done, |_, _, _| (), &[], &[]),
         );
     }
-    general(comm, async |team| {
+    general(comm, intent, async |team| {
         team.barrier().await?;
         match team.across() {
             None => Ok(()),
@@ -32,9 +35,11 @@ pub fn barrier(comm: &Rc<Comm>) -> Result<Either<'_, impl Plan, impl Plan>> {
 pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Either<'_, impl Plan, impl Plan>> {
     let role = Role::of(root, comm)?;
     let buffer = if role == Role::Bystander { Buffer::EMPTY } else { data.check()? };
+    let intent = Intent::new(Kind::Bcast, buffer.len()).at(root, comm);
     if is_one_hop(comm, buffer.len()) {
         return one_hop(
             comm,
+            intent,
             #[inline(always)]
             move |team, done| match role {
                 Role::Member(root) => team.try_take(root, buffer.len(), |bytes| buffer.write(0, bytes)),
@@ -42,7 +47,7 @@ pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Either<'_, impl P
             },
         );
     }
-    general(comm, async move |team| {
+    general(comm, intent, async move |team| {
         let root = match (team.across(), role) {
             (_, Role::Bystander) => return Ok(()),
             (None, _) => root as usize,
@@ -87,7 +92,7 @@ pub fn gather<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let (role, own, blocks) = rooted(sent, received, root, comm)?;
-    call(comm, async move |team| {
+    call(comm, Intent::new(Kind::Gather, own.len()).at(root, comm), async move |team| {
         let team = team.peers();
         match role {
             Role::Member(root) => team.send(root, &own).await,
@@ -110,7 +115,7 @@ pub fn scatter<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let (role, own, blocks) = rooted(received, sent, root, comm)?;
-    call(comm, async move |team| {
+    call(comm, Intent::new(Kind::Scatter, own.len()).at(root, comm), async move |team| {
         let team = team.peers();
         match role {
             Role::Member(root) => team.receive(root, &own).await,
@@ -134,7 +139,7 @@ pub fn allgather<'a>(
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let blocks = received.check(comm.peer_count())?;
     let own = if comm.is_inter() { sent.check()? } else { Layout::own(sent, &blocks, comm.rank())? };
-    call(comm, async move |team| match team.across() {
+    call(comm, Intent::new(Kind::Allgather, own.len()), async move |team| match team.across() {
         None => team.allgather(&own, &blocks).await,
         Some(across) => {
             Box::pin(across.exchange((0..blocks.len()).map(|to| (to, &own)), others(&across, &blocks), None))
@@ -157,7 +162,7 @@ pub fn alltoall<'a>(
         let next = if comm.rank() + 1 < sent.len() { comm.rank() + 1 } else { 0 };
         ensure_apart(&sent[next], &received[next], "sendbuf")?;
     }
-    call(comm, async move |team| match &sent {
+    call(comm, Intent::new(Kind::Alltoall, 0), async move |team| match &sent {
         Some(sent) => team.peers().alltoall(sent, &received).await,
         None => Box::pin(team.alltoall_in_place(&received)).await,
     })

@@ -1,7 +1,8 @@
 //! Collectives among the neighbours of a topology.
 
 use super::blocks::{Blocks, Layout};
-use super::{Call, Plan, call};
+use super::tag::Kind;
+use super::{Call, Intent, Plan, call};
 use crate::Result;
 use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
@@ -50,7 +51,7 @@ fn exchange<'a>(
     };
     let (sends, receives) =
         (edges(&neighbors.destinations, &sent, 0), edges(&neighbors.sources, &received, swap));
-    call(comm, async move |team| {
+    call(comm, Intent::new(Kind::Neighbors, 0), async move |team| {
         team.exchange_in_order(
             sends.iter().map(|(to, block)| (*to, block)),
             receives.iter().map(|(from, block)| (*from, block)),

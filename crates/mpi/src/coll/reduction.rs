@@ -2,7 +2,8 @@
 
 use super::algorithm::{Keep, is_one_hop};
 use super::blocks::{aliased, read_counts};
-use super::{Call, Either, Plan, Role, Team, call, general, one_hop};
+use super::tag::Kind;
+use super::{Call, Either, Intent, Plan, Role, Team, call, general, one_hop};
 use crate::arg::List;
 use crate::buffer::{Buffer, Data, check_count, data};
 use crate::comm::Comm;
@@ -59,6 +60,11 @@ impl Operands {
         Ok(Self { reduction: Reduction::on(op, datatype, sent.datatype.value)?, input, output })
     }
 
+    #[inline(always)]
+    fn intent(&self, kind: Kind, op: &Op) -> Intent {
+        Intent::new(kind, self.input.len()).by(op)
+    }
+
     /// Runs `algorithm` on an input and an output without gaps, by way of copies if the datatype has some.
     #[inline(always)]
     async fn packed(&self, algorithm: impl AsyncFnOnce(&Buffer, &Buffer) -> Result) -> Result {
@@ -93,6 +99,7 @@ pub fn allreduce<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
     let operands = Operands::of_both(sent, recvbuf, op, comm)?;
+    let intent = operands.intent(Kind::Allreduce, op);
     // In place, all but the last two ranks need a copy of their input.
     let needs_copy = operands.input.dense().is_none() || sent.is_in_place() && comm.rank() + 2 < comm.size();
     if let Some(apply) =
@@ -101,11 +108,12 @@ pub fn allreduce<'a>(
         let Operands { input, output, .. } = operands;
         return one_hop(
             comm,
+            intent,
             #[inline(always)]
             move |team, done| team.try_allreduce(done, apply, input.bytes(), output.bytes()),
         );
     }
-    general(comm, async move |team| {
+    general(comm, intent, async move |team| {
         let reduction = &operands.reduction;
         let across = async |input: &Buffer, output: &Buffer| {
             team.swap_between_groups(&team.reduce_to_leader(reduction, input).await?, output).await
@@ -130,7 +138,7 @@ pub fn reduce<'a>(
     let sends = !comm.is_inter() || matches!(role, Role::Member(_));
     let received = (role == Role::Root).then_some(Data { address: recvbuf, ..sent });
     let operands = Operands::new(sends.then_some(sent), received, op, comm)?;
-    call(comm, async move |team| {
+    call(comm, operands.intent(Kind::Reduce, op).at(root, comm), async move |team| {
         let reduction = &operands.reduction;
         let across = async |input: &Buffer, output: &Buffer| match role {
             Role::Root => team.peers().receive(0, output).await,
@@ -173,7 +181,7 @@ pub fn reduce_scatter<'a>(
     let mut starts = List::from_elem(0, 1);
     counts.iter().for_each(|count| starts.push(starts[starts.len() - 1] + count * unit));
 
-    call(comm, async move |team| {
+    call(comm, operands.intent(Kind::ReduceScatter, op), async move |team| {
         let (reduction, share) = (&operands.reduction, |rank: usize| starts[rank]..starts[rank + 1]);
         let across = async |input: &Buffer, output: &Buffer| {
             let ours = team.reduce_to_leader(reduction, input).await?;
@@ -216,7 +224,7 @@ pub fn scan<'a>(
     if !has_result {
         operands.output = Buffer::EMPTY;
     }
-    call(comm, async move |team| {
+    call(comm, operands.intent(if inclusive { Kind::Scan } else { Kind::Exscan }, op), async move |team| {
         operands
             .packed(async |input, output| {
                 team.scan(&operands.reduction, input.bytes(), output.bytes(), inclusive).await

@@ -3,11 +3,14 @@
 //! `put` and `take` pass single frames, which are written and read where they lie in shared memory. `exchange` passes
 //! whole buffers by the protocols of point-to-point.
 
+use super::Tag;
 use crate::buffer::{Buffer, copy_bytes};
 use crate::comm::Comm;
 use crate::engine::{Context, Envelope, Lane, Manner, SHORT, Transfer, engine, note_activity};
 use crate::group::Group;
 use crate::progress::{finished, until};
+use crate::report::{self, Warning};
+use crate::stall::{self, Want};
 use crate::{Error, Result, world};
 use std::ops::Range;
 use tutti_transport::Bytes;
@@ -22,6 +25,8 @@ pub struct Team<'a> {
     remote: Option<&'a Group>,
     context: Context,
     tag: i32,
+    /// The size of this rank's data, for reports.
+    bytes: usize,
     is_blocking: bool,
     /// Jobs differ in the sizes of their rings, so no choice that the ranks must agree on
     /// may then depend on them.
@@ -66,6 +71,7 @@ impl<'a> Team<'a> {
             remote,
             context,
             tag,
+            bytes: 0,
             is_blocking: false,
             spans_jobs: comm.spans_jobs(),
         }
@@ -74,7 +80,18 @@ impl<'a> Team<'a> {
     /// For the next collective on `comm`, which the caller waits for.
     #[inline(always)]
     pub fn blocking(comm: &'a Comm) -> Self {
-        Self { is_blocking: true, ..Self::new(comm, comm.next_collective()) }
+        Self::new(comm, comm.next_collective()).attended()
+    }
+
+    /// The caller stays in MPI until the operation is over.
+    #[inline(always)]
+    pub(super) fn attended(self) -> Self {
+        Self { is_blocking: true, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn sized(self, bytes: usize) -> Self {
+        Self { bytes, ..self }
     }
 
     /// For a blocking collective over a group that has no communicator.
@@ -85,6 +102,7 @@ impl<'a> Team<'a> {
             remote: None,
             context,
             tag,
+            bytes: 0,
             is_blocking: true,
             spans_jobs: group.has_foreigners(),
         }
@@ -190,8 +208,11 @@ impl<'a> Team<'a> {
         read: impl FnOnce(&Bytes),
     ) -> Option<Result> {
         let peer = self.group.process(from);
-        let taken = engine().take(peer, self.envelope(peer), shortest..=longest, read)?;
-        Some(taken.map_err(|len| disagreement(from, len, longest)))
+        let taken = engine().take(peer, self.envelope(peer), shortest..=longest, read);
+        if taken.is_none() {
+            stall::want(|| Want::Message { pattern: self.envelope(peer), bytes: self.bytes });
+        }
+        Some(taken?.map_err(|len| disagreement(from, len, longest)))
     }
 
     #[inline(always)]
@@ -241,17 +262,21 @@ impl<'a> Team<'a> {
     ) -> Result {
         let mut transfers = Vec::new();
         for (from, buffer) in receives.clone().filter(|(_, buffer)| buffer.len() > SHORT) {
-            transfers.push(self.start_receive(from, buffer));
+            transfers.push((self.start_receive(from, buffer), buffer.len()));
         }
         for (to, buffer) in sends.filter(|(_, buffer)| !buffer.is_empty()) {
-            transfers.extend(self.start_send(to, buffer));
+            transfers.extend(self.start_send(to, buffer).map(|send| (send, 0)));
         }
         let mut result = local.map_or(Ok(()), |(from, to)| self.copy_local(from, to));
         for (from, buffer) in receives.filter(|(_, buffer)| (1..=SHORT).contains(&buffer.len())) {
-            let take = || self.try_take_within(from, 0, buffer.len(), |bytes| buffer.write(0, bytes));
+            let read = |bytes: &Bytes| {
+                self.note_block(bytes.len(), buffer.len());
+                buffer.write(0, bytes)
+            };
+            let take = || self.try_take_within(from, 0, buffer.len(), read);
             result = result.and(until(take).await);
         }
-        if transfers.is_empty() { result } else { result.and(finish_all(transfers).await) }
+        if transfers.is_empty() { result } else { result.and(self.finish_all(transfers).await) }
     }
 
     /// Like `exchange`, for several messages between two ranks, which are matched in order.
@@ -260,9 +285,10 @@ impl<'a> Team<'a> {
         sends: impl Iterator<Item = (usize, &'b Buffer)>,
         receives: impl Iterator<Item = (usize, &'b Buffer)>,
     ) -> Result {
-        let mut transfers: Vec<_> = receives.map(|(from, buffer)| self.start_receive(from, buffer)).collect();
-        transfers.extend(sends.filter_map(|(to, buffer)| self.start_send(to, buffer)));
-        finish_all(transfers).await
+        let mut transfers: Vec<_> =
+            receives.map(|(from, buffer)| (self.start_receive(from, buffer), buffer.len())).collect();
+        transfers.extend(sends.filter_map(|(to, buffer)| Some((self.start_send(to, buffer)?, 0))));
+        self.finish_all(transfers).await
     }
 
     pub async fn send(&self, to: usize, buffer: &Buffer) -> Result {
@@ -281,15 +307,28 @@ impl<'a> Team<'a> {
         to.copy_from(from, from.len());
         Ok(())
     }
-}
 
-/// Waits for all even after a failure, since they use the caller's buffers.
-async fn finish_all(transfers: Vec<Transfer>) -> Result {
-    let mut result = Ok(());
-    for transfer in transfers {
-        result = result.and(finished(Some(transfer)).await.deliver(&mut None));
+    /// Other MPIs let a block be shorter than its receiver says, and leave the rest as it was.
+    #[inline(always)]
+    fn note_block(&self, len: usize, room: usize) {
+        if len < room && self.context.is_in(Lane::Collective) && Tag::of(self.tag).is_the_users() {
+            let why = || {
+                format!("another rank sent {len} bytes where this rank expects {room}: their sizes disagree")
+            };
+            report::warn(Warning::ShortBlock, why);
+        }
     }
-    result
+
+    /// Waits for all even after a failure, since they use the caller's buffers. Each has the length that it receives.
+    async fn finish_all(&self, transfers: Vec<(Transfer, usize)>) -> Result {
+        let mut result = Ok(());
+        for (transfer, room) in transfers {
+            let outcome = finished(Some(transfer)).await;
+            self.note_block(outcome.status.bytes, room);
+            result = result.and(outcome.deliver(&mut None));
+        }
+        result
+    }
 }
 
 #[cold]

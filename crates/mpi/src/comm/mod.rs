@@ -11,6 +11,7 @@ pub use inter::{intercomm_create, merge};
 
 use crate::arg::{ANY_SOURCE, PROC_NULL};
 use crate::attr::Attributes;
+use crate::coll::{Intent, Series, Turns};
 use crate::engine::Context;
 use crate::group::{Comparison, Group, Process};
 use crate::handle::{Kind, Registry, registry};
@@ -28,9 +29,6 @@ use std::rc::Rc;
 
 static COMMS: Registry<Comm> = registry(Kind::Comm);
 
-/// The tags of persistent collectives have this bit, so that the others can wrap round without meeting them.
-const PERSISTENT: i32 = 1 << 30;
-const NONBLOCKING: i32 = 1 << 29;
 /// The hints that are kept, and reported as in use. None of them changes what a communicator does.
 const ASSERTIONS: [&str; 5] = [
     "mpi_assert_no_any_tag",
@@ -50,9 +48,7 @@ pub struct Comm {
     peers: Rc<Group>,
     is_inter: bool,
     spans_jobs: bool,
-    collectives: Cell<i32>,
-    nonblocking_collectives: Cell<i32>,
-    persistent_collectives: Cell<i32>,
+    pub(crate) turns: Turns,
     /// A bit for each of `ASSERTIONS`.
     assertions: Cell<u8>,
     asserted_kinds: RefCell<Option<Box<str>>>,
@@ -94,9 +90,7 @@ impl Comm {
                     || remote.as_ref().is_some_and(|remote| remote.has_foreigners()),
                 peers: remote.unwrap_or_else(|| group.clone()),
                 group,
-                collectives: Cell::new(0),
-                nonblocking_collectives: Cell::new(0),
-                persistent_collectives: Cell::new(0),
+                turns: Turns::default(),
                 assertions: Cell::new(0),
                 asserted_kinds: RefCell::new(None),
                 name: RefCell::new(None),
@@ -187,22 +181,39 @@ impl Comm {
         }
     }
 
-    /// The tag of the next collective. Every rank counts alike, since all call them in the same order.
-    #[inline(always)]
-    pub fn next_collective(&self) -> i32 {
-        self.collectives.replace((self.collectives.get() + 1) & (NONBLOCKING - 1))
+    /// The rank of one of the processes that messages can go to.
+    pub fn peer_rank(&self, process: Process) -> Option<usize> {
+        self.peers.rank_of(process)
     }
 
-    /// These are counted apart, since other MPIs let ranks order them differently among the blocking ones.
-    #[inline]
+    /// For reports: it searches them all.
+    pub(crate) fn with_context(context: Context) -> Option<Rc<Self>> {
+        COMMS
+            .borrow()
+            .iter()
+            .map(|(_, comm)| comm)
+            .find(|comm| comm.context() == context.without_lane())
+            .cloned()
+    }
+
+    /// Its name, or what there is to say without one.
+    pub(crate) fn describe(&self) -> String {
+        let name = self.name.borrow().as_ref().map(|name| name.to_string_lossy().into_owned());
+        name.unwrap_or_else(|| format!("an unnamed communicator of size {}", self.size()))
+    }
+
+    /// The tag of the next collective step of a call that makes an object, or of a file's.
+    #[inline(always)]
+    pub fn next_collective(&self) -> i32 {
+        self.turns.next(Series::Blocking, Intent::INTERNAL)
+    }
+
     pub fn next_nonblocking_collective(&self) -> i32 {
-        let count = &self.nonblocking_collectives;
-        NONBLOCKING | count.replace((count.get() + 1) & (NONBLOCKING - 1))
+        self.turns.next(Series::Nonblocking, Intent::INTERNAL)
     }
 
     pub fn next_persistent_collective(&self) -> i32 {
-        PERSISTENT
-            | self.persistent_collectives.replace((self.persistent_collectives.get() + 1) & (PERSISTENT - 1))
+        self.turns.next(Series::Persistent, Intent::INTERNAL)
     }
 
     pub fn compare(&self, other: &Self) -> Comparison {

@@ -93,6 +93,11 @@ impl<T> Queue<T> {
         self.is_indexed = false;
     }
 
+    /// Oldest first.
+    fn envelopes(&self) -> impl Iterator<Item = Envelope> {
+        self.entries[self.oldest..].iter().filter(|(_, value)| value.is_some()).map(|(envelope, _)| *envelope)
+    }
+
     /// The oldest entry that `matches`. If it is not among the first few, `search` finds it.
     #[inline(always)]
     fn find(
@@ -165,6 +170,10 @@ impl<T> Posted<T> {
         self.queue.push(pattern, receive);
     }
 
+    pub fn patterns(&self) -> impl Iterator<Item = Envelope> {
+        self.queue.envelopes()
+    }
+
     /// Takes the oldest receive that accepts `message`.
     #[inline(always)]
     pub fn take(&mut self, message: Envelope) -> Option<T> {
@@ -201,6 +210,10 @@ impl<T> Unexpected<T> {
     #[inline]
     pub fn push(&mut self, envelope: Envelope, message: T) {
         self.0.push(envelope, message);
+    }
+
+    pub fn envelopes(&self) -> impl Iterator<Item = Envelope> {
+        self.0.envelopes()
     }
 
     /// The oldest message that `pattern` accepts.

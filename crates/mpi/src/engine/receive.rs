@@ -4,9 +4,10 @@ use super::rendezvous::Offer;
 use super::send::Stream;
 use super::transfer::{Id, Phase, Transfer};
 use super::wire::{self, Envelope};
-use super::{Engine, note_activity};
+use super::{Engine, flood, note_activity};
 use crate::buffer::Buffer;
 use crate::group::Process;
+use crate::stall::{self, Want};
 use crate::{Status, lock};
 use std::cell::Cell;
 use std::ops::RangeInclusive;
@@ -14,8 +15,6 @@ use tutti_transport::{Bytes, Frame, Link, start_of};
 
 /// The most bytes that fit in a [`Body`] itself.
 const TINY: usize = 22;
-/// While this many bytes of messages wait for their receives, senders only offer all but short ones.
-const KEPT_LIMIT: usize = 32 << 20;
 /// How many looks a blocking receive takes at its sender's ring before it waits the general way.
 const DIRECT_SPINS: u32 = 256;
 
@@ -60,7 +59,7 @@ impl Body {
     }
 
     fn kept_len(&self) -> usize {
-        if let Self::Whole(bytes) = self { bytes.len() } else { 0 }
+        flood::ENTRY + if let Self::Whole(bytes) = self { bytes.len() } else { 0 }
     }
 
     /// The message, if it is all here and needs no answer.
@@ -116,6 +115,8 @@ pub(super) enum Keep {
     Nothing,
     PointToPoint,
     All,
+    /// Also in a flood, since the caller waits for a frame behind them.
+    Regardless,
 }
 
 impl Engine {
@@ -138,7 +139,24 @@ impl Engine {
     }
 
     pub fn probe(&mut self, pattern: Envelope) -> Option<Status> {
-        self.unexpected.peek(pattern).map(|(envelope, body)| status_of(envelope, body.len()))
+        let status = self.unexpected.peek(pattern).map(|(envelope, body)| status_of(envelope, body.len()));
+        status.or_else(|| self.note_probe(pattern))
+    }
+
+    /// [`take_arrival`](Self::take_arrival) for a matched probe.
+    pub fn set_aside(&mut self, pattern: Envelope) -> Option<Arrival> {
+        self.take_arrival(pattern).or_else(|| self.note_probe(pattern))
+    }
+
+    fn note_probe<T>(&mut self, pattern: Envelope) -> Option<T> {
+        stall::want(|| Want::Message { pattern, bytes: 0 });
+        flood::note_probe(pattern);
+        None
+    }
+
+    /// The messages that wait for a receive, oldest first.
+    pub fn unexpected(&self) -> impl Iterator<Item = Envelope> {
+        self.unexpected.envelopes()
     }
 
     #[inline(never)]
@@ -223,7 +241,7 @@ impl Engine {
 
     #[inline(never)]
     fn dispatch_next(&mut self, link: &'static Link) {
-        link.peek().map(|frame| self.dispatch(link, frame, Keep::All));
+        link.peek().map(|frame| self.dispatch(link, frame, Keep::Regardless));
     }
 
     /// Handles a frame, and tells whether it has left the ring.
@@ -241,6 +259,12 @@ impl Engine {
             }
             (None, Keep::Nothing) => return false,
             (None, Keep::PointToPoint) if !envelope.context.is_point_to_point() => return false,
+            (None, Keep::PointToPoint | Keep::All)
+                if self.kept > flood::LIMIT
+                    && !flood::admits(envelope, frame.payload().len(), self.posted.patterns()) =>
+            {
+                return false;
+            }
             (receive, _) => self.dispatch_opening(link, frame, receive),
         }
         true
@@ -341,8 +365,8 @@ impl Engine {
     }
 
     fn set_kept(&mut self, kept: usize) {
-        if (kept > KEPT_LIMIT) != (self.kept > KEPT_LIMIT) {
-            self.host().set_congested(kept > KEPT_LIMIT);
+        if (kept > flood::LIMIT) != (self.kept > flood::LIMIT) {
+            self.host().set_congested(kept > flood::LIMIT);
         }
         self.kept = kept;
     }

@@ -5,6 +5,7 @@ use super::{Engine, note_activity};
 use crate::Error;
 use crate::buffer::Buffer;
 use crate::group::Process;
+use crate::stall::{self, Want};
 use crate::status::{Outcome, Status};
 
 pub(super) type Id = u32;
@@ -154,6 +155,16 @@ impl Engine {
         self.transfers[transfer.0].is_over()
     }
 
+    /// [`is_over`](Self::is_over), for a caller that waits for it.
+    #[inline(always)]
+    pub fn has_ended(&self, transfer: &Transfer) -> bool {
+        let record = &self.transfers[transfer.0];
+        if !record.is_over() {
+            stall::want(|| record.want());
+        }
+        record.is_over()
+    }
+
     /// The outcome of a transfer that is over.
     #[inline(always)]
     pub fn outcome(&self, transfer: &Transfer) -> Outcome {
@@ -227,6 +238,15 @@ impl Record {
             Phase::Received if self.buffer.admits(self.len) => Some(self.status(self.len)),
             Phase::Sent => Some(Status::EMPTY),
             _ => None,
+        }
+    }
+
+    #[cold]
+    fn want(&self) -> Want {
+        match self.phase {
+            Phase::Posted => Want::Message { pattern: self.envelope, bytes: self.len },
+            Phase::Unmatched => Want::Receiver { peer: self.peer, envelope: self.envelope, bytes: self.len },
+            _ => Want::Progress,
         }
     }
 

@@ -68,8 +68,18 @@ impl Context {
     }
 
     #[inline(always)]
+    pub fn is_in(self, lane: Lane) -> bool {
+        self.0 & 7 == lane as u64
+    }
+
+    #[inline(always)]
     pub fn is_point_to_point(self) -> bool {
-        self.0 & 7 == Lane::PointToPoint as u64
+        self.is_in(Lane::PointToPoint)
+    }
+
+    /// The context of the communicator itself.
+    pub fn without_lane(self) -> Self {
+        Self(self.0 & !7)
     }
 }
 

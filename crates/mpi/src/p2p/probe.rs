@@ -45,7 +45,7 @@ fn set_aside(pattern: Option<Pattern>, comm: &Comm, status: &mut Option<Status>)
         *status = Some(Status::PROC_NULL);
         return Some(Ok(Message::NO_PROC));
     };
-    let arrival = engine().take_arrival(pattern.envelope)?;
+    let arrival = engine().set_aside(pattern.envelope)?;
     *status = Some(arrival.status());
     Some(MESSAGES.borrow_mut().insert(Message { arrival, comm: comm.handle() }))
 }

@@ -151,7 +151,8 @@ impl Requests<'_> {
         self.0.attempt(|| {
             // A long array is scanned again only when something has happened.
             let activity = Some(crate::engine::activity());
-            let is_news = std::mem::replace(&mut scanned_at, activity) != activity;
+            let is_news =
+                std::mem::replace(&mut scanned_at, activity) != activity || crate::stall::is_listening();
             is_news.then(|| self.1.iter().position(|&handle| state(handle) == Some(State::Over)))?
         })
     }

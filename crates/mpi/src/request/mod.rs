@@ -12,6 +12,7 @@ use crate::engine::{Transfer, engine};
 use crate::handle::{Kind, Table};
 use crate::lock::Global;
 use crate::progress::Task;
+use crate::stall::{self, Want};
 use crate::status::Outcome;
 use crate::{Arg, Handle, Result, Status};
 use generalized::Generalized;
@@ -120,13 +121,21 @@ fn state(handle: Handle) -> Option<State> {
     let is_over = match &request.work {
         Work::Inactive => return Some(State::Idle),
         Work::Sent | Work::ProcNull => true,
-        Work::Transfer(transfer) => engine().is_over(transfer),
-        Work::Both { send, receive } => receive.iter().chain([send]).all(|half| engine().is_over(half)),
-        Work::Task(task) => task.is_over(),
-        Work::Partitioned(round) => round.task.is_over(),
-        Work::Generalized(generalized) => generalized.is_complete(),
+        Work::Transfer(transfer) => engine().has_ended(transfer),
+        Work::Both { send, receive } => receive.iter().chain([send]).all(|half| engine().has_ended(half)),
+        Work::Task(task) => or_want(task.is_over(), Want::Task),
+        Work::Partitioned(round) => or_want(round.task.is_over(), Want::Task),
+        Work::Generalized(generalized) => or_want(generalized.is_complete(), Want::Generalized),
     };
     Some(if is_over { State::Over } else { State::Pending })
+}
+
+#[inline(always)]
+fn or_want(is_over: bool, want: Want) -> bool {
+    if !is_over {
+        stall::want(|| want);
+    }
+    is_over
 }
 
 impl Work {

@@ -9,6 +9,7 @@ use crate::coll::Team;
 use crate::engine::Lane;
 use crate::group::Group;
 use crate::progress::{self, block_on, wait_until};
+use crate::stall::{self, Want};
 
 /// Keeps one rank's fence from being taken for another's free.
 pub(super) enum Occasion {
@@ -19,7 +20,18 @@ pub(super) enum Occasion {
 impl Target {
     #[inline]
     fn take_notice(&self, kind: u8) -> Option<()> {
-        Channel::to(self.process).take_notice(kind, self.window).map(drop)
+        let notice = Channel::to(self.process).take_notice(kind, self.window);
+        if notice.is_none() {
+            stall::want(|| {
+                let call = match kind {
+                    wire::POSTED => "MPI_Win_post",
+                    wire::COMPLETED => "MPI_Win_complete",
+                    _ => "MPI_Win_fence",
+                };
+                Want::Window { peer: self.process, call }
+            });
+        }
+        notice.map(drop)
     }
 
     /// `MPI_Win_start` leaves this to the first operation that needs it.

@@ -7,6 +7,7 @@ use super::{Assertions, Epoch, Flavor, LockType, Permit, Target, Win, wire};
 use crate::engine::engine;
 use crate::lock::Global;
 use crate::progress::{self, wait_until};
+use crate::stall::{self, Want};
 use crate::{Error, Result};
 use std::cell::Cell;
 use std::sync::atomic::{Ordering, fence};
@@ -113,13 +114,16 @@ impl Win {
         let Some(near) = target.near.get() else { return ask_for_lock(target, lock) };
         let ticket = near.control.request(lock);
         if !near.control.admits(ticket) {
-            self.await_turn(near.control, ticket);
+            self.await_turn(target, near.control, ticket);
         }
     }
 
     #[cold]
-    fn await_turn(&self, control: &Control, ticket: Ticket) {
-        wait_until(|| control.admits_or_notes(ticket, self.rank).then_some(()));
+    fn await_turn(&self, target: &Target, control: &Control, ticket: Ticket) {
+        wait_until(|| {
+            stall::want(|| Want::Lock { rank: target.rank });
+            control.admits_or_notes(ticket, self.rank).then_some(())
+        });
     }
 
     #[inline(always)]
@@ -253,7 +257,10 @@ impl Win {
 fn ask_for_lock(target: &Target, lock: LockType) {
     let channel = Channel::to(target.process);
     channel.tell(wire::LOCK, target.window, (lock == LockType::Exclusive).into());
-    channel.wait(|| channel.take_notice(wire::GRANTED, target.window));
+    channel.wait(|| {
+        stall::want(|| Want::Lock { rank: target.rank });
+        channel.take_notice(wire::GRANTED, target.window)
+    });
 }
 
 #[cold]

@@ -1,0 +1,30 @@
+//! `tutti status`: where the ranks of running jobs are.
+
+use crate::{Error, Result, answer};
+use std::ffi::OsString;
+use tutti_job::{Job, watch};
+
+/// `process` is the launcher or any rank. Without one, every job of this user's is shown.
+pub fn run(process: Option<&OsString>) -> Result<u8> {
+    let number = |text: &OsString| {
+        let number = text.to_str().and_then(|text| text.parse::<i32>().ok());
+        number.ok_or_else(|| Error::usage(format!("{} is not a process id", text.display())))
+    };
+    let process = process.map(number).transpose()?;
+    let belongs = |job: &Job, process| {
+        job.launcher_pid() == process || job.lines().iter().any(|line| line.pid() == process)
+    };
+    let mut jobs = Job::running();
+    jobs.retain(|job| process.is_none_or(|process| belongs(job, process)));
+    if jobs.is_empty() {
+        let message = process.map_or("no job of this user's is running on this host".into(), |process| {
+            format!("process {process} is not the launcher or a rank of a job of this user's")
+        });
+        return Err(Error { message, status: 1 });
+    }
+    let describe = |job: &Job| {
+        let ranks = if job.size() == 1 { "1 rank".into() } else { format!("{} ranks", job.size()) };
+        format!("job {}: {ranks}{}", job.launcher_pid(), watch::survey(job))
+    };
+    answer(jobs.iter().map(describe).collect::<Vec<_>>().join("\n"))
+}

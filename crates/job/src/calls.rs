@@ -1,0 +1,9 @@
+//! The names of the MPI calls, by the numbers that ranks show on the status board.
+
+/// One text, since a table of pointers would be relocated at every start.
+const NAMES: &str = include_str!(concat!(env!("OUT_DIR"), "/calls.txt"));
+
+/// There is none for 0, which stands for no call.
+pub fn call_name(number: u32) -> Option<&'static str> {
+    NAMES.lines().nth(number as usize).filter(|name| !name.is_empty())
+}

@@ -1,0 +1,154 @@
+//! What ranks tell of their long waits: the ground for deadlock proofs and for `tutti status`.
+//!
+//! A rank that has waited for a while with nothing happening is stalled, and says so in its note. Anybody may then ask
+//! a question. A stalled rank answers once it has looked at all its links afterwards, and still nothing has happened.
+
+mod proof;
+mod survey;
+
+pub use proof::{Finding, Inquiry};
+pub use survey::survey;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+/// A stalled rank looks for questions at least this often.
+pub const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// How long a report waits for ranks that it can do without.
+const PATIENCE: Duration = Duration::from_millis(400);
+const NOTE_LEN: usize = 1024;
+
+/// Whose action could end a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Something that is no rank of the job: another thread, a file or another job.
+    Outside,
+    AnyRank,
+    /// Any rank, and this one is in `MPI_Finalize`, so it will start nothing new.
+    AnyRankToLeave,
+    Rank(usize),
+    /// Nothing can, since this rank has made a different collective call.
+    Agreement(usize),
+}
+
+/// One spell of waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stall {
+    /// Differs from that of the rank's earlier stalls.
+    pub number: u32,
+    pub need: Need,
+}
+
+impl Stall {
+    fn to_word(self) -> u64 {
+        let (kind, rank) = match self.need {
+            Need::Outside => (1, 0),
+            Need::AnyRank => (2, 0),
+            Need::AnyRankToLeave => (3, 0),
+            Need::Rank(rank) => (4, rank),
+            Need::Agreement(rank) => (5, rank),
+        };
+        u64::from(self.number) << 32 | (rank as u64) << 3 | kind
+    }
+
+    fn from_word(word: u64) -> Option<Self> {
+        let rank = (word as u32 >> 3) as usize;
+        let needs =
+            [Need::Outside, Need::AnyRank, Need::AnyRankToLeave, Need::Rank(rank), Need::Agreement(rank)];
+        Some(Self { number: (word >> 32) as u32, need: *needs.get((word as usize & 7).checked_sub(1)?)? })
+    }
+}
+
+/// What one thread says of its wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// Such as "MPI_Recv at ring.c:14 in main()".
+    pub place: String,
+    /// Such as "from rank 1, tag 7, MPI_COMM_WORLD".
+    pub detail: String,
+    /// A likely cause, such as a message that nearly matches.
+    pub remark: String,
+    /// The same for the ranks that are in one collective, and empty outside any.
+    pub meeting: String,
+}
+
+/// Questions are numbered in order, and the numbers wrap round.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Question(u32);
+
+/// The part that belongs to the whole job.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Desk {
+    asked: AtomicU32,
+    /// A bit for each kind of warning that has been given.
+    warned: AtomicU32,
+}
+
+impl Desk {
+    pub fn ask(&self) -> Question {
+        // SeqCst, here and in `latest`: a rank that sees the question sees what the stalls that led to it followed.
+        Question(self.asked.fetch_add(1, SeqCst).wrapping_add(1))
+    }
+
+    pub fn latest(&self) -> Question {
+        Question(self.asked.load(SeqCst))
+    }
+
+    /// True for the first caller in the job with this `kind`, which is below 32.
+    pub fn claim_warning(&self, kind: u32) -> bool {
+        // Relaxed: the bits guard no other data.
+        self.warned.load(Relaxed) & 1 << kind == 0
+            && self.warned.fetch_or(1 << kind, Relaxed) & 1 << kind == 0
+    }
+}
+
+/// One rank's part. It costs no memory until the rank has stalled.
+#[repr(C, align(128))]
+pub struct Note {
+    stall: AtomicU64,
+    answered: AtomicU32,
+    len: AtomicU32,
+    /// A line for each account, with tabs between its fields.
+    text: [AtomicU8; NOTE_LEN - 16],
+}
+
+impl Note {
+    pub fn stall(&self) -> Option<Stall> {
+        // SeqCst, here and in `show`: the frames that the rank sent before it stalled are visible then.
+        Stall::from_word(self.stall.load(SeqCst))
+    }
+
+    pub fn show(&self, stall: Option<Stall>) {
+        self.stall.store(stall.map_or(0, Stall::to_word), SeqCst);
+    }
+
+    pub fn answer<'a>(&self, question: Question, accounts: impl IntoIterator<Item = &'a Account>) {
+        let line = |Account { place, detail, remark, meeting }: &Account| {
+            [place, meeting, detail, remark].map(|field| field.replace(char::is_control, "?")).join("\t")
+                + "\n"
+        };
+        let text: String = accounts.into_iter().map(line).collect();
+        self.text.iter().zip(text.bytes()).for_each(|(place, byte)| place.store(byte, Relaxed));
+        self.len.store(text.len().min(self.text.len()) as u32, Relaxed);
+        // Pairs with the load in `has_answered`.
+        self.answered.store(question.0, Release);
+    }
+
+    fn has_answered(&self, question: Question) -> bool {
+        // Pairs with the store in `answer`.
+        self.answered.load(Acquire).wrapping_sub(question.0) as i32 >= 0
+    }
+
+    /// The latest answer.
+    pub fn accounts(&self) -> Vec<Account> {
+        let bytes = self.text.iter().take(self.len.load(Relaxed) as usize).map(|byte| byte.load(Relaxed));
+        let account = |line: &str| {
+            let mut fields = line.split('\t').map(String::from);
+            let [place, meeting, detail, remark] = std::array::from_fn(|_| fields.next().unwrap_or_default());
+            Account { place, detail, remark, meeting }
+        };
+        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).lines().map(account).collect()
+    }
+}

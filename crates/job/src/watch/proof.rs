@@ -1,0 +1,122 @@
+//! Proving a deadlock.
+//!
+//! Some ranks are deadlocked if all are stalled, only they could end each other's waits, and no frame is on its way
+//! between them. The last holds once each has answered a question that was asked after all of them had stalled. A rank
+//! that is slow or stopped does not answer, so time plays no part in the proof.
+
+use super::survey::{self, list};
+use super::{Need, PATIENCE, Question, Stall};
+use crate::{Job, State};
+use std::time::Instant;
+
+pub enum Finding {
+    /// Something has happened, so the ranks were not deadlocked.
+    Refuted,
+    /// Some have yet to answer. They are overdue if they are stopped, or starved of a core.
+    Open { is_overdue: bool },
+    /// The report.
+    Proved(String),
+}
+
+pub struct Inquiry {
+    /// From the rank that asks on, each rank that the one before needs. `None` stands for one that has ended.
+    chain: Vec<(usize, Option<Stall>)>,
+    /// Every stalled rank, for the report.
+    witnesses: Vec<(usize, Stall)>,
+    /// Whether the proof rests on all of them.
+    needs_all: bool,
+    question: Question,
+    asked_at: Instant,
+}
+
+/// A rank's stall, or none if it has ended well. The outer `None` is a rank that may yet act.
+fn standing(job: &Job, rank: usize) -> Option<Option<Stall>> {
+    let line = job.line(rank);
+    let has_left = || line.state() == State::Finalized && (line.pid() == 0 || line.has_ended());
+    match job.note(rank).stall() {
+        Some(stall) => (stall.need != Need::Outside).then_some(Some(stall)),
+        None => has_left().then_some(None),
+    }
+}
+
+impl Inquiry {
+    /// Asks, if `rank` and all that could end its wait are stalled.
+    pub fn open(job: &Job, rank: usize) -> Option<Self> {
+        let mut chain = vec![(rank, standing(job, rank)?)];
+        let needs_all = loop {
+            match chain[chain.len() - 1].1.map(|stall| stall.need) {
+                Some(Need::Rank(next)) if chain.iter().all(|&(rank, _)| rank != next) => {
+                    chain.push((next, standing(job, next)?))
+                }
+                Some(Need::AnyRank) => break true,
+                Some(Need::AnyRankToLeave) => break chain.len() == 1,
+                _ => break false,
+            }
+        };
+        let witnesses = if needs_all {
+            let all = (0..job.size()).map(|rank| Some(standing(job, rank)?.map(|stall| (rank, stall))));
+            all.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect()
+        } else {
+            survey::stalled(job)
+        };
+        Some(Self { chain, witnesses, needs_all, question: job.desk().ask(), asked_at: Instant::now() })
+    }
+
+    pub fn review(&self, job: &Job) -> Finding {
+        let chain = self.chain.iter().filter_map(|&(rank, stall)| Some((rank, stall?)));
+        let proof = chain.chain(self.witnesses.iter().copied().filter(|_| self.needs_all));
+        let is_overdue = self.asked_at.elapsed() > PATIENCE;
+        // The answers first: one counts only if the stall has lasted until after it.
+        let is_answered = proof.clone().all(|(rank, _)| job.note(rank).has_answered(self.question));
+        if proof.clone().any(|(rank, stall)| job.note(rank).stall() != Some(stall)) {
+            Finding::Refuted
+        } else if is_answered && (is_overdue || survey::is_complete(job, &self.witnesses, self.question)) {
+            let places = survey::places(job, &self.witnesses, self.question);
+            Finding::Proved(format!("deadlock: {}{places}", self.headline(job)))
+        } else {
+            Finding::Open { is_overdue }
+        }
+    }
+
+    fn headline(&self, job: &Job) -> String {
+        let ranks: Vec<_> = self.chain.iter().map(|&(rank, _)| rank).collect();
+        let (last, stall) = self.chain[self.chain.len() - 1];
+        let before = ranks.len().checked_sub(2).map(|at| ranks[at]);
+        let disagree = |ranks: &[usize]| format!("{} disagree on a collective call", list(ranks));
+        match (stall.map(|stall| stall.need), before) {
+            (None, Some(before)) => format!("rank {before} waits for rank {last}, which has ended"),
+            (Some(Need::AnyRankToLeave), Some(before)) => {
+                format!("rank {before} waits for rank {last}, which has called MPI_Finalize")
+            }
+            (Some(Need::Agreement(other)), _) => disagree(&[last, other]),
+            (Some(Need::Rank(next)), _) if next == last => format!("rank {last} waits for itself"),
+            (Some(Need::Rank(next)), _) => {
+                let cycle = &ranks[ranks.iter().position(|&rank| rank == next).unwrap_or(0)..];
+                let meeting = |&rank: &usize| job.note(rank).accounts().pop().unwrap_or_default().meeting;
+                let meetings: Vec<_> = cycle.iter().map(meeting).collect();
+                if meetings.iter().all(|it| !it.is_empty() && *it == meetings[0]) {
+                    disagree(cycle)
+                } else {
+                    format!("{} wait for each other", list(cycle))
+                }
+            }
+            _ => self.headline_for_all(job),
+        }
+    }
+
+    /// Another rank's wait may explain more than that of the rank that happened to ask.
+    fn headline_for_all(&self, job: &Job) -> String {
+        let stalls = || self.witnesses.iter().map(|(rank, stall)| (*rank, stall.need));
+        let is_definite = |&(_, need): &(usize, Need)| matches!(need, Need::Rank(_) | Need::Agreement(_));
+        let inquiries = stalls().filter(is_definite).filter_map(|(rank, _)| Self::open(job, rank));
+        if let Some(better) = inquiries.into_iter().find(|inquiry| !inquiry.needs_all) {
+            return better.headline(job);
+        }
+        let staying: Vec<_> = stalls().filter(|it| it.1 != Need::AnyRankToLeave).map(|it| it.0).collect();
+        match staying[..] {
+            _ if job.size() == 1 => "rank 0 waits for itself".into(),
+            [rank] => format!("rank {rank} waits, but every other rank has finished"),
+            _ => "every rank waits for another".into(),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The tags of collectives. A tag says which call its rank has made, so the frames of ranks that disagree never match.
+
+use crate::comm::Comm;
+use crate::engine::{Envelope, Lane, engine};
+use crate::errhandler::{self, Action};
+use crate::op::Op;
+use crate::report::{self, Warning};
+use std::cell::Cell;
+use tutti_datatype::reduce::Operation;
+
+// From the top: the series (2 bits), the kind (4), the operation (4), and the turn (22). A blocking collective with a
+// root has that in the upper bits of its turn: it can spare them, since its frames are taken in the order they are sent.
+const TURN_BITS: u32 = 22;
+const SHORT_TURN_BITS: u32 = 12;
+const ROOTS: usize = 1 << (TURN_BITS - SHORT_TURN_BITS);
+const USER_OPERATION: u32 = 15;
+
+/// Each is counted apart, since other MPIs let ranks order nonblocking collectives differently among the blocking ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Series {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A step of a call that makes or frees an object, or of a file's.
+    Internal,
+    Finalize,
+    Barrier,
+    Allgather,
+    Alltoall,
+    Neighbors,
+    Allreduce,
+    ReduceScatter,
+    Scan,
+    Exscan,
+    // From here on there is a root.
+    Bcast,
+    Gather,
+    Scatter,
+    Reduce,
+}
+
+/// In the order of `Kind`.
+const NAMES: [&str; 14] = [
+    "a call that makes or frees an object",
+    "MPI_Finalize",
+    "MPI_Barrier",
+    "MPI_Allgather",
+    "MPI_Alltoall",
+    "a neighbourhood collective",
+    "MPI_Allreduce",
+    "MPI_Reduce_scatter",
+    "MPI_Scan",
+    "MPI_Exscan",
+    "MPI_Bcast",
+    "MPI_Gather",
+    "MPI_Scatter",
+    "MPI_Reduce",
+];
+
+/// What all ranks must agree on in a collective call.
+#[derive(Clone, Copy)]
+pub struct Intent {
+    /// A tag without its series and turn.
+    bits: u32,
+    /// The size of this rank's data, for reports.
+    pub bytes: usize,
+}
+
+impl Intent {
+    pub const INTERNAL: Self = Self::new(Kind::Internal, 0);
+
+    #[inline(always)]
+    pub const fn new(kind: Kind, bytes: usize) -> Self {
+        Self { bits: (kind as u32) << (TURN_BITS + 4), bytes }
+    }
+
+    #[inline(always)]
+    pub fn by(self, op: &Op) -> Self {
+        let operation =
+            if let Op::Predefined(operation) = *op { operation as u32 + 1 } else { USER_OPERATION };
+        Self { bits: self.bits | operation << TURN_BITS, ..self }
+    }
+
+    /// The two groups of an intercommunicator name the root differently.
+    #[inline(always)]
+    pub fn at(self, root: i32, comm: &Comm) -> Self {
+        let root = if comm.is_inter() { 0 } else { root as usize % ROOTS };
+        Self { bits: self.bits | (root as u32) << SHORT_TURN_BITS, ..self }
+    }
+}
+
+/// How many collectives of each series a communicator has had. Every rank counts alike.
+#[derive(Default)]
+pub struct Turns([Cell<u32>; 3]);
+
+impl Turns {
+    #[inline(always)]
+    pub fn next(&self, series: Series, intent: Intent) -> i32 {
+        let count = &self.0[series as usize];
+        let (turn, tag) =
+            (count.replace(count.get().wrapping_add(1)), Tag((series as u32) << 30 | intent.bits));
+        let mask = (1 << if tag.has_root() { SHORT_TURN_BITS } else { TURN_BITS }) - 1;
+        (tag.0 & !mask | turn & mask) as i32
+    }
+}
+
+/// A tag, read back for a report.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tag(u32);
+
+impl Tag {
+    /// `MPI_Finalize` takes no turn, so that it ends even if ranks have made different numbers of calls.
+    pub const FINALIZE: i32 = Intent::new(Kind::Finalize, 0).bits as i32;
+
+    pub fn of(tag: i32) -> Self {
+        Self(tag as u32)
+    }
+
+    #[inline(always)]
+    fn kind(self) -> u32 {
+        self.0 >> (TURN_BITS + 4) & 15
+    }
+
+    #[inline(always)]
+    pub fn is_blocking(self) -> bool {
+        self.0 >> 30 == Series::Blocking as u32
+    }
+
+    /// Whether it belongs to one of the standard's collective operations.
+    #[inline(always)]
+    pub fn is_the_users(self) -> bool {
+        self.kind() > Kind::Finalize as u32
+    }
+
+    #[inline(always)]
+    fn has_root(self) -> bool {
+        self.is_blocking() && self.kind() >= Kind::Bcast as u32
+    }
+
+    /// Equal for the calls that are meant to meet.
+    pub fn turn(self) -> Option<u32> {
+        let bits = if self.is_blocking() { SHORT_TURN_BITS } else { TURN_BITS };
+        (self.kind() != Kind::Finalize as u32).then_some(self.0 & (3 << 30 | ((1 << bits) - 1)))
+    }
+
+    pub fn contradicts(self, other: Self) -> bool {
+        self != other && self.turn() == other.turn() && (self.is_the_users() || other.is_the_users())
+    }
+
+    pub fn name(self) -> String {
+        let name = NAMES[self.kind() as usize];
+        match (name.strip_prefix("MPI_"), self.0 >> 30) {
+            (Some(stem), series) if series == Series::Nonblocking as u32 => {
+                format!("MPI_I{}", stem.to_lowercase())
+            }
+            (Some(_), series) if series == Series::Persistent as u32 => format!("{name}_init"),
+            _ => name.into(),
+        }
+    }
+
+    /// Its root and its operation, as far as the tag tells them.
+    pub fn terms(self, comm: Option<&Comm>) -> Vec<String> {
+        let root = comm.filter(|comm| self.has_root() && !comm.is_inter()).map(|comm| {
+            let root = (self.0 >> SHORT_TURN_BITS) as usize % ROOTS;
+            if comm.size() > ROOTS { format!("root {root} modulo {ROOTS}") } else { format!("root {root}") }
+        });
+        let operation = match self.0 >> TURN_BITS & 15 {
+            0 => None,
+            USER_OPERATION => Some("an operation of the program's"),
+            number => Some(Operation::ALL[number as usize - 1].name()),
+        };
+        root.into_iter().chain(operation.map(String::from)).collect()
+    }
+
+    /// Such as "MPI_Reduce with root 0 and MPI_SUM".
+    pub fn describe(self, comm: Option<&Comm>) -> String {
+        let terms = self.terms(comm).join(" and ");
+        if terms.is_empty() { self.name() } else { format!("{} with {terms}", self.name()) }
+    }
+}
+
+/// For `MPI_Finalize`. A frame is left over if its sender has made a call that this rank has not, and never had to wait.
+pub fn warn_of_leftovers() {
+    let is_left_over = |it: &Envelope| it.context.is_in(Lane::Collective) && Tag::of(it.tag()).is_the_users();
+    let Some(frame) = engine().unexpected().find(is_left_over) else { return };
+    let comm = Comm::with_context(frame.context);
+    // With another handler, a call that has returned an error may have left it.
+    if let (_, Action::Fatal | Action::Abort) =
+        errhandler::for_object(comm.as_ref().map(|comm| comm.handle()))
+    {
+        let call = Tag::of(frame.tag()).describe(comm.as_deref());
+        let why = || {
+            format!(
+                "rank {} has called {call}, and this rank has made no call that agrees with it",
+                frame.source()
+            )
+        };
+        report::warn(Warning::UnmatchedCollective, why);
+    }
+}

@@ -1,0 +1,156 @@
+//! What the library itself prints: fatal errors and warnings, each once in a job, with the user's source line.
+
+use crate::{Error, lock, world};
+use std::io::Write;
+use std::sync::OnceLock;
+use tutti_job::watch::Account;
+use tutti_job::{Job, State, call_name};
+
+/// How the files of the MPI libraries start.
+const OURS: &str = "libmpi";
+/// Those, and what lies between the program's `exit` and the library's destructor.
+const ON_THE_WAY_OUT: [&str; 4] = [OURS, "libc.so", "ld-linux", "libgfortran"];
+
+/// Any thread may make these at any time.
+const THREAD_SAFE: [&str; 7] = [
+    "MPI_Initialized",
+    "MPI_Finalized",
+    "MPI_Query_thread",
+    "MPI_Is_thread_main",
+    "MPI_Get_version",
+    "MPI_Get_library_version",
+    "MPI_Abort",
+];
+
+static FLUSH: OnceLock<fn()> = OnceLock::new();
+static OWN_PLACE: OnceLock<(&Job, usize)> = OnceLock::new();
+
+/// The mistakes that are tolerated.
+#[derive(Clone, Copy)]
+pub enum Warning {
+    ConcurrentCalls,
+    ShortBlock,
+    UnmatchedCollective,
+}
+
+/// Adds another language's output to what is flushed before a failure ends the job.
+pub fn flush_with(flush: fn()) {
+    FLUSH.get_or_init(|| flush);
+}
+
+/// Only standard output, since a thread that reads another stream holds that stream's lock.
+pub(crate) fn flush_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library's own stream.
+    unsafe { libc::fflush(stdout) };
+}
+
+fn source() -> String {
+    tutti_sys::caller::describe(&[OURS])
+}
+
+/// Such as "MPI_Recv at ring.c:14 in main()".
+pub(crate) fn current_place() -> String {
+    format!("{}{}", call_name(lock::call()).unwrap_or("a call"), source())
+}
+
+fn print(place: Option<(&Job, usize)>, text: &str) {
+    let origin = if place.is_some_and(|(job, _)| job.parent_port().is_some()) { "spawned job: " } else { "" };
+    std::io::stderr().write_all(format!("tutti: {origin}{text}\n").as_bytes()).ok();
+}
+
+/// Warns of the current call, unless some rank has warned of the same kind of mistake.
+#[cold]
+pub(crate) fn warn(kind: Warning, why: impl FnOnce() -> String) {
+    warn_at(kind, current_place, why)
+}
+
+/// Warns that a thread has entered `call` while another is in `other`, and tells whether that is a mistake.
+pub(crate) fn warn_of_overlap(call: u32, other: u32) -> bool {
+    let is_bound = |name: &&str| !name.starts_with("MPI_T_") && !THREAD_SAFE.contains(name);
+    let [Some(call), Some(other)] = [call, other].map(|number| call_name(number).filter(is_bound)) else {
+        return false;
+    };
+    let level = world::thread_level().name();
+    let why = || {
+        format!("another thread is in {other} at the same time, which needs MPI_THREAD_MULTIPLE, not {level}")
+    };
+    warn_at(Warning::ConcurrentCalls, || format!("{call}{}", source()), why);
+    true
+}
+
+fn warn_at(kind: Warning, place: impl FnOnce() -> String, why: impl FnOnce() -> String) {
+    if let Some(&(job, rank)) = OWN_PLACE.get().filter(|(job, _)| job.desk().claim_warning(kind as u32)) {
+        print(Some((job, rank)), &format!("warning: rank {rank}: {}\n  {}", place(), why()));
+    }
+}
+
+pub fn abort(code: i32) {
+    fail_here(&format!("MPI_Abort was called with the error code {code}"), "", code)
+}
+
+/// Reports a fatal error in `call`, and ends the job.
+pub fn fail(call: &str, error: &Error, code: i32) -> ! {
+    fail_here(call, &format!("\n  {} ({})", error.cause(), error.class().name()), code)
+}
+
+/// For a failure that belongs to no call of the user's.
+pub(crate) fn fail_inside(error: &Error) -> ! {
+    fail("the library cannot go on", error, 1)
+}
+
+/// The report is `what`, where in the program, and `why`.
+fn fail_here(what: &str, why: &str, code: i32) -> ! {
+    let who = |rank: Option<usize>| rank.map_or(String::new(), |rank| format!("rank {rank}: "));
+    end_job(code, |rank| format!("{}{what}{}{why}", who(rank), source()))
+}
+
+/// For a report on several ranks.
+pub(crate) fn end_job_with(report: &str) -> ! {
+    end_job(1, |_| report.into())
+}
+
+fn end_job(code: i32, report: impl FnOnce(Option<usize>) -> String) -> ! {
+    // SAFETY: a null stream stands for all of them. What the program printed comes before the report.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    FLUSH.get().inspect(|flush| flush());
+    // Before `MPI_Init`, joining gives the report its rank and keeps the other ranks from repeating it.
+    let joined = if OWN_PLACE.get().is_none() { Job::join().ok() } else { None };
+    let place = OWN_PLACE.get().copied().or(joined.as_ref().map(|(job, rank)| (job, *rank)));
+    if place.is_none_or(|(job, _)| job.claim_report()) {
+        print(place, &report(place.map(|(_, rank)| rank)));
+    }
+    let status = place.map_or(1, |(job, rank)| {
+        job.line(rank).abort(code);
+        job.line(rank).abort_status()
+    });
+    // SAFETY: ends the process. Exit handlers are skipped, since they may call MPI and wait for ranks that are gone.
+    unsafe { libc::_exit(status.into()) }
+}
+
+pub(crate) fn note_joined() {
+    OWN_PLACE.get_or_init(|| (world::job(), world::process() as usize));
+    // The linker takes only what is referred to.
+    std::hint::black_box(&ON_EXIT);
+}
+
+/// A destructor of the library's, so that it runs after the program's own exit handlers, which may finalise.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_EXIT: extern "C" fn() = note_exit;
+
+/// Leaves word for the launcher of where a rank has exited without finalising. It needs no lock.
+extern "C" fn note_exit() {
+    let Some(&(job, rank)) = OWN_PLACE.get() else { return };
+    // A child that the rank has forked has the same statics.
+    if job.line(rank).state() == State::Running && job.line(rank).pid() == std::process::id() as i32 {
+        let place =
+            Some(tutti_sys::caller::describe(&ON_THE_WAY_OUT)).filter(|it| !it.ends_with(" _start()"));
+        job.note(rank).answer(
+            job.desk().latest(),
+            [&Account { place: place.unwrap_or_default(), ..Account::default() }],
+        );
+    }
+}

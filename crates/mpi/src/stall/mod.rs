@@ -1,0 +1,181 @@
+//! Long waits. A stalled process says what it needs on the status board, answers questions, and looks for a deadlock.
+//!
+//! Nothing here runs until a wait has lasted for [`ONSET`]. What it waits for is learnt by listening to one more of its
+//! attempts, in which each step that fails names its [`Want`].
+
+mod want;
+
+pub use want::Want;
+
+use crate::engine::{activity, engine};
+use crate::lock::{self, Global};
+use crate::{report, world};
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+use tutti_job::watch::{self, Account, Finding, Inquiry, LONGEST_SLEEP, Need, Question};
+use tutti_sys::threads;
+
+pub const ONSET: Duration = Duration::from_millis(50);
+/// How often the rank that has asked looks for the answers.
+const REVIEW: Duration = Duration::from_millis(10);
+/// Enough to describe a wait for many things.
+const WANTS_KEPT: usize = 64;
+
+static IS_LISTENING: Global<Cell<bool>> = Global::new(Cell::new(false));
+static WANTS: Global<RefCell<Vec<Want>>> = Global::new(RefCell::new(Vec::new()));
+static PROCESS: Global<RefCell<Process>> =
+    Global::new(RefCell::new(Process { waits: Vec::new(), number: 0, is_alone: false, inquiry: None }));
+
+/// Tells what a step that cannot be taken yet is waiting for.
+#[inline(always)]
+pub fn want(what: impl FnOnce() -> Want) {
+    #[cold]
+    fn keep(want: Want) {
+        let wants = &mut *WANTS.borrow_mut();
+        wants.extend((wants.len() < WANTS_KEPT).then_some(want));
+    }
+    if is_listening() {
+        keep(what());
+    }
+}
+
+#[inline(always)]
+pub fn is_listening() -> bool {
+    IS_LISTENING.get()
+}
+
+struct Process {
+    /// One for each stalled thread.
+    waits: Vec<Wait>,
+    /// Changes whenever they do.
+    number: u32,
+    /// No other thread can call MPI before one of them has ended.
+    is_alone: bool,
+    inquiry: Option<Inquiry>,
+}
+
+struct Wait {
+    id: u32,
+    thread: i32,
+    activity: u32,
+    need: Need,
+    answered: Question,
+    account: Account,
+}
+
+/// One thread's stall, which ends when it is dropped.
+pub struct Stall {
+    id: u32,
+    /// The latest when the thread woke, and so before it looked at its links.
+    question: Question,
+    /// How many of the wants are the wait's own. The rest are those of tasks.
+    own_wants: usize,
+}
+
+impl Stall {
+    pub fn begin() -> Self {
+        let (process, question) = (&mut *PROCESS.borrow_mut(), world::job().desk().latest());
+        process.change();
+        let (id, thread, account) = (process.number, threads::current(), Account::default());
+        process.waits.push(Wait {
+            id,
+            thread,
+            activity: activity(),
+            need: Need::Outside,
+            answered: question,
+            account,
+        });
+        Self { id, question, own_wants: 0 }
+    }
+
+    pub fn wake(&mut self) {
+        self.question = world::job().desk().latest();
+    }
+
+    /// Before the last attempt ahead of a [`look`](Self::look).
+    pub fn listen(&self) {
+        WANTS.borrow_mut().clear();
+        IS_LISTENING.set(true);
+    }
+
+    /// After an attempt, and before the tasks have their turn.
+    pub fn note_attempt(&mut self) {
+        self.own_wants = WANTS.borrow().len();
+    }
+
+    /// For when every link has been polled since [`wake`](Self::wake), in vain. Gives the time to sleep for.
+    pub fn look(&self) -> Duration {
+        let (was_listening, wants) = (IS_LISTENING.replace(false), WANTS.take());
+        if !was_listening {
+            return REVIEW;
+        }
+        let (own, of_tasks) = wants.split_at(self.own_wants.min(wants.len()));
+        let process = &mut *PROCESS.borrow_mut();
+        let wait =
+            process.waits.iter_mut().find(|wait| wait.id == self.id).expect("it is listed until it ends");
+        wait.need = want::need(own, of_tasks);
+        let is_asked = std::mem::replace(&mut wait.answered, self.question) != self.question;
+        if is_asked {
+            wait.account = want::account(own, of_tasks);
+            // The job may be about to be ended.
+            report::flush_output();
+        }
+        let needs_threads = own.iter().any(|want| matches!(want, Want::Generalized));
+        process.publish(is_asked, needs_threads);
+        process.inquire()
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        IS_LISTENING.set(false);
+        let process = &mut *PROCESS.borrow_mut();
+        process.waits.retain(|wait| wait.id != self.id);
+        process.change();
+    }
+}
+
+impl Process {
+    fn change(&mut self) {
+        (self.number, self.is_alone, self.inquiry) = (self.number.wrapping_add(1), false, None);
+        note().show(None);
+    }
+
+    fn publish(&mut self, is_asked: bool, needs_threads: bool) {
+        let is_unsure = |wait: &Wait| wait.need == Need::Outside || wait.activity != activity();
+        let is_unsure = self.waits.iter().any(is_unsure) || crate::io::is_busy();
+        if !is_unsure && (is_asked || !self.is_alone) {
+            let stalled: Vec<_> = self.waits.iter().map(|wait| wait.thread).collect();
+            self.is_alone = !(needs_threads || lock::may_threads_call()) || threads::are_parked_but(&stalled);
+        }
+        let need = match &self.waits[..] {
+            _ if is_unsure || !self.is_alone => Need::Outside,
+            [wait] => wait.need,
+            _ if engine().neighbors().is_empty() => Need::AnyRank,
+            _ => Need::Outside,
+        };
+        note().show(Some(watch::Stall { number: self.number, need }));
+        let question = self.waits[0].answered;
+        if is_asked && self.waits.iter().all(|wait| wait.answered == question) {
+            note().answer(question, self.waits.iter().map(|wait| &wait.account));
+        }
+    }
+
+    fn inquire(&mut self) -> Duration {
+        let job = world::job();
+        self.inquiry = self.inquiry.take().or_else(|| Inquiry::open(job, world::process() as usize));
+        match self.inquiry.as_ref().map(|inquiry| inquiry.review(job)) {
+            Some(Finding::Proved(report)) => report::end_job_with(&report),
+            Some(Finding::Refuted) => {
+                self.inquiry = None;
+                ONSET
+            }
+            Some(Finding::Open { is_overdue: false }) => REVIEW,
+            Some(Finding::Open { is_overdue: true }) | None => LONGEST_SLEEP,
+        }
+    }
+}
+
+fn note() -> &'static watch::Note {
+    world::job().note(world::process() as usize)
+}

@@ -1,0 +1,124 @@
+//! Deadlocks, disagreements and the other mistakes that need no `--check`, and where a job's ranks are.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use tutti_tests::{Outcome, Program, expect_failure, program, run, tool};
+
+const SOURCE: &str = include_str!("mistakes/waits.c");
+
+static WAITS: LazyLock<Program> = LazyLock::new(|| {
+    Program::compile_with(&Path::new(env!("CARGO_MANIFEST_DIR")).join("mistakes/waits.c"), &["-O0"])
+});
+
+fn waits(case: &str, ranks: usize) -> Outcome {
+    run(WAITS.on(ranks).arg(case))
+}
+
+/// The place of the first line of the source that has `code`.
+fn place(code: &str) -> String {
+    format!("at waits.c:{}", SOURCE.lines().position(|line| line.contains(code)).unwrap() + 1)
+}
+
+#[track_caller]
+fn expect_report(case: &str, ranks: usize, phrases: &[&str]) {
+    let outcome = waits(case, ranks);
+    phrases.iter().for_each(|words| expect_failure(&outcome, 1, words));
+}
+
+#[test]
+fn a_deadlock_shows_every_rank_and_keeps_the_output() {
+    let (outcome, receive) = (waits("pair", 5), place("if (rank < 2) MPI_Recv"));
+    let report = format!(
+        "tutti: deadlock: ranks 0 and 1 wait for each other
+  rank 0     MPI_Recv {receive} in main()    from rank 1, tag 7, MPI_COMM_WORLD
+  rank 1     MPI_Recv {receive} in main()    from rank 0, tag 7, MPI_COMM_WORLD
+  ranks 2-4  MPI_Barrier"
+    );
+    // The proof does not wait for the other ranks to have come that far.
+    expect_failure(&outcome, 1, &report[..report.find('\n').unwrap()]);
+    assert!(!outcome.stderr.contains("ranks 2-4") || outcome.stderr.contains(&report), "{outcome}");
+    assert!((0..2).all(|rank| outcome.stdout.contains(&format!("rank {rank} is here"))), "{outcome}");
+}
+
+#[test]
+fn a_deadlock_is_proved_whatever_the_ranks_wait_in() {
+    expect_report("pair-beside-work", 3, &["ranks 0 and 1 wait for each other", "MPI_Probe", "outside MPI"]);
+    expect_report("ring", 7, &["ranks 0-6 wait for each other", "to rank 1, tag 3, 1048576 bytes"]);
+    expect_report("ring", 1, &["rank 0 waits for itself"]);
+    expect_report("any", 3, &["every rank waits", "MPI_Waitany", "or another request"]);
+    expect_report("skipped", 3, &["rank 2, which has called MPI_Finalize", "MPI_SUM, 4 bytes"]);
+    expect_report("threads", 2, &["deadlock", "in receive()"]);
+    expect_failure(&run(Command::new(WAITS.path()).arg("ring")), 1, "rank 0 waits for itself");
+}
+
+#[test]
+fn a_deadlock_in_a_window_is_proved() {
+    expect_report("fence", 3, &["deadlock", &format!("MPI_Win_fence {}", place("MPI_Win_fence"))]);
+    expect_report("lock", 3, &["deadlock", "for the lock on rank 0"]);
+    expect_report("post", 3, &["deadlock", "for world rank 2 to call MPI_Win_complete"]);
+}
+
+#[test]
+fn a_wait_for_a_rank_that_never_joins_is_a_deadlock() {
+    let program = program(
+        r#"if (atoi(getenv("PMI_RANK"))) return 0;
+        MPI_Session session; MPI_Group all; MPI_Comm comm;
+        MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+        MPI_Group_from_session_pset(session, "mpi://WORLD", &all);
+        MPI_Comm_create_from_group(all, "all", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+        MPI_Barrier(comm);"#,
+    );
+    expect_failure(&run(&mut program.on(3)), 1, "ranks 1,2  ended");
+}
+
+#[test]
+fn a_near_miss_is_pointed_out() {
+    expect_report("tag", 3, &["rank 0 sent tag 8; this receive wants tag 7"]);
+    expect_report("comm", 3, &["rank 0 sent tag 7 on twin; this receive is on MPI_COMM_WORLD"]);
+}
+
+#[test]
+fn ranks_that_disagree_on_a_collective_are_told_both_sides() {
+    let disagree = "ranks 0 and 1 disagree on a collective call";
+    expect_report("operation", 2, &[disagree, "MPI_SUM", "MPI_MAX", "instead"]);
+    expect_report("operation", 11, &["disagree on a collective call", "MPI_SUM", "MPI_MAX"]);
+    expect_report("nonblocking", 2, &[disagree, "called MPI_Iallreduce with MPI_"]);
+    expect_report("kind", 2, &[disagree, "MPI_Barrier", "rank 0 called MPI_Bcast with root 0 instead"]);
+    expect_report("root", 2, &[disagree, "root 0", "root 1"]);
+    expect_report("size", 2, &["rank 0 waits for rank 1", "root 0, 4 bytes"]);
+}
+
+#[test]
+fn a_mistake_that_other_libraries_let_pass_gets_one_warning() {
+    expect_failure(&waits("two-roots", 3), 0, "has called MPI_Bcast with root");
+    expect_failure(&waits("short-block", 3), 0, "sent 4 bytes where this rank expects 8");
+    expect_failure(&waits("overlap", 2), 0, "needs MPI_THREAD_MULTIPLE, not MPI_THREAD_SINGLE");
+}
+
+#[test]
+fn a_wait_that_can_still_end_is_no_deadlock() {
+    for (case, ranks) in [("slow", 3), ("stopped", 2), ("late-thread", 2)] {
+        assert_eq!(waits(case, ranks).expect_success().stderr, "", "{case}");
+    }
+}
+
+#[test]
+fn the_status_and_a_time_limit_show_where_the_ranks_are() {
+    let places = format!(
+        "\n  rank 0     outside MPI\n  ranks 1-4  MPI_Bcast {} in main()    root 0, 8 bytes, MPI_COMM_WORLD\n",
+        place("MPI_Bcast(data, 2")
+    );
+    let mut job = WAITS.on(5).arg("for-a-sleeper").stderr(Stdio::null()).spawn().unwrap();
+    let status = |_| run(tool("tutti").args(["status", &job.id().to_string()])).stdout;
+    let pause = |_: &String| std::thread::sleep(std::time::Duration::from_millis(100));
+    let shown = (0..300).map(status).inspect(pause).find(|shown| shown.ends_with(&places));
+    let expected = format!("job {}: 5 ranks{places}", job.id());
+    job.kill().and_then(|()| job.wait()).unwrap();
+    assert_eq!(shown, Some(expected));
+
+    let limited =
+        run(tool("mpirun").args(["--timeout", "2", "-n", "5"]).arg(WAITS.path()).arg("for-a-sleeper"));
+    expect_failure(&limited, 124, &places);
+    expect_failure(&run(tool("tutti").args(["status", "1"])), 1, "not the launcher or a rank");
+}
