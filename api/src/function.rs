@@ -24,6 +24,8 @@ pub struct Function {
     /// Whether the standard has dropped it.
     pub removed: bool,
     pub expression: String,
+    /// What runs in its place if an argument is refused, in a call whose other ranks would wait for this one.
+    pub fallback: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -158,6 +160,8 @@ fn entries(text: &str) -> Vec<(usize, String)> {
 
 fn parse_entry(entry: &str, kinds: &[Kind]) -> Result<Vec<Function>> {
     let (signature, expression) = split(entry, "=>")?;
+    let (expression, fallback) =
+        split(expression, "~>").map_or((expression, None), |(it, or)| (it, Some(or)));
     let (head, rest) = split(signature, "(")?;
     let (list, tail) = split(rest, ")")?;
     let mut markers: Vec<_> = head.split(' ').collect();
@@ -176,6 +180,7 @@ fn parse_entry(entry: &str, kinds: &[Kind]) -> Result<Vec<Function>> {
         hot: markers.contains(&"hot"),
         removed: markers.contains(&"removed"),
         expression: expression.into(),
+        fallback: fallback.map(Into::into),
     };
     if !markers.contains(&"collective") {
         return Ok(vec![function]);

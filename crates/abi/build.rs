@@ -141,6 +141,13 @@ fn entry(function: &Function, abi: &str, body: Option<&Function>) -> String {
                 format!("parameter::peek::<{}>({place}{}_)", generics(owner.kind), owner.name)
             });
             let guard = if function.anytime { "" } else { "world::ensure_running()?;\n" };
+            let decode = match &function.fallback {
+                Some(fallback) => {
+                    format!("let refuse = |error: &Error| {{ let owner = {owner}; {fallback} }};\n")
+                        + &decode.replace(")?", ").inspect_err(refuse)?")
+                }
+                None => decode,
+            };
             (
                 "i32".into(),
                 format!(

@@ -59,7 +59,18 @@ int main(void) {
         MPI_Errhandler_free(&initial);
     }
 
+    MPI_Comm early;
+    MPI_Win win;
+    MPI_Comm_dup(MPI_COMM_WORLD, &early);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     install(MPI_COMM_WORLD, note);
+    /* A bad argument or key is not the fault of an object whose handler was never set. */
+    MPI_Comm_rank(early, NULL);
+    CHECK_RAISED(MPI_COMM_WORLD, MPI_ERR_ARG);
+    MPI_Win_set_attr(win, MPI_KEYVAL_INVALID, NULL);
+    CHECK_RAISED(MPI_COMM_WORLD, MPI_ERR_KEYVAL);
+    MPI_Win_free(&win);
+    MPI_Comm_free(&early);
     MPI_Group_size(MPI_GROUP_NULL, &size);
     CHECK_RAISED(MPI_COMM_WORLD, MPI_ERR_GROUP);
     install(MPI_COMM_SELF, jump);

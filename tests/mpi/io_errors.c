@@ -29,7 +29,7 @@ static void opening(void) {
     CHECK_CLASS(try_open("ufs:", MPI_MODE_RDONLY), MPI_ERR_BAD_FILE);
     CHECK_CLASS(try_open(path, MPI_MODE_CREATE), MPI_ERR_AMODE);
     CHECK_CLASS(try_open(path, MPI_MODE_CREATE | MPI_MODE_RDONLY), MPI_ERR_AMODE);
-    CHECK_CLASS(try_open(path, MPI_MODE_RDWR | MPI_MODE_NOCHECK), MPI_ERR_AMODE);
+    CHECK_CLASS(try_open(path, MPI_MODE_RDWR | 1 << 20), MPI_ERR_AMODE);
     if (world_size > 1) {
         CHECK_CLASS(try_open(path, world_rank ? MPI_MODE_RDWR : MPI_MODE_WRONLY), MPI_ERR_NOT_SAME);
         CHECK_CLASS(try_open(world_rank == 1 ? path : "/dev/null", MPI_MODE_RDONLY), MPI_ERR_NO_SUCH_FILE);
@@ -89,6 +89,32 @@ static void arguments(void) {
     MPI_File_close(&file);
 }
 
+/* Nor does an argument that is refused at the door. Calls that change the file's state then fail on every rank. */
+static void refused_on_one_rank(void) {
+    int is_last = world_rank == world_size - 1, own_class = is_last ? MPI_ERR_ARG : MPI_SUCCESS;
+    MPI_Info info, freed;
+    MPI_Info_create(&info);
+    freed = info;
+    MPI_Info_free(&info);
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_File file;
+    CHECK_ERROR(MPI_File_open(MPI_COMM_WORLD, is_last ? NULL : path, MPI_MODE_RDWR, info, &file), MPI_ERR_ARG, "filename");
+    file = open_scratch();
+    CHECK_CLASS(MPI_File_set_info(file, is_last ? freed : info), MPI_ERR_INFO);
+    CHECK_ERROR(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, is_last ? NULL : "native", info), MPI_ERR_ARG, "datarep");
+    CHECK_ERROR(MPI_File_seek_shared(file, 0, is_last ? -5 : MPI_SEEK_SET), MPI_ERR_ARG, "whence");
+    interleave(file, 1, MPI_INT, "native");
+    CHECK_CLASS(MPI_File_iwrite_all(file, data, 99, MPI_INT, is_last ? NULL : &request), own_class);
+    CHECK_OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    CHECK_CLASS(MPI_File_iread_at_all(file, 0, data, 99, MPI_INT, is_last ? NULL : &request), own_class);
+    CHECK_OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    MPI_Status room, *status = is_last ? NULL : &room;
+    if (status == MPI_STATUS_IGNORE) own_class = MPI_SUCCESS;
+    CHECK_CLASS(MPI_File_write_at_all(file, 0, data, 99, MPI_INT, status), own_class);
+    CHECK_CLASS(MPI_File_read_ordered(file, data, 9, MPI_INT, status), own_class);
+    CHECK_OK(MPI_File_close(&file));
+}
+
 static void every_write_fails(MPI_File file, int error_class, const char *words) {
     MPI_Request request;
     interleave(file, 50, MPI_INT, "native");
@@ -142,6 +168,7 @@ int main(void) {
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN);
     opening();
     arguments();
+    refused_on_one_rank();
     no_room();
     handlers();
     return finish_with_file();

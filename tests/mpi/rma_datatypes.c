@@ -74,6 +74,29 @@ static void locate_maxima(struct window *w) {
     }
 }
 
+/* As in a receive, the origin's data may be shorter than the target buffer, all of which is fetched. */
+static void update_the_front(struct window *w) {
+    int *own = (int *)w->base, fetched[4], to = next_rank();
+    MPI_Datatype every_other, nothing;
+    MPI_Request request;
+    MPI_Type_vector(4, 1, 2, MPI_INT, &every_other);
+    MPI_Type_create_struct(0, NULL, NULL, NULL, &nothing);
+    MPI_Type_commit(&every_other);
+    MPI_Type_commit(&nothing);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < 8; i++) own[i] = 100 * i;
+    begin(LOCK, w->win);
+    MPI_Accumulate(sent, 1, nothing, to, w->start[to], 1, nothing, MPI_SUM, w->win);
+    MPI_Rget_accumulate(sent, 2, MPI_INT, fetched, 4, MPI_INT, to, w->start[to], 1, every_other, MPI_SUM, w->win,
+                        &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; i < 4; i++) CHECK_EQ(fetched[i], 200 * i);
+    end(LOCK, w->win);
+    for (int i = 0; i < 8; i++) CHECK_EQ(own[i], 100 * i + (i == 0 || i == 2 ? sent[i / 2] : 0));
+    MPI_Type_free(&every_other);
+    MPI_Type_free(&nothing);
+}
+
 int main(void) {
     start();
     for (int i = 0; i < LENGTH(sent); i++) sent[i] = i + 1;
@@ -84,6 +107,7 @@ int main(void) {
             move_shape(&w, which);
         }
         locate_maxima(&w);
+        update_the_front(&w);
         close_window(&w);
     }
     return finish();

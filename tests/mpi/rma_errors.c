@@ -43,7 +43,7 @@ static void bad_epochs(struct window *w) {
     CHECK_ERROR(MPI_Win_test(win, &flag), MPI_ERR_RMA_SYNC, "MPI_Win_post");
     CHECK_ERROR(MPI_Win_lock(3, to, 0, win), MPI_ERR_LOCKTYPE, "lock_type is 3");
     CHECK_ERROR(MPI_Win_lock(MPI_LOCK_SHARED, world_size, 0, win), MPI_ERR_RANK, "the window has the ranks");
-    CHECK_ERROR(MPI_Win_fence(1, win), MPI_ERR_ASSERT, "assert is 1");
+    CHECK_ERROR(MPI_Win_fence(1 << 20, win), MPI_ERR_ASSERT, "assert is 1048576");
     CHECK_ERROR(MPI_Win_lock_all(MPI_MODE_NOPUT, win), MPI_ERR_ASSERT, "MPI_MODE_NOPUT");
 
     MPI_Win_lock(MPI_LOCK_SHARED, to, 0, win);

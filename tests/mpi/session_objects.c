@@ -4,8 +4,8 @@
 #include "session.h"
 
 static void process_sets(MPI_Session session) {
-    const char *names[] = {"mpi://WORLD", "mpi://SELF", "tutti://APP"};
-    int count;
+    const char *names[] = {"mpi://WORLD", "tutti://APP", "mpi://SELF"};
+    int count, kept_room = MPI_MAX_PSET_NAME_LEN;
     MPI_Session_get_num_psets(session, MPI_INFO_NULL, &count);
     CHECK_EQ(count, LENGTH(names));
     for (int n = 0; n < count; n++) {
@@ -13,15 +13,17 @@ static void process_sets(MPI_Session session) {
         int room = 0;
         MPI_Session_get_nth_pset(session, MPI_INFO_NULL, n, &room, NULL);
         CHECK_EQ(room, strlen(names[n]) + 1);
-        MPI_Session_get_nth_pset(session, MPI_INFO_NULL, n, &room, name);
+        MPI_Session_get_nth_pset(session, MPI_INFO_NULL, n, &kept_room, name);
         CHECK_STR(name, names[n]);
+        CHECK_EQ(kept_room, room);
         MPI_Info info;
         MPI_Session_get_pset_info(session, name, &info);
-        sprintf(size, "%d", n == 1 ? 1 : world_size);
+        sprintf(size, "%d", n == 2 ? 1 : world_size);
         check_hint(info, "mpi_size", size);
         room = 4;
         MPI_Session_get_nth_pset(session, MPI_INFO_NULL, n, &room, name);
         CHECK(strlen(name) == 3 && !strncmp(name, names[n], 3));
+        CHECK_EQ(room, kept_room);
     }
 }
 

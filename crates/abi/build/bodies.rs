@@ -7,7 +7,7 @@ use tutti_api::Api;
 use tutti_api::function::{Function, Mode, Parameter, Shape};
 use tutti_api::kind::Family;
 
-/// The function whose body serves this one. A hot function has none, nor has one that needs to know its ABI.
+/// The function whose body serves this one. There is none if it is hot, has a fallback or needs to know its ABI.
 pub fn owner<'a>(api: &'a Api, function: &'a Function) -> Option<&'a Function> {
     let uses =
         |name| function.expression.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
@@ -18,7 +18,8 @@ pub fn owner<'a>(api: &'a Api, function: &'a Function) -> Option<&'a Function> {
         function.name.strip_suffix("_c") == Some(&it.name)
             && (&it.expression, names(it)) == (&function.expression, names(function))
     });
-    (is_plain && !function.hot).then(|| narrow.filter(|_| !uses("LARGE")).unwrap_or(function))
+    (is_plain && !function.hot && function.fallback.is_none())
+        .then(|| narrow.filter(|_| !uses("LARGE")).unwrap_or(function))
 }
 
 /// Only the expression knows the type of the items that it writes to an array.

@@ -49,7 +49,7 @@ fn raise<A: Abi>(entered: Entered, number: u32, owner: Option<Handle>, error: Er
     let code = code::encode::<A>(Some(name), &error);
     let is_of_files = name.starts_with("MPI_File_") || name.starts_with("MPI_Register_datarep");
     let owner = if is_of_files { Some(tutti_mpi::io::File::or_default(owner)) } else { owner };
-    let (object, action) = errhandler::for_object(error.object().or(owner));
+    let (object, action) = errhandler::for_error(&error, owner);
     let handler = match action {
         Action::Return => return code,
         Action::Fatal | Action::Abort => world::fail(name, &error, A::number(error.class())),

@@ -5,7 +5,7 @@ use crate::handle::{Kind, Registry, registry};
 use crate::hold::{Held, Hold, Tenure};
 use crate::rma::Win;
 use crate::session::Session;
-use crate::{Arg, Handle, Object, Result, world};
+use crate::{Arg, Class, Error, Handle, Object, Result, world};
 use std::cell::Cell;
 use std::rc::Rc;
 use tutti_job::settings::Handler;
@@ -109,11 +109,19 @@ impl Slot {
     }
 }
 
-/// The object that an error is raised on, and what to do about it.
+/// The object that an error in a call on `owner` is raised on, and what to do about it.
 ///
+/// MPICH treats an object whose handler was never set as no object, and programs rely on that to probe arguments and
+/// keys. Errors of other classes stay fatal there, as the standard says, since they would lose data unnoticed.
+pub fn for_error(error: &Error, owner: Option<Handle>) -> (Handle, Action) {
+    let object = error.object().or(owner);
+    let is_probe = matches!(error.class(), Class::Arg | Class::Keyval);
+    for_object(object, is_probe && object != Some(Comm::WORLD) && object != Some(Comm::SELF))
+}
+
 /// An error with no valid object belongs to `MPI_COMM_SELF`. Before MPI-4.0 it belonged to `MPI_COMM_WORLD`, and
 /// programs rely on that, so it still does unless they have set a handler on `MPI_COMM_SELF`.
-pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
+fn for_object(object: Option<Handle>, needs_own_handler: bool) -> (Handle, Action) {
     let handler_of = |handle: Handle| match handle.kind()? {
         Kind::Session => Some((handle, Session::find(handle)?.errhandler.handler())),
         // The call was to make an object with this handler.
@@ -124,6 +132,7 @@ pub fn for_object(object: Option<Handle>) -> (Handle, Action) {
     };
     let (object, handler) = object
         .and_then(handler_of)
+        .filter(|(_, handler)| handler.is_some() || !needs_own_handler)
         .or_else(|| handler_of(Comm::SELF).filter(|(_, handler)| handler.is_some()))
         .or_else(|| handler_of(Comm::WORLD))
         .unwrap_or_else(|| (Comm::SELF, Slot::initial().handler()));
@@ -149,7 +158,7 @@ pub fn free(errhandler: Arg<&mut Handle>) -> Result {
 
 /// Raises an error of the user's on `object`. `text` gives a code's string, which only the ABI can.
 pub fn call(object: Handle, code: i32, text: fn(i32) -> Result<Vec<u8>>) -> Result {
-    let (object, action) = for_object(Some(object));
+    let (object, action) = for_object(Some(object), false);
     match action {
         Action::Return => {}
         Action::Call(callback) => _ = crate::lock::unlocked(|| callback(object, code)),

@@ -22,10 +22,11 @@ static SESSIONS: Registry<Session> = registry(Kind::Session);
 /// A process set's name, and the way to its members.
 type Pset = (&'static str, fn() -> Group);
 
+/// No name is longer than the one before it, since programs list them without resetting `pset_len`.
 const PSETS: [Pset; 3] = [
     ("mpi://WORLD", world::group),
-    ("mpi://SELF", || Group::range(world::process(), 1)),
     ("tutti://APP", world::app_group),
+    ("mpi://SELF", || Group::range(world::process(), 1)),
 ];
 
 pub struct Session {
@@ -56,15 +57,16 @@ fn named_pset(name: &CStr) -> Result<Group> {
     pset(name.to_bytes()).ok_or_else(|| error!(Arg, "pset_name is {name:?}, but must be one of {}", known()))
 }
 
-/// Writes as much of a name as `pset_len` has room for, or tells the room that it needs if that is 0.
+/// Writes as much of a name as `pset_len` has room for, and tells the room that all of it needs.
 pub fn nth_pset(n: usize, pset_len: &mut i32, out: &mut dyn Output<u8>) -> Result {
     ensure!(n < PSET_COUNT, Arg, "n is {n}, but the process sets are 0 to {}", PSET_COUNT - 1);
     let name = PSETS[n].0;
     match usize::try_from(*pset_len) {
-        Ok(0) => *pset_len = name.len() as i32 + 1,
+        Ok(0) => {}
         Ok(room) => out.fill(name.bytes().take(room - 1).chain([0]))?,
         Err(_) => return Err(error!(Arg, "pset_len is {pset_len}, but must not be negative")),
     }
+    *pset_len = name.len() as i32 + 1;
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::coll::Team;
 use crate::datatype::Datatype;
 use crate::progress::{Task, block_on, wait_until};
 use crate::status::Outcome;
-use crate::{Handle, Object, Result, Status, request};
+use crate::{Error, Handle, Object, Result, Status, request};
 use std::mem::{Discriminant, discriminant};
 use std::rc::Rc;
 
@@ -28,12 +28,12 @@ pub struct Call<'a> {
     file: &'a Rc<File>,
     direction: Direction,
     place: Place,
-    data: Data,
+    data: Result<Data>,
     is_collective: bool,
 }
 
 pub fn read(file: &Rc<File>, place: Place, data: Data) -> Call<'_> {
-    Call { file, direction: Direction::Read, place, data, is_collective: false }
+    Call { file, direction: Direction::Read, place, data: Ok(data), is_collective: false }
 }
 
 pub fn write(file: &Rc<File>, place: Place, data: Data) -> Call<'_> {
@@ -121,7 +121,7 @@ impl Call<'_> {
     }
 
     fn load(&self, view: &View) -> Result<Load> {
-        let Self { file, direction, data, .. } = *self;
+        let (file, direction, data) = (self.file, self.direction, self.data.clone()?);
         let memory = data.check()?;
         file.mode.ensure_allows(direction)?;
         if !matches!(self.place, Place::Shared) {
@@ -157,6 +157,12 @@ impl Call<'_> {
 }
 
 impl File {
+    /// Takes part in a collective access with no data, and fails with `error`.
+    pub(super) fn idle_through(self: &Rc<Self>, direction: Direction, place: Place, error: Error) -> Result {
+        let call = Call { file: self, direction, place, data: Err(error), is_collective: true };
+        call.prepare(Thread::Worker).map(drop)
+    }
+
     fn advance_in_rank_order(&self, etypes: i64) -> Result<i64> {
         let team = Team::blocking(&self.comm);
         let all = block_on(agree::everybody(&team, etypes))?;

@@ -121,13 +121,14 @@ impl Hints {
     }
 
     /// Collective, and a barrier.
-    pub fn updated(&self, comm: &Comm, info: Option<&Rc<Info>>) -> Result<Self> {
+    pub fn updated(&self, comm: &Comm, info: Result<Option<&Rc<Info>>>) -> Result<Self> {
         let (team, mut hints) = (Team::blocking(comm), self.clone());
+        let (outcome, info) = (info.clone().map(drop), info.unwrap_or(None));
         let list =
             info.and_then(|info| info.get("cb_config_list")).filter(|list| allowance(list, b"").is_some());
         let given = (0..KEYS.len()).map(|index| info.and_then(|info| parse(info, index)).unwrap_or(UNSET));
         let given: Vec<_> = given.chain([list.is_some().into()]).collect();
-        let given = block_on(agree::greatest(&team, Ok(()), &given))?;
+        let given = block_on(agree::greatest(&team, outcome, &given))?;
         for (value, &given) in hints.values.iter_mut().zip(&given).filter(|&(_, &given)| given != UNSET) {
             *value = given;
         }

@@ -3,6 +3,7 @@
 //! [`access`] checks a read or write and finds its place in the [`view`]. It goes through [`datarep`] if it is converted,
 //! through [`two_phase`] if the ranks do better together, or else [`independent`], and ends in [`device`].
 
+mod abstain;
 mod access;
 mod agree;
 mod coverage;
@@ -17,6 +18,7 @@ mod two_phase;
 mod view;
 mod worker;
 
+pub use abstain::{Collective, abstain};
 pub use access::{Place, read, write};
 pub use datarep::{ConversionFn, ExtentFn, register_datarep};
 pub use mode::Mode;
@@ -180,7 +182,7 @@ impl File {
     }
 
     pub fn set_info(&self, info: Option<&Rc<Info>>) -> Result {
-        self.hints.replace(Rc::new(self.hints().updated(&self.comm, info)?));
+        self.hints.replace(Rc::new(self.hints().updated(&self.comm, Ok(info))?));
         Ok(())
     }
 

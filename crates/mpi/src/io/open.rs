@@ -63,7 +63,7 @@ pub fn open(comm: &Comm, filename: &CStr, mode: Mode, info: Option<&Rc<Info>>) -
         handle: Cell::new(Handle::NULL),
         mode,
         device: opened?.0,
-        hints: RefCell::new(Rc::new(Hints::new(comm.size(), facts[1]).updated(&comm, info)?)),
+        hints: RefCell::new(Rc::new(Hints::new(comm.size(), facts[1]).updated(&comm, Ok(info))?)),
         view: RefCell::new(Rc::new(View::of_bytes()?)),
         pointer: Cell::new(pointer),
         shared,

@@ -95,7 +95,7 @@ impl Win {
     /// With a `result`, the target's values are fetched before they are updated.
     #[inline]
     pub fn accumulate(&self, origin: Data, result: Option<Data>, at: At, op: &Op) -> Result<Issued<'_>> {
-        let update = update_for(op, at.datatype, at.count.value == 0)?;
+        let update = update_for(op, at.datatype, at.count.value)?;
         let checked = |data| check_made_of(data, update.named);
         let has_operand = update.operation != Operation::NoOp;
         ensure!(
@@ -111,11 +111,25 @@ impl Win {
             place.len = operand.len();
         } else {
             ensure_fits(("target", place.len), ("result", fetched.len()))?;
-            if has_operand {
-                ensure_fits(("target", place.len), ("origin", operand.len()))?;
+            if has_operand && operand.len() < place.len {
+                return self.update_front(place, update, [&operand, &fetched]);
             }
         }
         self.update(place, update, [&operand, &fetched])
+    }
+
+    /// Fetches the whole place, and then fetches and updates as much of it as the operand covers.
+    #[cold]
+    #[inline(never)]
+    fn update_front<'a>(
+        &self,
+        place: Place<'a>,
+        update: Update,
+        [operand, result]: [&Buffer; 2],
+    ) -> Result<Issued<'a>> {
+        let front = Place { len: operand.len(), plan: place.plan.clone(), ..place };
+        let fetch = self.update(place, Update::GET, [&Buffer::EMPTY, result])?;
+        self.update(front, update, [operand, result]).map(|_| fetch)
     }
 
     #[inline]
@@ -127,7 +141,7 @@ impl Win {
         op: &Op,
     ) -> Result {
         predefined(datatype)?;
-        let update = update_for(op, datatype, false)?;
+        let update = update_for(op, datatype, 1)?;
         let has_operand = update.operation != Operation::NoOp;
         let operand = if has_operand { data(origin, ONE, datatype).check()? } else { Buffer::EMPTY };
         self.update_one(at(rank, disp, ONE, datatype), update, &operand, result)
@@ -386,7 +400,7 @@ fn predefined(datatype: Arg<Handle>) -> Result<Named> {
 }
 
 #[inline(always)]
-fn update_for(op: &Op, datatype: Arg<Handle>, is_empty: bool) -> Result<Update> {
+fn update_for(op: &Op, datatype: Arg<Handle>, count: i64) -> Result<Update> {
     let &Op::Predefined(operation) = op else {
         return Err(error!(
             Op,
@@ -395,8 +409,9 @@ fn update_for(op: &Op, datatype: Arg<Handle>, is_empty: bool) -> Result<Update> 
     };
     let named = element_of(datatype)?;
     // Nothing is combined in an empty access, which bindings make with their default operation and MPI_BYTE.
+    let is_empty = || count == 0 || Datatype::get(datatype).is_ok_and(|datatype| datatype.map().size() == 0);
     Update::combining(operation, named)
-        .or_else(|| is_empty.then_some(Update::PUT))
+        .or_else(|| is_empty().then_some(Update::PUT))
         .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
 }
 
