@@ -81,10 +81,14 @@ fn a_near_miss_is_pointed_out() {
 #[test]
 fn ranks_that_disagree_on_a_collective_are_told_both_sides() {
     let disagree = "ranks 0 and 1 disagree on a collective call";
-    expect_report("operation", 2, &[disagree, "MPI_SUM", "MPI_MAX", "instead"]);
+    expect_report("operation", 2, &[disagree, "MPI_SUM", "MPI_MAX", "the operations differ"]);
     expect_report("operation", 11, &["disagree on a collective call", "MPI_SUM", "MPI_MAX"]);
     expect_report("nonblocking", 2, &[disagree, "called MPI_Iallreduce with MPI_"]);
-    expect_report("kind", 2, &[disagree, "MPI_Barrier", "rank 0 called MPI_Bcast with root 0 instead"]);
+    expect_report(
+        "kind",
+        2,
+        &[disagree, "MPI_Barrier", "the collectives differ: rank 0 called MPI_Bcast with root 0"],
+    );
     expect_report("root", 2, &[disagree, "root 0", "root 1"]);
     expect_report("size", 2, &["rank 0 waits for rank 1", "root 0, 4 bytes"]);
 }
@@ -94,6 +98,15 @@ fn a_mistake_that_other_libraries_let_pass_gets_one_warning() {
     expect_failure(&waits("two-roots", 3), 0, "has called MPI_Bcast with root");
     expect_failure(&waits("short-block", 3), 0, "sent 4 bytes where this rank expects 8");
     expect_failure(&waits("overlap", 2), 0, "needs MPI_THREAD_MULTIPLE, not MPI_THREAD_SINGLE");
+}
+
+#[test]
+fn a_request_that_is_passed_by_value_is_an_error() {
+    let program = program(
+        "start(); MPI_Request request; MPI_Irecv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
+        MPI_Wait((MPI_Request *)(long)request, MPI_STATUS_IGNORE);",
+    );
+    expect_failure(&run(&mut program.on(1)), 19, "request is a request by value");
 }
 
 #[test]

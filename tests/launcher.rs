@@ -33,7 +33,8 @@ const THREE_GREETINGS: [&str; 3] = ["0 of 3", "1 of 3", "2 of 3"];
 #[test]
 fn a_fatal_error_gives_its_source_line_once() {
     let mistake = program("start();\nMPI_Send(NULL, 0, MPI_INT, 7, 0, MPI_COMM_WORLD); return finish();");
-    let report = ".c:6 in main()\n  dest is 7, but MPI_COMM_WORLD has the ranks 0 to 2 (MPI_ERR_RANK)\n";
+    let report =
+        ".c:6 in main(): invalid rank\n  dest is 7, but MPI_COMM_WORLD has the ranks 0 to 2 (MPI_ERR_RANK)\n";
     expect_failure(&run(&mut mistake.on(3)), 6, report);
 }
 

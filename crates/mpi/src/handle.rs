@@ -92,11 +92,11 @@ kinds! {
 }
 
 impl Kind {
-    /// Fails if a handle of this kind stands where the address of one should. Requests are spared the cost.
+    /// Fails if a handle of this kind stands where the address of one should.
     #[inline(always)]
     pub fn ensure_address(self, name: &str, address: usize) -> Result {
         let is_32_bits = matches!(address as isize >> 31, -1 | 1);
-        if self != Self::Request && is_32_bits { self.ensure_mapped(name, address) } else { Ok(()) }
+        if is_32_bits { self.ensure_mapped(name, address) } else { Ok(()) }
     }
 
     #[cold]
@@ -105,7 +105,10 @@ impl Kind {
             return Ok(());
         }
         let (class, noun, _) = self.description();
-        Err(Error::new(class, format_args!("{name} is {noun} by value: pass its address")))
+        Err(Error::new(
+            class,
+            format_args!("{name} is {noun} by value, where a pointer is needed: pass its address"),
+        ))
     }
 }
 

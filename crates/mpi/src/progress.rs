@@ -239,7 +239,7 @@ impl Idler {
             }
             return;
         }
-        let limit = self.stall.as_ref().map_or(stall::ONSET, |stall| stall.look());
+        let limit = self.stall.as_mut().map_or(stall::ONSET, |stall| stall.look());
         let bell = engine().host().bell();
         match self.rest {
             Rest::NotYet => self.rest = Rest::Yielding { since: Instant::now() },

@@ -1,6 +1,6 @@
 //! What the library itself prints: fatal errors and warnings, each once in a job, with the user's source line.
 
-use crate::{Error, lock, world};
+use crate::{Class, Error, lock, world};
 use std::io::Write;
 use std::sync::OnceLock;
 use tutti_job::watch::Account;
@@ -93,7 +93,9 @@ pub fn abort(code: i32) {
 
 /// Reports a fatal error in `call`, and ends the job.
 pub fn fail(call: &str, error: &Error, code: i32) -> ! {
-    fail_here(call, &format!("\n  {} ({})", error.cause(), error.class().name()), code)
+    let class = error.class();
+    let summary = if class == Class::Other { String::new() } else { format!(": {}", class.meaning()) };
+    fail_here(call, &format!("{summary}\n  {} ({})", error.cause(), class.name()), code)
 }
 
 /// For a failure that belongs to no call of the user's.

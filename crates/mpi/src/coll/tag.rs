@@ -151,6 +151,15 @@ impl Tag {
         self != other && self.turn() == other.turn() && (self.is_the_users() || other.is_the_users())
     }
 
+    /// What differs between tags that contradict each other.
+    pub fn difference(self, other: Self) -> &'static str {
+        match (self.0 ^ other.0) >> TURN_BITS {
+            0 => "roots",
+            1..16 => "operations",
+            _ => "collectives",
+        }
+    }
+
     pub fn name(self) -> String {
         let name = NAMES[self.kind() as usize];
         match (name.strip_prefix("MPI_"), self.0 >> 30) {

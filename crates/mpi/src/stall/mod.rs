@@ -70,6 +70,7 @@ pub struct Stall {
     question: Question,
     /// How many of the wants are the wait's own. The rest are those of tasks.
     own_wants: usize,
+    has_looked: bool,
 }
 
 impl Stall {
@@ -85,7 +86,7 @@ impl Stall {
             answered: question,
             account,
         });
-        Self { id, question, own_wants: 0 }
+        Self { id, question, own_wants: 0, has_looked: false }
     }
 
     pub fn wake(&mut self) {
@@ -104,7 +105,7 @@ impl Stall {
     }
 
     /// For when every link has been polled since [`wake`](Self::wake), in vain. Gives the time to sleep for.
-    pub fn look(&self) -> Duration {
+    pub fn look(&mut self) -> Duration {
         let (was_listening, wants) = (IS_LISTENING.replace(false), WANTS.take());
         if !was_listening {
             return REVIEW;
@@ -122,7 +123,8 @@ impl Stall {
         }
         let needs_threads = own.iter().any(|want| matches!(want, Want::Generalized));
         process.publish(is_asked, needs_threads);
-        process.inquire()
+        // Ranks that began to wait at the same time must get to stall too, or the report would say little of them.
+        if std::mem::replace(&mut self.has_looked, true) { process.inquire() } else { ONSET }
     }
 }
 

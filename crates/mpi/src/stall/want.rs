@@ -184,7 +184,12 @@ fn remark(want: Want) -> Option<String> {
         _ => {
             let (process, tag) = want.dissenter().or_else(|| want.dissent().first().copied())?;
             let comm = comm.as_deref();
-            Some(format!("{} called {} instead", rank_of(process, comm), tag.describe(comm)))
+            Some(format!(
+                "the {} differ: {} called {}",
+                tag.difference(want.tag()?),
+                rank_of(process, comm),
+                tag.describe(comm)
+            ))
         }
     }
 }
