@@ -116,12 +116,17 @@ impl Slot {
 pub fn for_error(error: &Error, owner: Option<Handle>) -> (Handle, Action) {
     let object = error.object().or(owner);
     let is_probe = matches!(error.class(), Class::Arg | Class::Keyval);
-    for_object(object, is_probe && object != Some(Comm::WORLD) && object != Some(Comm::SELF))
+    choose(object, is_probe && object != Some(Comm::WORLD) && object != Some(Comm::SELF))
+}
+
+/// The same for an error that is the object's own.
+pub(crate) fn for_object(object: Option<Handle>) -> (Handle, Action) {
+    choose(object, false)
 }
 
 /// An error with no valid object belongs to `MPI_COMM_SELF`. Before MPI-4.0 it belonged to `MPI_COMM_WORLD`, and
 /// programs rely on that, so it still does unless they have set a handler on `MPI_COMM_SELF`.
-fn for_object(object: Option<Handle>, needs_own_handler: bool) -> (Handle, Action) {
+fn choose(object: Option<Handle>, needs_own_handler: bool) -> (Handle, Action) {
     let handler_of = |handle: Handle| match handle.kind()? {
         Kind::Session => Some((handle, Session::find(handle)?.errhandler.handler())),
         // The call was to make an object with this handler.
@@ -158,7 +163,7 @@ pub fn free(errhandler: Arg<&mut Handle>) -> Result {
 
 /// Raises an error of the user's on `object`. `text` gives a code's string, which only the ABI can.
 pub fn call(object: Handle, code: i32, text: fn(i32) -> Result<Vec<u8>>) -> Result {
-    let (object, action) = for_object(Some(object), false);
+    let (object, action) = for_object(Some(object));
     match action {
         Action::Return => {}
         Action::Call(callback) => _ = crate::lock::unlocked(|| callback(object, code)),
