@@ -227,8 +227,14 @@ fn separate_jobs_connect_and_notice_each_others_death() {
             CHECK_OK(MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other));
         }
         int sum, one = 1; MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, other); CHECK_EQ(sum, 5 - world_size);
+        MPI_Comm all; MPI_Win win = MPI_WIN_NULL;
+        if (getenv("WINDOW")) {
+            MPI_Intercomm_merge(other, 0, &all); MPI_Win_create_dynamic(MPI_INFO_NULL, all, &win);
+            MPI_Comm_free(&all); MPI_Comm_disconnect(&other); MPI_Win_fence(0, win);
+        }
         if (world_size == 2 && getenv("DIE")) raise(SIGKILL);
-        MPI_Comm_disconnect(&other); return finish();"#,
+        if (win != MPI_WIN_NULL) MPI_Win_free(&win); else MPI_Comm_disconnect(&other);
+        return finish();"#,
     );
     let both = |more: &[(&str, &str)]| {
         let job = |ranks| run(program.on(ranks).env("SERVICE", program.path()).envs(more.iter().copied()));
@@ -238,4 +244,5 @@ fn separate_jobs_connect_and_notice_each_others_death() {
     };
     both(&[]).into_iter().for_each(|outcome| expect_lines(outcome, &[]));
     expect_failure(&both(&[("DIE", "1")])[0], 1, "of a connected job");
+    expect_failure(&both(&[("DIE", "1"), ("WINDOW", "1")])[0], 1, "of a connected job");
 }

@@ -26,23 +26,24 @@ pub fn disconnect(comm: Arg<&mut Handle>) -> Result {
     Ok(())
 }
 
-/// Whether a communicator that the program can still use has one of `processes`.
+/// Whether a communicator or a window that the program can still use has one of `processes`. A file has a window.
 fn is_connected(processes: std::ops::Range<Process>) -> bool {
-    let comms = Comm::registry().borrow();
+    let (comms, windows) = (Comm::registry().borrow(), Win::registry().borrow());
     let spanning = comms.iter().map(|(_, comm)| comm).filter(|comm| comm.spans_jobs());
-    let mut groups = spanning.flat_map(|comm| comm.remote_group().into_iter().chain([comm.group()]));
+    let groups = spanning.flat_map(|comm| comm.remote_group().into_iter().chain([comm.group()]));
+    let mut groups = groups.chain(windows.iter().map(|(_, win)| win.group()));
     groups.any(|group| processes.clone().any(|process| group.contains(process)))
 }
 
 /// Gives back the descriptors and mappings of the jobs that have ended. Those of a job that lives are kept, since it may
 /// connect again, and its rings go on from where they were.
 pub(super) fn release_ended() {
-    // A window may still map the memory of a job that has crashed.
-    let may_go = |job: &tutti_job::Job| {
-        job.has_ended() && (job.is_finalized() || Win::registry().borrow().iter().next().is_none())
-    };
-    let ended: Vec<_> =
-        engine().neighbors().iter().filter(|it| may_go(it.job())).map(|it| it.processes.clone()).collect();
+    let ended: Vec<_> = engine()
+        .neighbors()
+        .iter()
+        .filter(|it| it.job().has_ended())
+        .map(|it| it.processes.clone())
+        .collect();
     for processes in ended.into_iter().filter(|processes| !is_connected(processes.clone())) {
         engine().remove_neighbor(&processes);
     }
