@@ -1,4 +1,4 @@
-//! Programs that were built for another MPI. That MPI is a decoy here: a library with its soname, which fails.
+//! Programs that were built for another MPI. In most tests that MPI is a decoy: a library with its soname, which fails.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -78,6 +78,69 @@ fn a_foreign_mpi_or_two_mpis_stop_the_job() {
     ] {
         let outcome = launch(&program, libraries);
         assert!(outcome.status.code() == Some(127) && outcome.stderr.contains(advice), "{outcome}");
+    }
+}
+
+#[test]
+fn ranks_with_a_cleared_environment_are_not_worlds_of_one() {
+    let program = Program::compile(Path::new(env!("CARGO_MANIFEST_DIR")).join("project/sum.c"));
+    let cleared = |ranks| run(tool("mpirun").args(["-n", ranks, "env", "-i"]).arg(program.path()));
+    assert_eq!(cleared("1").expect_success().stdout, "1\n");
+    let outcome = cleared("2");
+    assert!(!outcome.status.success() && outcome.stderr.contains("has removed TUTTI_JOB"), "{outcome}");
+}
+
+/// With an auditor, the loader has room for only a few hundred bytes of these variables.
+#[test]
+fn libraries_may_have_large_thread_local_variables() {
+    const VARIABLE: &str = "__thread char large[100000] = {7}; char first(void) { return large[0]; }";
+    const SHOW: &str = "int printf(const char *, ...);
+        int main(int argc, char **argv) { return printf(\"%d %s\", FIRST, argv[1]) < 0; }";
+    let directory = TempDir::new().unwrap();
+    for (model, declarations) in [
+        ("-ftls-model=initial-exec", "char first(void);\n#define FIRST first()\n"),
+        ("-ftls-model=global-dynamic", "extern __thread char large[];\n#define FIRST large[0]\n"),
+    ] {
+        compile(&directory, "liblarge.so", VARIABLE, &["-shared", "-fPIC", model]);
+        let program = compile(&directory, "program", &[declarations, SHOW].concat(), &["-L.", "-llarge"]);
+        for tunables in ["", "glibc.malloc.check=0:glibc.rtld.optional_static_tls=600"] {
+            let outcome = run(tool("mpirun")
+                .args(["-n", "1"])
+                .arg(&program)
+                .arg("a b")
+                .env("GLIBC_TUNABLES", tunables));
+            assert_eq!(outcome.expect_success().stdout, "7 a b");
+        }
+    }
+}
+
+#[test]
+fn a_library_that_imports_mpichs_streams_loads_and_cannot_use_them() {
+    let program = Program::from_c(
+        "#include <mpi.h>\n int MPIX_Waitall_enqueue(int, MPI_Request *, MPI_Status *);
+        int main(int argc, char **argv) {
+            MPI_Init(&argc, &argv);
+            return argc > 1 ? MPIX_Waitall_enqueue(0, 0, 0) : MPI_Finalize();
+        }",
+    );
+    run(program.on(2).env("LD_BIND_NOW", "1")).expect_success();
+    let outcome = run(program.on(2).arg("use"));
+    assert!(
+        !outcome.status.success() && outcome.stderr.contains("does not have MPICH's streams"),
+        "{outcome}"
+    );
+}
+
+/// `.ci/prepare` unpacks Debian's two builds of NetPIPE.
+#[test]
+fn a_real_binary_of_each_family_runs() {
+    for name in ["NPmpich2", "NPopenmpi"] {
+        let (work, mut mpirun) = (TempDir::new().unwrap(), tool("mpirun"));
+        let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("../build/foreign/usr/bin").join(name);
+        mpirun.args(["-n", "2"]).arg(program).args(["-i", "-n", "3", "-u", "300000"]).current_dir(&work);
+        // Under another MPI each rank would be alone, which NetPIPE refuses.
+        let log = run(&mut mpirun).expect_success().stderr;
+        assert!(log.contains("Integrity check passed") && !log.contains("failed"), "{log}");
     }
 }
 

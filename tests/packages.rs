@@ -31,11 +31,15 @@ fn the_wheel_gives_an_environment_a_working_mpi() {
     let build = r#"env/bin/mpicc "$TESTS/project/sum.c" -o sum; env/bin/mpirun -n 3 ./sum; ./sum"#;
     assert_eq!(output(&work, build), "6\n1\n");
 
+    let for_open_mpi = r#"cc -I env/include/tutti/openmpi "$TESTS/project/sum.c" env/lib/tutti/libmpi.so.40 -o sum
+        env/bin/mpirun -n 3 ./sum"#;
+    assert_eq!(output(&work, for_open_mpi), "6\n");
+
     // MPI is started through one soname, and is then up through the others.
     let load = r#"env/bin/mpiexec -n 1 env/bin/python -c '
 from ctypes import CDLL, byref, c_int
 CDLL("libmpich.so.12").MPI_Init(None, None)
-for name in "libmpi.so.12", "env/lib/libmpi.so.12", "env/lib/libmpich.so.12":
+for name in "libmpi.so.0", "env/lib/libmpi.so", "env/lib/libmpich.so.12":
     CDLL(name).MPI_Initialized(byref(flag := c_int()))
     print(flag.value)
 CDLL("libmpi.so.12").MPI_Finalize()'"#;
@@ -52,4 +56,9 @@ fn the_doctor_says_which_mpi_a_program_loads() {
         tutti doctor ./other || echo "status $?""#;
     let other = output(&work, script);
     assert!(other.contains("/libmpi.so.99, ") && other.ends_with("status 1\n"), "{other}");
+    let script = r#"echo 'void MPIX_Comm_revoke(void) {}' | cc -shared -xc - -Wl,-soname,libmpi.so.12 -o libmpi.so
+        echo 'void MPIX_Comm_revoke(void); int main(void) { MPIX_Comm_revoke(); }' | cc -xc - -o extended -L. -lmpi
+        tutti doctor ./extended || echo "status $?""#;
+    let extended = output(&work, script);
+    assert!(extended.contains("needs MPIX_Comm_revoke ") && extended.ends_with("status 1\n"), "{extended}");
 }

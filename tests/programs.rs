@@ -25,6 +25,7 @@ const ALWAYS_IN_EVERY_ABI: &[&str] = &[
     "p2p_proc_null",
     "request_",
     "session_objects",
+    "spawn_merged",
     "tool_",
     "topology_graphs",
 ];

@@ -12,8 +12,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MPI_VERSION 5
-#define MPI_SUBVERSION 0
 #define TUTTI_VERSION "@VERSION@"
 
 #ifdef __cplusplus

@@ -153,7 +153,11 @@ impl Entry<'_> {
                 "{{ unsafe extern \"C\" {{ fn {prefix}_{way}(_: {from}) -> {to}; }} {prefix}_{way}({value}) }}"
             )
         };
-        let (to_c, to_fortran) = (convert("f2c", "i32", "Ref", &integer), convert("c2f", "Ref", "i32", name));
+        let to_fortran = convert("c2f", "Ref", "i32", name);
+        let to_c = match self.abi {
+            "openmpi" => format!("A::handle({integer})"),
+            _ => convert("f2c", "i32", "Ref", &integer),
+        };
         if is_value {
             return Passage::address(to_c);
         }

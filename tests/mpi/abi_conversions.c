@@ -128,10 +128,16 @@ static void library(void) {
 #elif defined(TUTTI_OPEN_MPI_ABI)
     CHECK(major == -1 && minor == -1);
     CHECK(sscanf(text, "Open MPI v%d.%d.", &major, &minor) == 2);
+    const int err_revoked = 77;
+    CHECK(MPI_Error_class(err_revoked, &found) == MPI_SUCCESS && found == err_revoked);
 #else
     CHECK(major == -1 && minor == -1);
     CHECK(sscanf(text, "MPICH Version:\t%d.%d.", &major, &minor) == 2);
 #endif
+
+    MPI_Aint address;
+    MPI_Get_address(MPI_IN_PLACE, &address);
+    CHECK_EQ(address, (MPI_Aint)MPI_IN_PLACE);
 
     MPI_Info info;
     MPI_Abi_get_info(&info);

@@ -50,7 +50,8 @@ static void edit(void) {
 }
 
 static void bad_input(void) {
-    static char long_text[2 * MPI_MAX_INFO_VAL];
+    /* Every ABI takes what the most generous one does. */
+    static char long_text[2048];
     memset(long_text, 'x', sizeof long_text - 1);
     MPI_Info info, environment = MPI_INFO_ENV;
     MPI_Info_create(&info);

@@ -50,7 +50,7 @@ pub fn encode<A: Abi>(call: Option<&str>, error: &Error) -> i32 {
 
 /// `MPI_Error_class`.
 pub fn class<A: Abi>(code: i32) -> Result<i32> {
-    if code == A::MPI_SUCCESS || of_tools::<A>(code).is_some() {
+    if code == A::MPI_SUCCESS || of_tools::<A>(code).is_some() || A::FAILURE_CLASSES.contains(&code) {
         return Ok(code);
     }
     user_errors::class_of(code).map_or_else(|| standard_class::<A>(code).map(A::number), Ok)
@@ -65,6 +65,7 @@ pub fn string<A: Abi>(code: i32) -> Result<Vec<u8>> {
         Some((_, text)) => text.clone(),
         None if code == A::MPI_SUCCESS => "no error (MPI_SUCCESS)".into(),
         None if let Some(fault) = of_tools::<A>(code) => format!("{} (MPI_T)", fault.meaning()),
+        None if A::FAILURE_CLASSES.contains(&code) => "a process has failed (fault tolerance)".into(),
         None => standard_class::<A>(code).map(|class| format!("{} ({})", class.meaning(), class.name()))?,
     };
     Ok(text.into())

@@ -3,7 +3,7 @@
 #[path = "../../fortran/src/service.rs"]
 mod service;
 
-pub use service::Services;
+pub use service::{HOLDS_INTEGER, Services};
 
 use crate::abi::Abi;
 use crate::entry;

@@ -146,12 +146,29 @@ impl Loaded {
     }
 }
 
-/// The libraries, and the reason why Tutti would stop the process as it loads, if there is one.
+/// The libraries, and the reason why the process would stop, if there is one.
 fn load(ldd: &mut Command) -> Result<(Vec<Loaded>, Option<String>)> {
     let output = ldd.env("LC_ALL", "C").output().map_err(|cause| Error::cannot_run("ldd".as_ref(), cause))?;
-    let [listing, complaints] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    let refusal = complaints.lines().find_map(|line| line.strip_prefix("tutti: "));
-    Ok((listing.lines().map(Loaded::parse).collect(), refusal.map(String::from)))
+    // `ldd` puts the loader's complaints in its standard output.
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let reason =
+        |line: &str| line.strip_prefix("tutti: ").map(String::from).or_else(|| missing_from_mpi(line));
+    let libraries = listing.lines().filter(|line| line.starts_with('\t')).map(Loaded::parse);
+    Ok((libraries.collect(), listing.lines().find_map(reason)))
+}
+
+/// Explains a line of `ldd -r`, `undefined symbol: NAME\t(FILE)`, if an MPI was to define the symbol.
+fn missing_from_mpi(line: &str) -> Option<String> {
+    let (symbol, file) = line.strip_prefix("undefined symbol: ")?.split_once('\t')?;
+    let starts = |starts: &[&str]| starts.iter().any(|start| symbol.starts_with(start));
+    let what = if starts(&["_ZN3MPI", "_ZNK3MPI", "_ZTVN3MPI", "_ZTIN3MPI"]) {
+        "the C++ bindings, which MPI-3.0 removed; use MPI's C functions in their place"
+    } else if starts(&["MPI", "PMPI", "mpi_", "mpix_", "__mpi_", "ompi_", "OMPI_"]) {
+        "its own MPI, and not of Tutti; build it again with Tutti's wrappers"
+    } else {
+        return None;
+    };
+    Some(format!("it needs {symbol} {file}, a part of {what}"))
 }
 
 fn libraries(name: &OsString, tree: &Tree) -> Result<Vec<Finding>> {
@@ -159,7 +176,7 @@ fn libraries(name: &OsString, tree: &Tree) -> Result<Vec<Finding>> {
     let (program, name) = (Program::prepare(&app, &[], tree)?, name.display());
     let ldd = || {
         let mut ldd = Command::new("ldd");
-        ldd.arg(OsStr::from_bytes(program.path.as_bytes()));
+        ldd.arg("-r").arg(OsStr::from_bytes(program.path.as_bytes()));
         ldd
     };
     let variables = program.environment.iter().filter_map(|entry| entry.to_str().ok()?.split_once('='));

@@ -2,7 +2,7 @@
 
 use crate::abi::{Abi, Sentinel, introduce_to_c, variables};
 use crate::argument::Ref;
-use crate::service::Services;
+use crate::service::{HOLDS_INTEGER, Services};
 use generated::constants::*;
 use std::ptr::without_provenance_mut;
 
@@ -32,6 +32,14 @@ unsafe extern "C" {
 }
 
 pub struct OpenMpi;
+
+impl OpenMpi {
+    /// What the C library takes for a Fortran handle.
+    #[inline(always)]
+    fn handle(integer: i32) -> Ref {
+        without_provenance_mut(HOLDS_INTEGER | integer as u32 as usize)
+    }
+}
 
 impl Abi for OpenMpi {
     const UNDEFINED: i32 = MPI_UNDEFINED;

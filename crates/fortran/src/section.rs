@@ -23,7 +23,7 @@ pub unsafe fn first<A: Abi>(descriptor: Ref) -> Ref {
 }
 
 /// The address that C would pass, unless there are gaps.
-#[inline(never)]
+#[inline(always)]
 unsafe fn contiguous<A: Abi>(descriptor: Ref) -> Option<Ref> {
     // SAFETY: the crate's contract.
     unsafe {

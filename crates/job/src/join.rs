@@ -4,8 +4,9 @@ use crate::Job;
 use rustix::fs::Stat;
 use rustix::io::FdFlags;
 use rustix::process::Pid;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
 use std::{env, fmt, io};
 use tutti_sys::family;
 
@@ -116,12 +117,30 @@ impl Job {
         match env::var(TICKET_VARIABLE) {
             Ok(ticket) if ticket == SPENT => Self::below_a_rank(),
             Ok(ticket) => Self::redeem(&ticket),
+            Err(_) if Self::has_lost_its_ticket() => Err(io::Error::other(format!(
+                "mpirun started this program, but something between them, such as `env -i`, has removed \
+                 {TICKET_VARIABLE} from its environment; pass that variable on"
+            ))),
             Err(_) => {
                 let count = |name| env::var(name).ok()?.parse::<u64>().ok();
                 let many = FOREIGN_SIZES.into_iter().find(|&name| count(name) > Some(1));
                 Self::alone(many.or(["PMIX_RANK"].into_iter().find(|&name| count(name) > Some(0))))
             }
         }
+    }
+
+    /// Only a rank that has yet to join inherits the segment of a job with several ranks.
+    fn has_lost_its_ticket() -> bool {
+        let descriptors =
+            fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.path());
+        descriptors
+            .filter(|path| {
+                fs::read_link(path).is_ok_and(|file| file == Path::new("/memfd:tutti-job (deleted)"))
+            })
+            .filter_map(|path| {
+                Self::open(OwnedFd::from(File::options().read(true).write(true).open(path).ok()?).into()).ok()
+            })
+            .any(|job| job.size() > 1)
     }
 
     fn redeem(text: &str) -> io::Result<(Self, usize)> {

@@ -15,9 +15,6 @@ use tutti_sys::host::{self, Resource};
 
 pub use host::name as processor_name;
 
-/// The version and subversion of the standard.
-pub const VERSION: (i32, i32) = (5, 0);
-
 /// Hardware by the names that the standard's examples and other MPIs use, largest first.
 const RESOURCES: [(&str, Resource); 7] = [
     ("hwloc://Machine", Resource::Machine),

@@ -62,8 +62,7 @@ impl Constant {
 
 fn constants(api: &Api) -> Vec<Constant> {
     let integer = |name, value| Constant { name, c_type: "int", value };
-    let mut constants =
-        vec![integer("MPI_VERSION", 5), integer("MPI_SUBVERSION", 0), integer("MPI_INTEGER_KIND", 4)];
+    let mut constants = vec![integer("MPI_INTEGER_KIND", 4)];
     constants.extend(["MPI_ADDRESS_KIND", "MPI_COUNT_KIND", "MPI_OFFSET_KIND"].map(|name| integer(name, 8)));
     for (section, name, value) in api.constants.integers(ABI) {
         let c_type = section.c_type;

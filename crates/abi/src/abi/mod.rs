@@ -3,9 +3,11 @@
 mod integers;
 mod mpich;
 mod openmpi;
+mod refused;
 mod standard;
 
 use crate::kind::Enumeration;
+use std::ops::Range;
 use tutti_mpi::datatype::{Distribution, Order};
 use tutti_mpi::handle::Kind;
 use tutti_mpi::tool::{Fault, registration::Safety};
@@ -29,6 +31,7 @@ macro_rules! generated {
             unused_unsafe,
             unused_braces
         )]
+        #[allow(unreachable_patterns, reason = "an ABI may have one number for two error classes")]
         #[allow(unused_imports, clippy::all, clippy::undocumented_unsafe_blocks)]
         mod $module {
             use crate::abi::{abis, bodies};
@@ -65,6 +68,8 @@ pub trait Abi:
     const SIGNATURE: &str;
     /// What `MPI_Abi_get_version` gives.
     const VERSION: (i32, i32);
+    /// The error classes of fault tolerance, if the ABI's header has them. Tutti raises none.
+    const FAILURE_CLASSES: Range<i32> = 0..0;
 
     /// `MPI_UNWEIGHTED` and `MPI_WEIGHTS_EMPTY`.
     fn weights() -> [*const i32; 2];

@@ -33,12 +33,17 @@ fn translate(pointer: *mut u8, from: [*mut u8; 2], to: [*mut u8; 2]) -> *mut u8 
     }
 }
 
+/// The pointer that a program of the ABI has for an address.
+pub fn pointer_in<A: Abi>(address: Address) -> *mut u8 {
+    translate(address.pointer(), SPECIAL.map(Address::pointer), special::<A>())
+}
+
 /// A pointer that MPI keeps or gives out, and never follows.
 pub struct Pointer;
 kind!(Pointer: *mut u8 => usize, import |_, c| c.expose_provenance());
 serves!(usize => Pointer, |_, address| with_exposed_provenance_mut(address));
 serves!(*mut u8 => Pointer, |_, pointer| pointer);
-serves!(Address => Pointer, |_, address| translate(address.pointer(), SPECIAL.map(Address::pointer), special::<A>()));
+serves!(Address => Pointer, |_, address| pointer_in::<A>(address));
 
 pub struct Attribute;
 kind!(Attribute: *mut u8 => attr::Value, import |_, c| attr::Value::pointer(c.expose_provenance()));

@@ -85,7 +85,7 @@ impl Program {
         for name in [&[TICKET_VARIABLE][..], &RANK_VARIABLES, &SIZE_VARIABLES, &FOREIGN_CHANNELS].concat() {
             variables.remove(OsStr::new(name));
         }
-        super::libraries::substitute(&mut variables, tree);
+        super::libraries::substitute(&mut variables, tree, &group.command);
 
         let directory = group.directory.as_deref().map(working_directory).transpose()?;
         if let Some(directory) = &directory {

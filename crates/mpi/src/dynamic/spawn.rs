@@ -145,7 +145,9 @@ struct Launcher(UnixStream);
 impl Launcher {
     fn start(request: &Request) -> io::Result<Self> {
         let library = tutti_sys::host::own_library()?;
-        let prefix = library.ancestors().nth(2).unwrap_or(Path::new("/"));
+        // Open MPI's face lies deeper in `lib` than the others.
+        let lib = library.ancestors().find(|directory| directory.ends_with("lib"));
+        let prefix = lib.and_then(Path::parent).unwrap_or(Path::new("/"));
         let (path, (ours, theirs)) = (prefix.join("bin/mpirun"), UnixStream::pair()?);
         let mut command = Command::new(&path);
         command.arg(OPTION).stdin(OwnedFd::from(theirs));

@@ -2,9 +2,9 @@
 //! rest of them is absent, so a program that uses `MPI::COMM_WORLD` does not load.
 
 use super::OpenMpi;
-use crate::abi::{Abi, Constants};
+use crate::abi::{Abi, refused::refuse};
+use tutti_mpi::Handle;
 use tutti_mpi::handle::Kind;
-use tutti_mpi::{Handle, error, lock, world};
 
 /// An object of any of the classes.
 #[repr(C)]
@@ -37,11 +37,5 @@ extern "C-unwind" fn free_win(win: &mut Instance) {
 /// Stands for the two functions behind `MPI::Op::Init`, which would need the class `MPI::Datatype`.
 #[unsafe(no_mangle)]
 extern "C-unwind" fn tutti_openmpi_refuse_cxx_op() {
-    let cause = "MPI-3.0 removed the C++ bindings: use MPI_Op_create";
-    let _entered = lock::enter(0);
-    world::fail(
-        "MPI::Op::Init",
-        &error!(UnsupportedOperation, "{cause}"),
-        OpenMpi::MPI_ERR_UNSUPPORTED_OPERATION,
-    )
+    refuse::<OpenMpi>("MPI::Op::Init", "MPI-3.0 removed the C++ bindings: use MPI_Op_create")
 }

@@ -6,6 +6,7 @@ use super::integers::{Integers, KINDS, PER_KIND, conversions};
 use super::mpich::Mpich;
 use super::standard::StandardStatus;
 use super::{Abi, Constants};
+use crate::fortran::HOLDS_INTEGER;
 use generated::OBJECTS;
 use std::ffi::c_void;
 use std::ptr::without_provenance;
@@ -98,8 +99,10 @@ impl Abi for OpenMpi {
     type Handle = usize;
     type Status = StandardStatus<()>;
 
-    const SIGNATURE: &str = "Open MPI v5.0.0\n";
+    /// For earlier releases, libraries turn on workarounds that Tutti does not need.
+    const SIGNATURE: &str = "Open MPI v5.0.11\n";
     const VERSION: (i32, i32) = (-1, -1);
+    const FAILURE_CLASSES: std::ops::Range<i32> = 75..78;
 
     #[inline(always)]
     fn weights() -> [*const i32; 2] {
@@ -120,9 +123,13 @@ impl Abi for OpenMpi {
     }
 
     #[inline(always)]
-    fn import(_: Kind, pointer: usize) -> Handle {
-        // No object lies between 2 and 4 GiB: a program's data is below or far above.
-        if pointer >> 31 == 1 { Handle(pointer as u32) } else { find(pointer) }
+    fn import(kind: Kind, pointer: usize) -> Handle {
+        match pointer {
+            // No object lies between 2 and 4 GiB: a program's data is below or far above.
+            _ if pointer >> 31 == 1 => Handle(pointer as u32),
+            _ if pointer >> 32 == HOLDS_INTEGER >> 32 => INTEGERS.import(kind, pointer as i32),
+            _ => find(pointer),
+        }
     }
 
     #[inline(always)]

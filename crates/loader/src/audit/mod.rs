@@ -1,0 +1,120 @@
+//! The functions that the loader calls, one at a time.
+
+mod kernel;
+mod object;
+mod process;
+mod text;
+mod thread_storage;
+
+use crate::{FILE, Family, MPICH, OPEN_MPI, STANDARD};
+use core::ffi::{c_char, c_uint};
+use kernel::stop;
+use object::Object;
+use process::{PATH_MAX, Process};
+use text::{bytes, entries, join, same, split, starts};
+use thread_storage::Demand;
+
+/// The flag of the name as the program gave it.
+const LA_SER_ORIG: c_uint = 1;
+/// The flag that ends a round of loading.
+const LA_ACT_CONSISTENT: c_uint = 0;
+/// How the names of MPI's C libraries start, whatever their versions. A wheel's own copy has a dash and a hash.
+const ANY_MPI: [&[u8]; 5] = [b"libmpi.so.", b"libmpich.so.", b"libmpi_abi.so.", b"libmpi-", b"libmpich-"];
+
+/// It starts as zeros, which take no room in the file.
+struct State {
+    /// Where Tutti's sonames are, with a last slash.
+    directory: Option<&'static [u8]>,
+    /// The family that the process has loaded.
+    family: Option<&'static Family>,
+    /// Until the program's own libraries are loaded.
+    starting: Option<Process>,
+    demand: Demand,
+    answer: [u8; PATH_MAX],
+}
+
+static mut STATE: State =
+    State { directory: None, family: None, starting: None, demand: Demand::new(), answer: [0; _] };
+
+/// # Safety
+/// The caller is called by the loader, which holds its lock, and asks only once.
+unsafe fn state() -> &'static mut State {
+    let state = &raw mut STATE;
+    // SAFETY: the caller's contract.
+    unsafe { &mut *state }
+}
+
+fn family_of(name: &[u8]) -> Option<&'static Family> {
+    let has = |family: &&Family| family.c.iter().chain(family.fortran).any(|it| same(it.as_bytes(), name));
+    [&MPICH, &OPEN_MPI, &STANDARD].into_iter().find(has)
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: unsafe extern "C" fn(i32, *const *const c_char, *const *const c_char) = start;
+
+unsafe extern "C" fn start(_count: i32, arguments: *const *const c_char, variables: *const *const c_char) {
+    // SAFETY: the GNU loader calls it with the kernel's lists, and the process is dropped before the program runs.
+    let (state, process) = unsafe { (state(), Process::new(arguments, variables)) };
+    // The loader has no call that tells this object's path, but the environment does.
+    let mut auditors = entries(process.variable(b"LD_AUDIT=")).map(split);
+    state.directory = auditors.find(|(_, name)| same(name, FILE.as_bytes())).map(|(directory, _)| directory);
+    state.starting = Some(process);
+}
+
+/// Accepts the interface's first version, which has all that is needed.
+#[unsafe(no_mangle)]
+extern "C" fn la_version(_latest: c_uint) -> c_uint {
+    1
+}
+
+/// Gives the name to look for in place of `name`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objsearch(name: *const c_char, _cookie: usize, flag: c_uint) -> *const c_char {
+    // SAFETY: the loader calls it, with a string.
+    let (state, path) = unsafe { (state(), bytes(name)) };
+    let (directory, mut file) = (state.directory.unwrap_or_default(), split(path).1);
+    // A program that opens MPI by this name finds out the ABI afterwards.
+    if same(file, b"libmpi.so") {
+        file = state.family.unwrap_or(&MPICH).c.first().map_or(file, |soname| soname.as_bytes());
+    }
+    // In a wheel, what stands for a link asks for its target by a path that starts with the directory.
+    if flag != LA_SER_ORIG || family_of(file).is_none() || starts(path, directory) {
+        return name;
+    }
+    join(&mut state.answer, &[directory, file]).unwrap_or(name)
+}
+
+/// Stops a process that has loaded an MPI which Tutti cannot replace, or a second family.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objopen(object: &Object, _namespace: isize, _cookie: usize) -> c_uint {
+    // SAFETY: the loader calls it.
+    let state = unsafe { state() };
+    if let Some(process) = state.starting {
+        state.demand.add(object, process);
+    }
+    let file = split(object.path()).1;
+    match family_of(file).map(|family| (*state.family.get_or_insert(family), family)) {
+        Some((first, second)) if !same(first.name.as_bytes(), second.name.as_bytes()) => stop([
+            b"tutti: this process needs two MPIs: one part is built for ",
+            first.name.as_bytes(),
+            b" and another for ",
+            second.name.as_bytes(),
+            b". Their handles differ, so use builds for the same one; `ldd` shows what a library is built for.\n",
+        ]),
+        None if ANY_MPI.iter().any(|start| starts(file, start)) => stop([
+            b"tutti: this process has loaded ",
+            object.path(),
+            b", an MPI that Tutti cannot replace. Rebuild it with Tutti's mpicc, or start it with that MPI's mpirun.\n",
+        ]),
+        _ => 0,
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_activity(_cookie: usize, flag: c_uint) {
+    if flag == LA_ACT_CONSISTENT {
+        // SAFETY: the loader calls it.
+        unsafe { state() }.starting = None;
+    }
+}
