@@ -1,5 +1,6 @@
 //! `tutti manual`: the manual pages, in roff.
 
+use crate::launch::cluster::reach;
 use crate::launch::{flags, hosts, placement};
 use crate::{COMMANDS, Error, Result, wrapper};
 use tutti_job::VERSION;
@@ -51,7 +52,7 @@ fn of_launcher(command: &str) -> Page {
     let mut page = Page::new(command, "start an MPI job", flags::USAGE);
     let parts: Vec<_> = placement::PARTS.iter().map(|part| part.0).collect();
     page.section("DESCRIPTION")
-        .text("Starts the ranks of a job on this host. Rank 0 reads the standard input.")
+        .text("Starts the ranks of a job, on this host or on several. Rank 0 reads the standard input.")
         .text("Options have Open MPI's spelling or Hydra's, with one dash or two, and a value can follow =.")
         .text(&format!(
             "A PART is one of {}. With --bind-to none, or by default, no rank is bound.",
@@ -66,6 +67,9 @@ fn of_launcher(command: &str) -> Page {
     page.section("ENVIRONMENT")
         .item("MPIEXEC_TIMEOUT", "the default for --timeout")
         .item(&hosts::FILE_VARIABLES.join(", "), "the default for --hostfile")
+        .item("SLURM_JOB_NODELIST", "the hosts, where no list or hostfile names any")
+        .item(&reach::SSH_VARIABLES.join(", "), "the default for -launcher-exec")
+        .item(&reach::ARGUMENT_VARIABLES.join(", "), "more arguments for ssh")
         .item("TUTTI_*", "the settings, which tutti(1) lists");
     page.section("EXIT STATUS")
         .text("That of the first rank to fail, or 128 and its signal. 124 after --timeout.")

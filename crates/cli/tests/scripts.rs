@@ -54,16 +54,16 @@ fn hostfiles_are_read_as_people_write_them() {
 #[test]
 fn mistakes_are_named() {
     let tree = tree();
-    write(&tree, "other", "localhost\n# more\nfar.invalid slots=2\n");
+    write(&tree, "other", "localhost\n# more\nfar;away slots=2\n");
     write(&tree, "count", "localhost slots=two\n");
     write(&tree, "key", "\nlocalhost slot=2\n");
     write(&tree, "empty", "# nothing\n");
     write(&tree, "job", "-n 1 true\n-m 1 true\n");
     write(&tree, "loop", "-configfile loop\n");
     for (options, message) in [
-        ("-H localhost,far.invalid:2", "-H: \"far.invalid\" is not this host"),
+        ("-H localhost,-oFar:2", "-H: \"-oFar\" is not the name or the address of a host"),
         ("-H localhost:0", "the count after localhost is \"0\""),
-        ("-f other", "other, line 3: \"far.invalid\" is not this host"),
+        ("-f other", "other, line 3: \"far;away\" is not the name"),
         ("-f count", "count, line 1: slots is \"two\""),
         ("-f key", "key, line 2: \"slot=2\" cannot follow a host"),
         ("-f empty", "empty names no host"),

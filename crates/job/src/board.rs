@@ -4,9 +4,10 @@ use crate::VERSION;
 use crate::directory::{Charter, Index, padded, unpadded};
 use crate::watch::{Desk, Note};
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, test_kill_process};
+use serde::{Deserialize, Serialize};
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
 use tutti_sys::segment::{GRANULE, Mapping, Segment};
 use tutti_sys::{cpus, family};
 
@@ -16,17 +17,22 @@ type Stamp = [u8; 64];
 const SEGMENT_NAME: &str = "tutti-job";
 
 /// Counts the changes to the board's layout.
-const LAYOUT: u32 = 4;
+const LAYOUT: u32 = 5;
+
+/// All launchers and libraries of one job must have the same.
+pub fn edition() -> String {
+    format!("Tutti {VERSION} (board {LAYOUT})")
+}
 
 fn stamp() -> Stamp {
-    let text = format!("Tutti {VERSION} (board {LAYOUT})");
+    let text = edition();
     let mut stamp = [b' '; _];
     stamp[..text.len()].copy_from_slice(text.as_bytes());
     stamp
 }
 
 /// Tells a job from all others. An older job's is less.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(C)]
 pub struct JobId {
     /// Nanoseconds since 1970.
@@ -40,11 +46,13 @@ struct Header {
     stamp: Stamp,
     id: JobId,
     size: u32,
-    cores: u32,
-    launcher: i32,
+    cores: AtomicU32,
+    launcher: AtomicI32,
     supervisor: AtomicI32,
     /// The process that prints the job's fatal error, or 0.
     reporter: AtomicI32,
+    /// With several hosts, one more than the rank that does so, once the launcher has chosen.
+    chosen_reporter: AtomicU32,
     /// A rank has ended without calling `MPI_Init`.
     deserted: AtomicBool,
     /// The port of the process that has spawned the job, padded with NULs.
@@ -67,12 +75,13 @@ pub enum State {
 pub struct RankLine {
     /// The number of the MPI call that the rank is in, or 0.
     pub call: AtomicU32,
-    pid: AtomicI32,
-    state: AtomicU32,
-    abort_code: AtomicI32,
+    pub(crate) pid: AtomicI32,
+    pub(crate) state: AtomicU32,
+    pub(crate) abort_code: AtomicI32,
     app_number: AtomicU32,
     wrapped: AtomicBool,
-    in_world: AtomicBool,
+    pub(crate) in_world: AtomicBool,
+    pub(crate) life: AtomicU8,
 }
 
 impl RankLine {
@@ -80,11 +89,6 @@ impl RankLine {
     pub fn pid(&self) -> i32 {
         // Relaxed: the number guards no other data.
         self.pid.load(Relaxed)
-    }
-
-    /// Whether a process has joined as this rank, and ended.
-    pub fn has_ended(&self) -> bool {
-        Pid::from_raw(self.pid()).is_some_and(family::has_ended)
     }
 
     /// Whether the rank has called `MPI_Init`, which all must then do. Sessions oblige nobody.
@@ -163,10 +167,11 @@ impl Job {
             stamp: stamp(),
             id: charter.id,
             size: charter.hosts.len().try_into().map_err(io::Error::other)?,
-            cores: cpus::available() as u32,
-            launcher: getpid().as_raw_pid(),
+            cores: (cpus::available() as u32).into(),
+            launcher: getpid().as_raw_pid().into(),
             supervisor: 0.into(),
             reporter: 0.into(),
+            chosen_reporter: 0.into(),
             deserted: false.into(),
             parent_port: padded(&charter.parent_port),
             index: Index::of(charter, here),
@@ -184,6 +189,13 @@ impl Job {
             line.app_number.store(app, Relaxed);
         }
         Ok(job)
+    }
+
+    /// Corrects a new job whose ranks do not descend from this process, or run on other cores.
+    pub fn adopt(&self, launcher: i32, cores: usize) {
+        // Relaxed, here and in the loads: the segment is shared afterwards.
+        self.header().launcher.store(launcher, Relaxed);
+        self.header().cores.store(cores as u32, Relaxed);
     }
 
     /// The jobs that this user's processes on this host are in, oldest first.
@@ -285,12 +297,12 @@ impl Job {
 
     /// How many cores this host's ranks have between them.
     pub fn cores(&self) -> usize {
-        self.header().cores as usize
+        self.header().cores.load(Relaxed) as usize
     }
 
-    /// The process that the user started. Every rank descends from it.
+    /// The process that the user started, or its stand-in on this host. Every rank here descends from it.
     pub fn launcher_pid(&self) -> i32 {
-        self.header().launcher
+        self.header().launcher.load(Relaxed)
     }
 
     /// Which of the command line's `:` groups a rank belongs to.
@@ -319,12 +331,18 @@ impl Job {
     pub fn claim_report(&self) -> bool {
         // Relaxed: the word guards no other data.
         self.header().reporter.compare_exchange(0, getpid().as_raw_pid(), Relaxed, Relaxed).is_ok()
+            && self.is_chosen_reporter()
     }
 
     /// The rank that claimed the report.
     pub fn reporter(&self) -> Option<usize> {
         let reporter = self.header().reporter.load(Relaxed);
-        self.lines().iter().position(|line| reporter != 0 && line.pid() == reporter)
+        let is_it = |&rank: &usize| reporter != 0 && self.line(rank).pid() == reporter;
+        self.chosen_reporter().or_else(|| self.local_ranks().iter().copied().find(is_it))
+    }
+
+    pub(crate) fn chosen_word(&self) -> &AtomicU32 {
+        &self.header().chosen_reporter
     }
 
     /// Names this process as the ranks' parent. It gets a `SIGCHLD` when the board needs a look.
@@ -343,9 +361,14 @@ impl Job {
     pub fn enter_world(&self, rank: usize) {
         // SeqCst, here and on `deserted`: see `note_desertion`.
         self.line(rank).in_world.store(true, SeqCst);
-        if let Some(supervisor) = self.supervisor().filter(|_| self.header().deserted.load(SeqCst)) {
-            kill_process(supervisor, Signal::CHILD).ok();
+        if self.header().deserted.load(SeqCst) || self.hosts() > 1 {
+            self.alert_supervisor();
         }
+    }
+
+    /// Has the supervisor look at the board.
+    pub(crate) fn alert_supervisor(&self) {
+        self.supervisor().inspect(|&supervisor| _ = kill_process(supervisor, Signal::CHILD));
     }
 
     fn supervisor(&self) -> Option<Pid> {
@@ -363,7 +386,7 @@ impl Job {
             // Release: pairs with `is_wrapped`.
             line.wrapped.store(wrapped, Release);
             if wrapped {
-                kill_process(supervisor, Signal::CHILD).ok();
+                self.alert_supervisor();
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! Every host has a copy in its segment, so a rank keeps nothing of its own about the others.
 
 use crate::{Job, JobId};
+use serde::{Deserialize, Serialize};
 use std::cell::UnsafeCell;
 use std::io;
 use std::sync::atomic::AtomicU32;
@@ -16,7 +17,7 @@ pub const LONGEST_ADDRESS: usize = 256;
 type Name = [u8; 256];
 
 /// What all hosts of a job know of it before it starts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Charter {
     pub id: JobId,
     pub secret: [u8; 32],
@@ -143,6 +144,14 @@ impl Job {
         unpadded(unsafe { &self.table::<Name>(self.index().names_at(), self.hosts())[host] })
     }
 
+    /// Such as "rank 2", or "rank 2 on n7" in a job of several hosts.
+    pub fn rank_name(&self, rank: usize) -> String {
+        match self.hosts() {
+            1 if !self.is_copy() => format!("rank {rank}"),
+            _ => format!("rank {rank} on {}", self.host_name(self.host_of(rank))),
+        }
+    }
+
     /// This host's ranks, ascending. They need not be consecutive, and only their lines of the board are live.
     #[inline]
     pub fn local_ranks(&self) -> &[usize] {
@@ -168,7 +177,12 @@ impl Job {
 
     /// Tells all ranks how to reach this one. Once a process, as it starts. It may wait for the others to do the same.
     pub fn publish_address(&self, rank: usize, address: &[u8]) -> io::Result<()> {
-        self.record_address(rank, address)
+        self.record_address(rank, address)?;
+        if self.hosts() == 1 {
+            return Ok(());
+        }
+        self.alert_supervisor();
+        crate::foreign::exchange_addresses(self, rank, address)
     }
 
     /// Enters an address in this host's directory alone. A rank's first one stands.

@@ -1,9 +1,11 @@
 //! How a process learns which rank of which job it is.
 
 use crate::Job;
+use crate::foreign::{self, Offer};
 use rustix::fs::Stat;
 use rustix::io::FdFlags;
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
@@ -14,16 +16,13 @@ use tutti_sys::family;
 pub const TICKET_VARIABLE: &str = "TUTTI_JOB";
 
 /// What a rank leaves in place of its ticket, for the programs that it starts.
-const SPENT: &str = "joined";
+pub(crate) const SPENT: &str = "joined";
 
-/// The variables through which other launchers talk to their ranks. Ours passes none of them on.
-pub const FOREIGN_CHANNELS: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_RANK"];
-
-/// The variables in which other launchers count their ranks.
+/// The variables in which other launchers count their ranks. Where they offer no store, the ranks cannot meet.
 const FOREIGN_SIZES: [&str; 3] = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// Where a process has a job's segment open. The kernel lets the same user's processes open it from there.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Locator {
     holder: i32,
     descriptor: RawFd,
@@ -64,6 +63,10 @@ impl Locator {
 
     pub fn from_words([holder, descriptor, inode]: [u64; 3]) -> Self {
         Self { holder: holder as i32, descriptor: descriptor as RawFd, inode }
+    }
+
+    pub fn holder(self) -> i32 {
+        self.holder
     }
 
     fn is_segment(&self, about: &Stat) -> bool {
@@ -115,7 +118,7 @@ impl Job {
     /// With no launcher, or when started by a rank, the process is a world of one.
     pub fn join() -> io::Result<(Self, usize)> {
         match env::var(TICKET_VARIABLE) {
-            Ok(ticket) if ticket == SPENT => Self::below_a_rank(),
+            Ok(ticket) if ticket == SPENT => Self::without_ticket(None),
             Ok(ticket) => Self::redeem(&ticket),
             Err(_) if Self::has_lost_its_ticket() => Err(io::Error::other(format!(
                 "mpirun started this program, but something between them, such as `env -i`, has removed \
@@ -124,7 +127,7 @@ impl Job {
             Err(_) => {
                 let count = |name| env::var(name).ok()?.parse::<u64>().ok();
                 let many = FOREIGN_SIZES.into_iter().find(|&name| count(name) > Some(1));
-                Self::alone(many.or(["PMIX_RANK"].into_iter().find(|&name| count(name) > Some(0))))
+                Self::without_ticket(many.or(["PMIX_RANK"].into_iter().find(|&name| count(name) > Some(0))))
             }
         }
     }
@@ -161,7 +164,7 @@ impl Job {
             Ok(()) => Ok((job, ticket.rank)),
             // A rank may hand on a copy of its environment from before it joined, as Python does.
             Err(holder) if job.size() == 1 || Pid::from_raw(holder).is_some_and(family::is_ancestor) => {
-                Self::below_a_rank()
+                Self::without_ticket(None)
             }
             Err(holder) => Err(io::Error::other(format!(
                 "process {holder} has already been rank {} of this job; give each MPI program its own mpirun",
@@ -174,22 +177,21 @@ impl Job {
         Ok(joined)
     }
 
-    /// Here the counts in the environment are our own launcher's, and tell nothing.
-    fn below_a_rank() -> io::Result<(Self, usize)> {
-        Self::alone(FOREIGN_CHANNELS.into_iter().find(|name| env::var_os(name).is_some()))
-    }
-
-    /// A world of one, unless a variable shows that another launcher has started this process.
-    fn alone(foreign_sign: Option<&str>) -> io::Result<(Self, usize)> {
-        if let Some(name) = foreign_sign {
-            return Err(io::Error::other(format!(
-                "another MPI's launcher or srun started this program ({name}={}), and Tutti cannot find \
-                 the other ranks through it; start the program with Tutti's mpirun, or unset {name} to run it alone",
+    /// Through another launcher, or as a world of one. The `sign` is a variable which shows that there are other ranks.
+    /// Below a rank there is none, since the counts are our own launcher's.
+    fn without_ticket(sign: Option<&str>) -> io::Result<(Self, usize)> {
+        match (foreign::join()?, sign) {
+            (Offer::Joined(job, rank), _) => Ok((job, rank)),
+            (Offer::None, Some(name)) => Err(io::Error::other(format!(
+                "a launcher has started this program ({name}={}), but offers neither PMI nor PMIx to find the other \
+                 ranks; use `srun --mpi=pmi2`, `srun --mpi=pmix` or Tutti's mpirun, or unset {name} to run it alone",
                 env::var_os(name).unwrap_or_default().display()
-            )));
+            ))),
+            _ => {
+                let job = Self::create(1, |_| 0, "")?;
+                job.take_line(0).expect("nobody else knows a new job");
+                Ok((job, 0))
+            }
         }
-        let job = Self::create(1, |_| 0, "")?;
-        job.take_line(0).expect("nobody else knows a new job");
-        Ok((job, 0))
     }
 }

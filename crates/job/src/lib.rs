@@ -3,15 +3,18 @@
 mod board;
 mod calls;
 mod directory;
+pub mod foreign;
 mod join;
+mod mirror;
 pub mod settings;
 pub mod spawn;
 pub mod watch;
 
-pub use board::{Job, JobId, RankLine, State};
+pub use board::{Job, JobId, RankLine, State, edition};
 pub use calls::call_name;
 pub use directory::{Charter, LONGEST_ADDRESS};
-pub use join::{FOREIGN_CHANNELS, Locator, TICKET_VARIABLE};
+pub use join::{Locator, TICKET_VARIABLE};
+pub use mirror::Image;
 pub use settings::Settings;
 
 /// Tutti's version. The launcher and the library of one job must have the same.

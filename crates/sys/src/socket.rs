@@ -2,9 +2,12 @@
 //!
 //! Their names are abstract: they are neither files nor network ports, and go away with the socket.
 
-use rustix::net::{RecvFlags, SendFlags, Shutdown};
-use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
+use rustix::io::retry_on_intr;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, Shutdown};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
@@ -55,6 +58,24 @@ pub fn send_now(socket: BorrowedFd, bytes: &[u8]) -> io::Result<usize> {
 
 pub fn receive_now(socket: BorrowedFd, bytes: &mut [u8]) -> io::Result<usize> {
     Ok(rustix::net::recv(socket, bytes, RecvFlags::DONTWAIT)?.0)
+}
+
+pub fn send_descriptor(stream: &UnixStream, descriptor: BorrowedFd) -> io::Result<()> {
+    let (mut space, descriptors) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [descriptor]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    retry_on_intr(|| rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL))?;
+    Ok(())
+}
+
+pub fn receive_descriptor(stream: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    retry_on_intr(|| rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, flags))?;
+    let first =
+        |message| if let RecvAncillaryMessage::ScmRights(mut all) = message { all.next() } else { None };
+    control.drain().find_map(first).ok_or(io::ErrorKind::UnexpectedEof.into())
 }
 
 pub fn write_message(mut stream: impl Write, message: &[u8]) -> io::Result<()> {

@@ -124,8 +124,8 @@ pub unsafe fn close_inherited() -> io::Result<()> {
     Ok(())
 }
 
-/// Like a pipe, a reading and a writing end, but the writer sees a terminal as large as `model`.
-pub fn terminal_pipe(model: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Like a pipe, a reading and a writing end, but the writer sees a terminal of this size.
+pub fn terminal_pipe(size: rustix::termios::Winsize) -> io::Result<(OwnedFd, OwnedFd)> {
     let (mut reader, mut writer) = (0, 0);
     // SAFETY: the optional arguments are null, and on success both descriptors are new.
     let (reader, writer) = unsafe {
@@ -139,6 +139,6 @@ pub fn terminal_pipe(model: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
     let mut modes = rustix::termios::tcgetattr(&writer)?;
     modes.make_raw();
     rustix::termios::tcsetattr(&writer, rustix::termios::OptionalActions::Now, &modes)?;
-    rustix::termios::tcsetwinsize(&writer, rustix::termios::tcgetwinsize(model)?)?;
+    rustix::termios::tcsetwinsize(&writer, size)?;
     Ok((reader, writer))
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use tutti_job::Job;
 
 /// Where a stream goes besides the launcher's own, or in its place.
 #[derive(Clone)]
@@ -34,24 +35,34 @@ impl Redirection {
             .map(|name| Self { place: Place::Tree(root.into(), name), is_copy: bare.is_none() })
     }
 
-    pub fn path(&self, rank: usize, ranks: usize) -> PathBuf {
+    pub fn path(&self, job: &Job, rank: usize) -> PathBuf {
         match &self.place {
-            Place::Pattern(pattern) => expand(pattern.as_os_str().as_bytes(), rank),
+            Place::Pattern(pattern) => {
+                let host = job.host_of(rank);
+                expand(pattern.as_os_str().as_bytes(), rank, (host, job.host_name(host)))
+            }
             Place::Tree(root, name) => {
-                root.join(format!("1/rank.{rank:0digits$}/{name}", digits = ranks.to_string().len()))
+                root.join(format!("1/rank.{rank:0digits$}/{name}", digits = job.size().to_string().len()))
             }
         }
     }
+
+    pub fn is_for_each_rank(&self) -> bool {
+        let Place::Pattern(pattern) = &self.place else { return true };
+        let path = |rank| expand(pattern.as_os_str().as_bytes(), rank, (0, ""));
+        path(0) != path(1)
+    }
 }
 
-fn expand(mut pattern: &[u8], rank: usize) -> PathBuf {
+fn expand(mut pattern: &[u8], rank: usize, (host, host_name): (usize, &str)) -> PathBuf {
     let mut path = Vec::new();
     while let [first, rest @ ..] = pattern {
         let (text, length) = match (first, rest.first()) {
             (b'%', Some(b'r')) => (rank.to_string().into(), 2),
-            (b'%', Some(b'h')) => (tutti_sys::host::name(), 2),
-            // Hydra's numbers for the process group and the host.
-            (b'%', Some(b'g' | b'p')) => (vec![b'0'], 2),
+            (b'%', Some(b'h')) => (host_name.into(), 2),
+            (b'%', Some(b'p')) => (host.to_string().into(), 2),
+            // Hydra's number for the process group.
+            (b'%', Some(b'g')) => (vec![b'0'], 2),
             (b'%', Some(b'%')) => (vec![b'%'], 2),
             _ => (vec![*first], 1),
         };

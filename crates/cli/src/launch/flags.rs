@@ -12,6 +12,12 @@ pub enum Flag {
     Hosts,
     HostFile,
     RanksPerHost,
+    Launcher,
+    Prefix,
+    /// Stands for this variable of another launcher's.
+    Variable(&'static str),
+    /// One of Open MPI's, by name.
+    Parameter,
     BindTo,
     MapBy,
     CoresPerRank,
@@ -29,6 +35,12 @@ pub enum Flag {
     Version,
     /// Asks for what Tutti does anyway, or tunes another MPI. It takes this many values.
     Needless(usize),
+}
+
+impl Flag {
+    pub fn is_for_placement(self) -> bool {
+        matches!(self, Self::BindTo | Self::MapBy | Self::CoresPerRank | Self::CpuList | Self::ReportBindings)
+    }
 }
 
 pub struct Row {
@@ -63,10 +75,17 @@ pub const SECTIONS: &[Section] = sections! {
         "-env", "NAME VALUE", "set an environment variable" => Flag::Env;
         "-wdir" "-wd", "DIRECTORY", "start in this directory" => Flag::Directory;
     }
-    "Placement" {
+    "Hosts" {
         "-H" "--host" "-hosts" "-hostlist", "HOST[:N],...", "run on these hosts, with N slots each" => Flag::Hosts;
         "-f" "--hostfile" "--machinefile" "--default-hostfile", "FILE", "read the hosts from a file" => Flag::HostFile;
         "-N" "-ppn" "--npernode" "-perhost", "N", "start N ranks on each host" => Flag::RanksPerHost;
+        "-launcher" "-bootstrap", "NAME", "reach the hosts by ssh, rsh or slurm" => Flag::Launcher;
+        "-launcher-exec" "-bootstrap-exec", "COMMAND", "run this in place of ssh" => Flag::Variable("HYDRA_LAUNCHER_EXEC");
+        "--prefix", "DIRECTORY", "where Tutti is on the other hosts" => Flag::Prefix;
+        "--mca" "--gmca" "--omca" "--prtemca" "--pmixmca", "NAME VALUE",
+            "plm_rsh_agent and plm_rsh_args count, and no other" => Flag::Parameter;
+    }
+    "Placement" {
         "--bind-to", "PART", "bind each rank to a core, socket or other part" => Flag::BindTo;
         "--map-by", "PART", "deal the ranks out to parts; also ppr:N:PART" => Flag::MapBy;
         "--cpus-per-rank" "--cpus-per-proc", "N", "bind each rank to N cores" => Flag::CoresPerRank;
@@ -95,9 +114,8 @@ pub const SECTIONS: &[Section] = sections! {
             "--enable-orterun-prefix-by-default" "--noprefix" "-disable-x" "-localonly",
             "", "nothing here needs to be allowed or passed on" => Flag::Needless(0);
         "-envlist" "-genvlist", "LIST", "ranks inherit the whole environment" => Flag::Needless(1);
-        "--prefix" "-launcher" "-launcher-exec" "-bootstrap" "-bootstrap-exec" "-iface" "-rmk" "--rank-by",
-            "VALUE", "ranks start on this host, in the order of the mapping" => Flag::Needless(1);
-        "--mca" "--gmca" "--omca" "--prtemca" "--pmixmca", "NAME VALUE", "these tune Open MPI" => Flag::Needless(2);
+        "-iface" "-rmk" "--rank-by", "VALUE", "interfaces and the batch system are found, and ranks follow the mapping"
+            => Flag::Needless(1);
     }
 };
 

@@ -1,72 +1,114 @@
-//! Host lists and hostfiles. Jobs run on this host only, so all that they give is a number of slots.
+//! Host lists and hostfiles: which hosts the user names, and with how many slots.
 
+use super::batch;
 use super::lists::{count, read_lines};
 use crate::{Error, Result};
-use std::net::IpAddr;
-use std::path::PathBuf;
+use serde::{Deserialize, Serialize};
+use std::net::{IpAddr, UdpSocket};
+use std::path::Path;
 
 /// The variables in which batch systems and Kubeflow name a hostfile.
-pub const FILE_VARIABLES: [&str; 4] = [
+pub const FILE_VARIABLES: [&str; 5] = [
     "HYDRA_HOST_FILE",
     "I_MPI_HYDRA_HOST_FILE",
     "OMPI_MCA_orte_default_hostfile",
     "PRTE_MCA_prte_default_hostfile",
+    "PBS_NODEFILE",
 ];
 
-#[derive(Default)]
-pub struct Hosts {
-    listed_slots: Option<usize>,
-    pub file: Option<PathBuf>,
+const LONGEST_NAME: usize = 253;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub is_here: bool,
+    /// For ssh.
+    pub user: Option<String>,
+    pub port: Option<u16>,
 }
 
-impl Hosts {
-    /// Takes a list such as `a:2,b`, where each mention with no count is one slot.
-    pub fn add_list(&mut self, list: &str) -> Result<()> {
-        for host in list.split(',') {
-            *self.listed_slots.get_or_insert(0) += slots_of_host(host.trim())?.unwrap_or(1);
-        }
-        Ok(())
+/// One item of a list, or one line of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mention {
+    pub host: Host,
+    pub slots: Option<usize>,
+}
+
+impl Host {
+    pub fn here() -> Self {
+        Self { name: own_name(), is_here: true, user: None, port: None }
     }
 
-    /// The slots that the user has given this host. A list picks from a hostfile, and so comes first.
-    pub fn slots(&self) -> Result<Option<usize>> {
-        if self.listed_slots.is_some() {
-            return Ok(self.listed_slots);
+    /// `name` or `user@name`. Both become arguments of ssh, which must not take them for options.
+    pub fn named(text: &str) -> Result<Self> {
+        let (user, name) = text.rsplit_once('@').map_or((None, text), |(user, name)| (Some(user), name));
+        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        if !is_name(name, "") && name.parse::<IpAddr>().is_err() {
+            return Err(Error::usage(format!("{name:?} is not the name or the address of a host")));
         }
-        if let Some(file) = &self.file {
-            return slots_in_file(file);
-        }
-        let named = |name| Some((name, std::env::var_os(name).filter(|path| !path.is_empty())?));
-        let Some((name, file)) = FILE_VARIABLES.into_iter().find_map(named) else { return Ok(None) };
-        slots_in_file(file.as_ref()).map_err(|error| error.within(name))
+        let own = own_name();
+        let is_here = is_this_host(name, &own);
+        let name = if is_here { own } else { name.into() };
+        Ok(Self { name, is_here, user: user.map(user_name).transpose()?, port: None })
     }
 }
 
-fn slots_in_file(file: &std::path::Path) -> Result<Option<usize>> {
-    let mut lines = Vec::new();
-    read_lines(file, |line| slots_of_line(line).map(|slots| lines.push(slots)))?;
-    match lines[..] {
-        [] => Err(Error::usage(format!("{} names no host", file.display()))),
-        // A host that is named once, with no count, is there to be used whole.
-        [slots] => Ok(slots),
-        _ => Ok(Some(lines.iter().map(|slots| slots.unwrap_or(1)).sum())),
+fn is_name(text: &str, also: &str) -> bool {
+    let is_allowed =
+        |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter) || also.contains(letter);
+    (1..=LONGEST_NAME).contains(&text.len()) && !text.starts_with('-') && text.chars().all(is_allowed)
+}
+
+fn user_name(text: &str) -> Result<String> {
+    is_name(text, "@\\")
+        .then(|| text.into())
+        .ok_or_else(|| Error::usage(format!("{text:?} is not a user's name")))
+}
+
+/// A list such as `a:2,b` or `n[1-4]:8`.
+pub fn in_list(list: &str) -> Result<Vec<Mention>> {
+    let items = batch::split_list(list).map(|item| in_word(item.trim()));
+    Ok(items.collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub fn in_file(file: &Path) -> Result<Vec<Mention>> {
+    let mut mentions = Vec::new();
+    read_lines(file, |line| in_line(line).map(|more| mentions.extend(more)))?;
+    if mentions.is_empty() {
+        return Err(Error::usage(format!("{} names no host", file.display())));
     }
+    Ok(mentions)
+}
+
+/// The hosts of a hostfile that the environment names, or of the Slurm allocation, or else this one.
+pub fn by_default(counts_cores: bool) -> Result<Vec<Mention>> {
+    let named = |name| Some((name, std::env::var_os(name).filter(|path| !path.is_empty())?));
+    if let Some((name, file)) = FILE_VARIABLES.into_iter().find_map(named) {
+        return in_file(file.as_ref()).map_err(|error| error.within(name));
+    }
+    Ok(batch::allocation(counts_cores)?.unwrap_or_else(|| vec![Mention { host: Host::here(), slots: None }]))
 }
 
 /// `host:N` or `host slots=N`, and perhaps further `key=value` pairs.
-fn slots_of_line(line: &str) -> Result<Option<usize>> {
+fn in_line(line: &str) -> Result<Vec<Mention>> {
     let line = line.split('#').next().unwrap_or_default();
     let tighten = |text: &str, sign| text.split(sign).map(str::trim).collect::<Vec<_>>().join(sign);
     let line = tighten(&tighten(line, "="), ":");
     let mut words = line.split_whitespace();
-    let (mut slots, mut most) = (slots_of_host(words.next().unwrap_or_default())?, None);
+    let mut mentions = in_word(words.next().unwrap_or_default())?;
+    let (mut slots, mut most, mut user, mut port) = (None, None, None, None);
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or_default();
         match &*key.to_lowercase() {
             "slots" | "cpu" | "count" => slots = Some(count(key, value, "slots")?),
             "max_slots" | "max-slots" => most = Some(count(key, value, "slots")?),
-            // These say how to reach another host.
-            "user" | "username" | "port" | "ifhn" => {}
+            "user" | "username" => user = Some(user_name(value)?),
+            "port" => {
+                let bad = |_| Error::usage(format!("{key} is {value:?}, but must be the number of a port"));
+                port = Some(value.parse().map_err(bad)?)
+            }
+            // Hydra's choice of an interface. Ranks find one that works.
+            "ifhn" => {}
             _ => {
                 return Err(Error::usage(format!(
                     "{word:?} cannot follow a host; write HOST slots=N, or HOST:N"
@@ -74,33 +116,37 @@ fn slots_of_line(line: &str) -> Result<Option<usize>> {
             }
         }
     }
-    Ok(slots.or(most))
+    for mention in &mut mentions {
+        mention.slots = slots.or(mention.slots).or(most);
+        mention.host.user = user.clone().or(mention.host.user.take());
+        mention.host.port = port;
+    }
+    Ok(mentions)
 }
 
-/// `host` or `host:N`, which must be this host.
-fn slots_of_host(text: &str) -> Result<Option<usize>> {
-    let (host, slots) = match text.rsplit_once(':') {
-        Some((host, slots)) if text.parse::<IpAddr>().is_err() => (host, Some(slots)),
+/// `host` or `host:N`, where the host may be a range such as `n[1-4]`.
+fn in_word(text: &str) -> Result<Vec<Mention>> {
+    let is_address = |text: &str| {
+        text.rsplit('@').next().unwrap_or(text).trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    };
+    let (hosts, slots) = match text.rsplit_once(':') {
+        Some((hosts, slots)) if !is_address(text) => {
+            (hosts, Some(count(&format!("the count after {hosts}"), slots, "slots")?))
+        }
         _ => (text, None),
     };
-    let own = own_name();
-    if !is_this_host(host, &own) {
-        return Err(Error::usage(format!(
-            "{host:?} is not this host, and Tutti runs a job on one host only; name {own} or localhost"
-        )));
-    }
-    slots.map(|slots| count(&format!("the count after {host}"), slots, "slots")).transpose()
+    let names = if is_address(hosts) { vec![hosts.into()] } else { batch::expand(hosts)? };
+    names.iter().map(|name| Ok(Mention { host: Host::named(name)?, slots })).collect()
 }
 
 pub fn own_name() -> String {
     String::from_utf8_lossy(&tutti_sys::host::name()).into()
 }
 
-/// Decides by the name alone, because asking a name server can hang for seconds.
+/// Asks no name server, which can hang for seconds. Only its own addresses can a host bind a socket to.
 fn is_this_host(host: &str, own: &str) -> bool {
-    let host = host.rsplit('@').next().unwrap_or(host);
-    if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return address.is_loopback();
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return address.is_loopback() || UdpSocket::bind((address, 0)).is_ok();
     }
     let is_short_for = |short: &str, long: &str| {
         short.eq_ignore_ascii_case(long)
@@ -111,11 +157,42 @@ fn is_this_host(host: &str, own: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::is_this_host;
+    use super::*;
+    use proptest::prelude::*;
 
     #[test]
     fn a_domain_may_be_left_out_but_may_not_differ() {
-        assert!(is_this_host("N1", "n1.lab.test") && is_this_host("me@n1.lab.test", "n1"));
+        assert!(is_this_host("N1", "n1.lab.test") && is_this_host("n1.lab.test", "n1"));
         assert!(!is_this_host("n1.other.test", "n1.lab.test") && !is_this_host("n10", "n1"));
+    }
+
+    #[test]
+    fn a_line_gives_the_way_to_its_host() -> Result<()> {
+        let host =
+            Host { name: "far.test".into(), is_here: false, user: Some("me".into()), port: Some(2222) };
+        for line in ["me@far.test:3 port=2222", "far.test slots = 3 user=me port=2222 # a comment"] {
+            assert_eq!(in_line(line)?, [Mention { host: host.clone(), slots: Some(3) }]);
+        }
+        let read: Vec<_> =
+            in_list("[::1]:2,::1,n[1,3]:4")?.into_iter().map(|it| (it.host.name, it.slots)).collect();
+        let (own, four) = (own_name(), Some(4));
+        assert_eq!(read, [(own.clone(), Some(2)), (own, None), ("n1".into(), four), ("n3".into(), four)]);
+        Ok(())
+    }
+
+    proptest! {
+        #![proptest_config(super::super::seeded())]
+
+        #[test]
+        fn any_line_is_refused_or_gives_plain_names(
+            line in r"(n|-|[0-9]{1,2}|99999999999|[\[\]:=@,#;$'\t é]|slots|user|port|\[1-3\]){0,12}"
+        ) {
+            for Mention { host, slots } in [in_line(&line), in_list(&line)].into_iter().flatten().flatten() {
+                for word in [Some(host.name), host.user].into_iter().flatten() {
+                    prop_assert!(!word.is_empty() && !word.starts_with('-') && !word.contains([';', '$', '\'', ' ']));
+                }
+                prop_assert_ne!(slots, Some(0));
+            }
+        }
     }
 }

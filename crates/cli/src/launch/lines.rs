@@ -121,11 +121,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::launch::seeded())]
 
         #[test]
         fn each_rank_keeps_its_lines(reads in prop::collection::vec((0..3usize, "[ab\n]{1,6}"), 0..40)) {

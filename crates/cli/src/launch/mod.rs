@@ -3,7 +3,12 @@
 //! The *front* is the one that the user started. It only relays signals and waits. Its child, the
 //! *supervisor*, starts the ranks, adopts their orphans, forwards their output and ends the job.
 //! The ranks stay in the front's process group, so the terminal treats them like any command.
+//! In a job of several hosts, [`cluster`] takes the supervisor's place.
 
+mod batch;
+pub mod cluster;
+mod crew;
+mod dealing;
 mod files;
 pub mod flags;
 pub mod hosts;
@@ -17,54 +22,80 @@ pub mod placement;
 pub mod program;
 mod ranks;
 mod relay;
+mod sinks;
 mod spawned;
 mod supervisor;
+mod taps;
 mod verdict;
 
 use crate::tree::Tree;
 use crate::{Result, answer};
+use dealing::{Capacity, Dealt};
 use offspring::Report;
 use options::{Options, Request};
 use program::Program;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, waitid, waitpid};
 use spawned::Parent;
 use std::ffi::OsString;
-use std::io::{self, PipeWriter, Write};
-use std::iter::repeat_n;
+use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
 use supervisor::Supervisor;
-use tutti_job::{Job, VERSION};
+use tutti_job::{Charter, VERSION};
 use tutti_sys::signals::{self, Inbox};
 use tutti_sys::wait;
+use verdict::Ending;
 
 pub fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
-    if arguments == [tutti_job::spawn::OPTION] {
-        return spawned::run();
-    }
-    match options::parse(arguments)? {
-        Request::Help => answer(flags::help(name)),
-        Request::Version => answer(format!("{name} (Tutti) {VERSION}")),
-        Request::Launch(options) => launch(&options, None),
+    match arguments {
+        [option] if option == tutti_job::spawn::OPTION => spawned::run(),
+        [option, edition] if option == cluster::reach::AGENT_OPTION => cluster::agent::run(edition),
+        _ => match options::parse(arguments)? {
+            Request::Help => answer(flags::help(name)),
+            Request::Version => answer(format!("{name} (Tutti) {VERSION}")),
+            Request::Launch(options) => launch(&options, None),
+        },
     }
 }
 
 fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
+    let is_here = |host: usize| options.deal.hosts[host].is_here;
+    let dealt = options.deal.make(|host| is_here(host).then(|| Capacity::here(&options.placement).ok())?);
+    let hosts = dealt.as_ref().map_or_else(|| (0..options.deal.hosts.len()).collect(), Dealt::hosts);
+    if let Some(dealt) = dealt.filter(|_| hosts.iter().all(|&host| is_here(host))) {
+        return launch_here(options, &dealt, parent);
+    }
+    let front = getpid().as_raw_pid();
+    guard(None, |relayed| cluster::head::run(options, &hosts, front, relayed))?.conclude()
+}
+
+fn launch_here(options: &Options, dealt: &Dealt, parent: Option<&Parent>) -> Result<u8> {
     let tree = Tree::find()?;
     let prepare = |group| Program::prepare(group, &options.variables, &tree);
     let programs = options.groups.iter().map(prepare).collect::<Result<Vec<_>>>()?;
-    let open_files = ranks::make_room_for(programs.iter().map(|program| program.ranks).sum())?;
-    let apps: Vec<_> = programs.iter().enumerate().flat_map(|(app, it)| repeat_n(app, it.ranks)).collect();
-    let bindings = options.placement.bind(apps.len())?;
-    if let Some(bindings) = &bindings {
-        // The job counts the launcher's cores, to know whether a rank that waits must yield.
-        placement::confine_to(&placement::union(bindings))?;
-    }
+    let (open_files, bindings) =
+        (ranks::make_room_for(dealt.ranks())?, ranks::bind(&options.placement, dealt.ranks())?);
+    let parent_port = parent.map(|parent| parent.port.clone()).unwrap_or_default();
+    let job = ranks::make_job(&Charter { parent_port, ..Charter::new(options.apps(dealt))? }, 0)?;
     if options.placement.is_reported {
-        io::stderr().write_all(placement::report(bindings.as_deref(), apps.len())?.as_bytes()).ok();
+        io::stderr().write_all(placement::report(&job, bindings.as_deref())?.as_bytes()).ok();
     }
-    let job = Job::create(apps.len(), |rank| apps[rank], parent.map_or("", |parent| &parent.port))
-        .map_err(|cause| io::Error::other(format!("cannot make the job's shared memory: {cause}")))?;
+    let guarded = guard(parent, |relayed| {
+        Supervisor::new(&job, &programs, options, relayed, parent)?.run(bindings.as_deref(), open_files)
+    })?;
+    let report = guarded.ending().map(|it| Report { status: it.status(), is_finalized: job.is_finalized() });
+    let outcome = guarded.conclude();
+    parent.zip(report).inspect(|(parent, report)| parent.report(*report));
+    outcome
+}
 
+/// What each of the two processes returns from [`guard`] with.
+enum Guarded {
+    Front { ending: Ending, adopts: bool },
+    Supervisor { status: u8 },
+}
+
+/// Forks. The child runs `supervise`, with the pipe that signals come down. This process is its front.
+fn guard(parent: Option<&Parent>, supervise: impl FnOnce(PipeReader) -> Result<u8>) -> Result<Guarded> {
     // Were it left ignored, children would vanish without a status.
     signals::restore_default(Signal::CHILD);
     let inbox = Inbox::of(&[&relay::forwarded()[..], &[Signal::CHILD]].concat())?;
@@ -78,27 +109,19 @@ fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
     match unsafe { tutti_sys::spawn::fork() }? {
         Some(supervisor) => {
             drop(relayed);
-            let ending = front(supervisor, &inbox, &relay, parent)?;
-            let outcome = conclude(ending, adopts);
-            parent.inspect(|it| {
-                it.report(Report { status: ending.status(), is_finalized: job.is_finalized() })
-            });
-            outcome
+            Ok(Guarded::Front { ending: front(supervisor, &inbox, &relay, parent)?, adopts })
         }
         None => {
             drop((inbox, relay));
-            Supervisor::new(&job, &programs, options, relayed, parent)?.run(bindings.as_deref(), open_files)
+            // Under another name, it survives `killall -9 mpirun` to clean up.
+            rustix::thread::set_name(c"tutti-job")?;
+            Ok(Guarded::Supervisor { status: supervise(relayed)? })
         }
     }
 }
 
 /// Relays signals until the supervisor ends.
-fn front(
-    supervisor: Pid,
-    inbox: &Inbox,
-    relay: &PipeWriter,
-    mut parent: Option<&Parent>,
-) -> Result<verdict::Ending> {
+fn front(supervisor: Pid, inbox: &Inbox, relay: &PipeWriter, mut parent: Option<&Parent>) -> Result<Ending> {
     loop {
         if let Some(tied) = parent
             && wait::readable(&[inbox.as_fd(), tied.news()], None)?[1]
@@ -115,16 +138,33 @@ fn front(
     }
 }
 
-fn conclude(ending: verdict::Ending, adopts: bool) -> Result<u8> {
-    if let verdict::Ending::Exit(status) = ending {
-        return Ok(status);
+impl Guarded {
+    fn ending(&self) -> Option<Ending> {
+        if let Self::Front { ending, .. } = self { Some(*ending) } else { None }
     }
-    if adopts {
-        ranks::kill_descendants(|_| true);
+
+    fn conclude(self) -> Result<u8> {
+        match self {
+            Self::Supervisor { status } | Self::Front { ending: Ending::Exit(status), .. } => Ok(status),
+            Self::Front { ending, adopts } => {
+                if adopts {
+                    ranks::kill_descendants(|_| true);
+                }
+                Err(crate::Error {
+                    message: format!("the job's supervisor {ending}"),
+                    status: ending.status(),
+                })
+            }
+        }
     }
-    Err(crate::Error { message: format!("the job's supervisor {ending}"), status: ending.status() })
 }
 
 fn has_children() -> bool {
     waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

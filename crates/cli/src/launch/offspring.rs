@@ -1,6 +1,7 @@
 //! The jobs that a job's ranks have spawned, as its supervisor sees them: a connection from each one's launcher.
 
 use super::relay::{self, Relayed};
+use serde::{Deserialize, Serialize};
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -8,7 +9,7 @@ use tutti_job::Job;
 use tutti_sys::socket;
 
 /// How a spawned job has ended.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Report {
     pub status: u8,
     /// Whether all its ranks were done with MPI, so that nobody waits for them.

@@ -3,15 +3,18 @@
 //! Long options take one dash or two, some take two values, and `:` starts a new program,
 //! which is more than the argument-parsing crates can say.
 
+use super::cluster::reach::Wishes;
+use super::dealing::{Deal, Dealt, Share};
 use super::files::Redirection;
 use super::flags::{self, Flag};
-use super::hosts::Hosts;
+use super::hosts::{self, Host, Mention};
 use super::lists;
 use super::placement::{self, Placement};
 use crate::{Error, Result};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tutti_job::spawn::App;
 
@@ -19,13 +22,33 @@ pub type Variable = (OsString, OsString);
 
 #[derive(Default)]
 pub struct Options {
+    /// A lone program has 0 ranks if the deal is to decide.
     pub groups: Vec<App>,
     pub variables: Vec<Variable>,
+    pub deal: Deal,
+    pub wishes: Wishes,
     pub placement: Placement,
+    /// The options that have made the placement, for other hosts to read in the light of their own processors.
+    pub placement_words: Vec<OsString>,
     pub tag_output: bool,
     /// For standard output and standard error.
     pub redirections: [Option<Redirection>; 2],
     pub timeout: Option<Duration>,
+}
+
+impl Options {
+    pub fn on_this_host(groups: Vec<App>) -> Self {
+        let mut deal = Deal::default();
+        let here = vec![Mention { host: Host::here(), slots: None }];
+        deal.add_section(groups.iter().map(|group| group.ranks).sum(), here, true);
+        Self { groups, deal, ..Self::default() }
+    }
+
+    /// Each rank's group.
+    pub fn apps(&self, dealt: &Dealt) -> Vec<u32> {
+        let ranks = |group: &App| if group.ranks == 0 { dealt.ranks() } else { group.ranks };
+        self.groups.iter().zip(0..).flat_map(|(group, app)| std::iter::repeat_n(app, ranks(group))).collect()
+    }
 }
 
 pub enum Request {
@@ -62,6 +85,10 @@ impl<'a> Values<'a, '_> {
         value.ok_or_else(|| Error::usage(format!("{} needs {what}", self.option)))
     }
 
+    fn text(&mut self, what: &str) -> Result<String> {
+        Ok(self.next(what)?.to_string_lossy().into())
+    }
+
     fn count(&mut self, things: &str) -> Result<usize> {
         let text = self.next(&format!("a number of {things}"))?;
         lists::count(self.option, &text.to_string_lossy(), things)
@@ -91,7 +118,9 @@ struct Parser {
     options: Options,
     /// The group whose program is yet to come.
     group: App,
-    hosts: Hosts,
+    /// By the group that each was given for.
+    host_lists: BTreeMap<usize, Vec<Mention>>,
+    hostfile: Option<PathBuf>,
     ranks_per_host: Option<usize>,
     is_in_file: bool,
     /// What is asked for in place of a job.
@@ -107,6 +136,12 @@ pub fn parse(words: &[OsString]) -> Result<Request> {
     parser.query.take().map_or_else(|| parser.finish(), Ok)
 }
 
+/// Reads [`Options::placement_words`].
+pub fn placement_of(words: &[OsString]) -> Result<Placement> {
+    let mut parser = Parser::default();
+    parser.take_words(words).map(|()| parser.options.placement)
+}
+
 fn no_program() -> Error {
     Error::usage("no program to run; try `mpirun -n 4 ./program`, or --help")
 }
@@ -118,12 +153,18 @@ impl Parser {
         loop {
             let groups = self.options.groups.len();
             while let Some(word) = rest.first().filter(|word| word.as_bytes().starts_with(b"-")) {
+                let before = rest;
                 rest = &rest[1..];
                 if word == "--" {
                     break;
                 }
                 let (option, attached) = split_at_equals(word).map_or((&**word, None), |(a, b)| (a, Some(b)));
-                self.take_option(Values { option: &option.to_string_lossy(), attached, rest: &mut rest })?;
+                let option = &option.to_string_lossy();
+                let flag = flags::look_up(option)?;
+                self.take_option(flag, Values { option, attached, rest: &mut rest })?;
+                if flag.is_for_placement() {
+                    self.options.placement_words.extend_from_slice(&before[..before.len() - rest.len()]);
+                }
                 if self.query.is_some() {
                     return Ok(());
                 }
@@ -145,9 +186,9 @@ impl Parser {
         }
     }
 
-    fn take_option(&mut self, mut values: Values) -> Result<()> {
+    fn take_option(&mut self, flag: Flag, mut values: Values) -> Result<()> {
         let (option, options, group) = (values.option, &mut self.options, &mut self.group);
-        match flags::look_up(option)? {
+        match flag {
             Flag::Ranks => group.ranks = values.count("ranks")?,
             Flag::Export => {
                 // A name alone asks for the launcher's value, which ranks inherit anyway.
@@ -160,11 +201,26 @@ impl Parser {
             Flag::GlobalEnv => options.variables.push(values.variable()?),
             Flag::Directory => group.directory = Some(values.next("a directory")?.into()),
             Flag::ConfigFile => self.take_file(values.next("a file")?.as_ref())?,
-            Flag::Hosts => values.parse("a list of hosts", |list| self.hosts.add_list(list))?,
-            Flag::HostFile => self.hosts.file = Some(values.next("a file")?.into()),
+            Flag::Hosts => values.parse("a list of hosts", |list| {
+                hosts::in_list(list)
+                    .map(|list| self.host_lists.entry(options.groups.len()).or_default().extend(list))
+            })?,
+            Flag::HostFile => self.hostfile = Some(values.next("a file")?.into()),
             Flag::RanksPerHost => self.ranks_per_host = Some(values.count("ranks")?),
             Flag::BindTo => values.parse("a part, such as core", |text| options.placement.bind_to(text))?,
-            Flag::MapBy => values.parse("a part, such as socket", |text| options.placement.map_by(text))?,
+            Flag::MapBy => values.parse("a part, such as socket", |text| {
+                options.deal.is_cyclic = text.to_lowercase().starts_with("node");
+                options.placement.map_by(text)
+            })?,
+            Flag::Launcher => options.wishes.launcher = Some(values.text("a name, such as ssh")?),
+            Flag::Prefix => options.wishes.prefix = Some(values.next("a directory")?.into()),
+            Flag::Variable(name) => _ = options.wishes.variables.insert(name.into(), values.text("a value")?),
+            Flag::Parameter => {
+                let (name, value) = (values.text("a name and a value")?, values.text("a name and a value")?);
+                for family in ["OMPI", "PRTE"] {
+                    options.wishes.variables.insert(format!("{family}_MCA_{name}"), value.clone());
+                }
+            }
             Flag::CoresPerRank => options.placement.cpus_per_rank = Some(values.count("cores")?),
             Flag::CpuList => values
                 .parse("a list of processors", |list| placement::confine_to(&placement::allowed_of(list)?))?,
@@ -180,10 +236,7 @@ impl Parser {
             Flag::Setting(name) => options.variables.push((name.into(), values.next("a value")?.into())),
             Flag::Help => self.query = Some(Request::Help),
             Flag::Version => self.query = Some(Request::Version),
-            Flag::Needless(count) => {
-                let what = if count == 1 { "a value" } else { "a name and a value" };
-                (0..count).try_for_each(|_| values.next(what).map(drop))?
-            }
+            Flag::Needless(count) => (0..count).try_for_each(|_| values.next("a value").map(drop))?,
         }
         values.attached.map_or(Ok(()), |_| Err(Error::usage(format!("{option} takes no value"))))
     }
@@ -204,7 +257,7 @@ impl Parser {
     }
 
     fn finish(self) -> Result<Request> {
-        let Self { mut options, hosts, ranks_per_host, .. } = self;
+        let Self { mut options, host_lists, hostfile, ranks_per_host, .. } = self;
         if options.groups.is_empty() {
             return Err(no_program());
         }
@@ -213,14 +266,34 @@ impl Parser {
                 "no program follows the last -n, -x, -env or -wdir; -genv is for all programs",
             ));
         }
-        let slots = hosts.slots()?;
-        if let [App { ranks: ranks @ 0, .. }] = &mut options.groups[..] {
-            *ranks = options.placement.ranks()?.or(ranks_per_host).unwrap_or_else(|| {
-                slots.unwrap_or_else(tutti_sys::cpus::available)
-                    / options.placement.cpus_per_rank.unwrap_or(1)
-            });
+        if options.groups.len() > 1 {
+            options.groups.iter_mut().for_each(|group| group.ranks = group.ranks.max(1));
         }
-        options.groups.iter_mut().for_each(|group| group.ranks = group.ranks.max(1));
+        let Options { groups, deal, placement, .. } = &mut options;
+        deal.cpus_per_rank = placement.cpus_per_rank;
+        deal.share = match placement.ranks()? {
+            Some(_) => Share::Capacity,
+            None => ranks_per_host.map_or(Share::Slots, Share::Fixed),
+        };
+        // A list picks from a hostfile, and so comes first. It holds up to the next program that has one.
+        let mut ends: Vec<_> = host_lists.keys().skip(1).map(|&end| end.min(groups.len())).collect();
+        ends.push(groups.len());
+        let lists = match hostfile {
+            _ if !host_lists.is_empty() => host_lists.into_values().map(|list| (list, false)).collect(),
+            Some(file) => vec![(hosts::in_file(&file)?, true)],
+            None => vec![(hosts::by_default(deal.cpus_per_rank.is_some())?, true)],
+        };
+        let mut start = 0;
+        for ((list, takes_whole_hosts), end) in lists.into_iter().zip(ends) {
+            if start < end {
+                deal.add_section(
+                    groups[start..end].iter().map(|group| group.ranks).sum(),
+                    list,
+                    takes_whole_hosts,
+                );
+            }
+            start = end;
+        }
         Ok(Request::Launch(options.into()))
     }
 }

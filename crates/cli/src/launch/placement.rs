@@ -223,11 +223,13 @@ pub fn confine_to(cpus: &Cpus) -> Result<()> {
     Ok(sched_setaffinity(None, &mask(cpus))?)
 }
 
-pub fn report(bindings: Option<&[Cpus]>, ranks: usize) -> Result<String> {
+pub fn report(job: &tutti_job::Job, bindings: Option<&[Cpus]>) -> Result<String> {
     let anywhere = format!("not bound, and may use CPUs {}", list_of(&allowed()?));
-    let place =
-        |rank| bindings.map_or(anywhere.clone(), |all| format!("bound to CPUs {}", list_of(&all[rank])));
-    Ok((0..ranks).map(|rank: usize| format!("tutti: rank {rank} is {}\n", place(rank))).collect())
+    let place = |local: usize| {
+        bindings.map_or(anywhere.clone(), |all| format!("bound to CPUs {}", list_of(&all[local])))
+    };
+    let line = |(local, &rank)| format!("tutti: {} is {}\n", job.rank_name(rank), place(local));
+    Ok(job.local_ranks().iter().enumerate().map(line).collect())
 }
 
 #[cfg(test)]

@@ -12,27 +12,27 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use tutti_job::spawn::App;
-use tutti_job::{FOREIGN_CHANNELS, Job, Settings, TICKET_VARIABLE};
+use tutti_job::{Job, Settings, TICKET_VARIABLE, foreign};
 
-/// The variables in which scripts look for their rank, under Hydra's names and Open MPI's.
-const RANK_VARIABLES: [&str; 5] = [
-    "PMI_RANK",
-    "MPI_LOCALRANKID",
-    "OMPI_COMM_WORLD_RANK",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "OMPI_COMM_WORLD_NODE_RANK",
+/// The variables in which scripts look for a rank's place, under Hydra's names and Open MPI's: its rank and the number
+/// of ranks, in the job and then on its host.
+const PLACE_VARIABLES: [&[&str]; 4] = [
+    &["PMI_RANK", "OMPI_COMM_WORLD_RANK"],
+    &["PMI_SIZE"],
+    &["MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"],
+    &["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"],
 ];
-/// The same for the number of ranks.
-const SIZE_VARIABLES: [&str; 3] = ["PMI_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"];
 /// PETSc, when built for MPICH, refuses to run with this one, so only a command that reads it gets it.
 const OPEN_MPI_SIZE: &str = "OMPI_COMM_WORLD_SIZE";
 
-pub fn identity(job: &Job, program: &Program, rank: usize) -> io::Result<Vec<CString>> {
-    let (ticket, number, size) = (job.ticket(rank)?, rank.to_string(), job.size().to_string());
-    let sizes = SIZE_VARIABLES.into_iter().chain(program.reads_open_mpi_size.then_some(OPEN_MPI_SIZE));
-    let pairs = RANK_VARIABLES.map(|name| (name, &number)).into_iter().chain(sizes.map(|name| (name, &size)));
+/// For the `local`th rank of this host.
+pub fn identity(job: &Job, program: &Program, local: usize) -> io::Result<Vec<CString>> {
+    let rank = job.local_ranks()[local];
+    let numbers = PLACE_VARIABLES.into_iter().zip([rank, job.size(), local, job.local_ranks().len()]);
+    let numbers = numbers.chain(program.reads_open_mpi_size.then_some((&[OPEN_MPI_SIZE][..], job.size())));
+    let pairs = numbers.flat_map(|(names, number)| names.iter().map(move |&name| (name, number.to_string())));
     Ok(pairs
-        .chain([(TICKET_VARIABLE, &ticket)])
+        .chain([(TICKET_VARIABLE, job.ticket(rank)?)])
         .map(|(name, value)| entry(name.as_ref(), value.as_ref()))
         .collect())
 }
@@ -51,22 +51,21 @@ fn mentions(variable: &str, program: &Path, group: &App) -> bool {
             && start != *b"\x7fELF";
         is_script && fs::read_to_string(path).is_ok_and(|text| text.contains(variable))
     };
-    let directory = group.directory.clone().unwrap_or_default();
+    let directory = PathBuf::from(group.directory.clone().unwrap_or_default());
     group.command.iter().any(|word| word.to_string_lossy().contains(variable))
         || is_in_script(program)
         || group.command.iter().take(WORDS).skip(1).any(|word| is_in_script(&directory.join(word)))
 }
 
-fn c_string(text: impl AsRef<OsStr>) -> CString {
+pub fn c_string(text: impl AsRef<OsStr>) -> CString {
     CString::new(text.as_ref().as_bytes()).expect("arguments, variables and paths hold no NUL")
 }
 
-fn entry(name: &OsStr, value: &OsStr) -> CString {
+pub fn entry(name: &OsStr, value: &OsStr) -> CString {
     c_string([name, value].join(OsStr::new("=")))
 }
 
 pub struct Program {
-    pub ranks: usize,
     /// The program as the user wrote it.
     pub name: PathBuf,
     pub path: CString,
@@ -82,12 +81,12 @@ impl Program {
     pub fn prepare(group: &App, for_all: &[Variable], tree: &Tree) -> Result<Self> {
         let given = for_all.iter().chain(&group.variables).cloned();
         let mut variables: BTreeMap<_, _> = env::vars_os().chain(given).collect();
-        for name in [&[TICKET_VARIABLE][..], &RANK_VARIABLES, &SIZE_VARIABLES, &FOREIGN_CHANNELS].concat() {
+        for name in [&[TICKET_VARIABLE][..], &PLACE_VARIABLES.concat(), &foreign::CHANNELS].concat() {
             variables.remove(OsStr::new(name));
         }
         super::libraries::substitute(&mut variables, tree, &group.command);
 
-        let directory = group.directory.as_deref().map(working_directory).transpose()?;
+        let directory = group.directory.as_deref().map(Path::new).map(working_directory).transpose()?;
         if let Some(directory) = &directory {
             variables.insert("PWD".into(), directory.into());
         }
@@ -96,7 +95,6 @@ impl Program {
             .map_err(|cause| Error::cannot_run(&name, cause))?;
         let was_given = variables.remove(OsStr::new(OPEN_MPI_SIZE)).is_some();
         Ok(Self {
-            ranks: group.ranks,
             reads_open_mpi_size: was_given || mentions(OPEN_MPI_SIZE, &path, group),
             name,
             path: c_string(path),

@@ -1,8 +1,8 @@
 //! The ranks as processes: starting, signalling, reaping and killing them.
 
-use super::output::Streams;
-use super::placement::{self, Cpus};
+use super::placement::{self, Cpus, Placement};
 use super::program::{self, Program};
+use super::taps::Taps;
 use super::verdict::Ending;
 use crate::{Error, Result};
 use rustix::io::Errno;
@@ -12,7 +12,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use tutti_job::Job;
+use tutti_job::{Charter, Job};
 use tutti_sys::family;
 use tutti_sys::spawn::Spawn;
 
@@ -26,6 +26,21 @@ pub fn make_room_for(ranks: usize) -> Result<Rlimit> {
     }
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     Ok(limit)
+}
+
+/// The processors of each of this host's ranks, if they are bound.
+pub fn bind(placement: &Placement, ranks: usize) -> Result<Option<Vec<Cpus>>> {
+    let bindings = placement.bind(ranks)?;
+    if let Some(bindings) = &bindings {
+        // The job counts the launcher's cores, to know whether a rank that waits must yield.
+        placement::confine_to(&placement::union(bindings))?;
+    }
+    Ok(bindings)
+}
+
+pub fn make_job(charter: &Charter, here: usize) -> io::Result<Job> {
+    Job::create_part(charter, here)
+        .map_err(|cause| io::Error::other(format!("cannot make the job's shared memory: {cause}")))
 }
 
 /// Kills and reaps the children that `chosen` picks, and then the orphans that they leave to this process.
@@ -55,33 +70,31 @@ impl<'a> Ranks<'a> {
         Self { job, children: HashMap::new(), wrapped: BTreeMap::new() }
     }
 
-    pub fn size(&self) -> usize {
-        self.job.size()
-    }
-
+    /// Rank 0 reads `input`, or else this process's own.
     pub fn start(
         &mut self,
         programs: &[Program],
         bindings: Option<&[Cpus]>,
-        streams: &mut Streams,
+        taps: &mut Taps,
+        input: Option<OwnedFd>,
         open_files: Rlimit,
     ) -> Result<()> {
         let no_input = File::open("/dev/null")?;
-        for rank in 0..self.job.size() {
+        for (local, &rank) in self.job.local_ranks().iter().enumerate() {
             let program = &programs[self.job.app_number(rank)];
-            let identity = program::identity(self.job, program, rank)?;
-            let outlets = streams.open(rank).map_err(|cause| cannot_start(rank, cause))?;
+            let identity = program::identity(self.job, program, local)?;
+            let outlets = taps.open(rank).map_err(|cause| cannot_start(rank, cause))?;
             let spawn = Spawn {
                 path: &program.path,
                 arguments: &program.arguments.iter().map(CString::as_c_str).collect::<Vec<_>>(),
                 environment: &program.environment.iter().chain(&identity).map(|c| &**c).collect::<Vec<_>>(),
                 directory: program.directory.as_deref(),
-                stdin: (rank > 0).then(|| no_input.as_fd()),
+                stdin: if rank == 0 { input.as_ref().map(AsFd::as_fd) } else { Some(no_input.as_fd()) },
                 stdout: outlets[0].as_fd(),
                 stderr: outlets[outlets.len() - 1].as_fd(),
                 inherit: self.job.segment().as_fd(),
                 open_files,
-                cpus: bindings.map(|all| placement::mask(&all[rank])),
+                cpus: bindings.map(|all| placement::mask(&all[local])),
             };
             let child = spawn.start().map_err(|cause| match cause.kind() {
                 io::ErrorKind::WouldBlock => cannot_start(rank, "too many processes; see `ulimit -u`"),
@@ -110,7 +123,8 @@ impl<'a> Ranks<'a> {
     /// Gives the ranks of those that have ended already.
     pub fn watch_wrapped(&mut self) -> Vec<usize> {
         let mut ended = Vec::new();
-        for (rank, line) in self.job.lines().iter().enumerate().filter(|(_, line)| line.is_wrapped()) {
+        let lines = self.job.local_ranks().iter().copied().zip(self.job.local_lines());
+        for (rank, line) in lines.filter(|(_, line)| line.is_wrapped()) {
             self.wrapped.entry(rank).or_insert_with(|| {
                 let process = rustix::process::pidfd_open(Pid::from_raw(line.pid())?, PidfdFlags::empty());
                 // After any other error, the wrapper's own end has to tell.
@@ -141,9 +155,9 @@ impl<'a> Ranks<'a> {
     }
 
     /// Kills the ranks that still run, and everything that any rank has started.
-    pub fn kill_all(&mut self) {
+    pub fn kill_all(&mut self, spared: &[Pid]) {
         kill_and_reap(self.children.drain().map(|(child, _)| child));
-        kill_descendants(|_| true);
+        kill_descendants(|child| !spared.contains(&child));
     }
 }
 

@@ -28,16 +28,27 @@ impl From<Arrival> for Relayed {
     }
 }
 
-pub fn send(mut relay: impl Write, Relayed { signal, from_keyboard }: Relayed) {
-    let byte = signal.as_raw() as u8 | if from_keyboard { FROM_KEYBOARD } else { 0 };
+impl From<Relayed> for u8 {
+    fn from(Relayed { signal, from_keyboard }: Relayed) -> Self {
+        signal.as_raw() as u8 | if from_keyboard { FROM_KEYBOARD } else { 0 }
+    }
+}
+
+impl From<u8> for Relayed {
+    fn from(byte: u8) -> Self {
+        let signal = Signal::from_named_raw((byte & !FROM_KEYBOARD).into()).unwrap_or(Signal::KILL);
+        Self { signal, from_keyboard: byte & FROM_KEYBOARD != 0 }
+    }
+}
+
+pub fn send(mut relay: impl Write, relayed: Relayed) {
     // It fails only when the reader has ended, of which the writer hears next.
-    relay.write_all(&[byte]).ok();
+    relay.write_all(&[relayed.into()]).ok();
 }
 
 /// The next signal. The end of the pipe stands for the one that the front cannot pass on, `SIGKILL`.
 pub fn receive(mut relayed: impl Read) -> Relayed {
     let mut byte = [0];
     relayed.read_exact(&mut byte).ok();
-    let signal = Signal::from_named_raw((byte[0] & !FROM_KEYBOARD).into()).unwrap_or(Signal::KILL);
-    Relayed { signal, from_keyboard: byte[0] & FROM_KEYBOARD != 0 }
+    byte[0].into()
 }

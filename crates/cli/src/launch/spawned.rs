@@ -23,7 +23,7 @@ pub struct Parent {
 enum Tie {
     /// The connection to the supervisor of the parent job.
     Supervised(UnixStream),
-    /// A process that was started without a launcher.
+    /// A process that was started without a launcher, or by another than ours.
     Alone { process: OwnedFd, job: Job },
 }
 
@@ -46,7 +46,7 @@ pub fn run() -> Result<u8> {
             );
         }
     };
-    let options = Options { groups: request.apps, ..Options::default() };
+    let options = Options::on_this_host(request.apps);
     super::launch(&options, Some(&parent))
         .or_else(|error| fail_spawn(&parent.channel, error).inspect(|_| parent.report(Report::FINE)))
 }
@@ -66,7 +66,7 @@ impl Tie {
         if job.is_supervised() {
             return socket::connect(&job.offspring_socket()).map(Self::Supervised);
         }
-        let pid = Pid::from_raw(job.launcher_pid()).ok_or(io::ErrorKind::NotFound)?;
+        let pid = Pid::from_raw(request.parent.holder()).ok_or(io::ErrorKind::NotFound)?;
         Ok(Self::Alone { process: rustix::process::pidfd_open(pid, PidfdFlags::empty())?, job })
     }
 }
@@ -100,7 +100,9 @@ impl Parent {
     pub fn report(&self, report: Report) {
         match &self.tie {
             Tie::Supervised(stream) => report.send(stream),
-            Tie::Alone { process, job } if report.is_fatal() && job.line(0).state() == State::Running => {
+            Tie::Alone { process, job }
+                if report.is_fatal() && job.local_lines().any(|line| line.state() == State::Running) =>
+            {
                 rustix::process::pidfd_send_signal(process, Signal::KILL).ok();
             }
             Tie::Alone { .. } => {}

@@ -1,14 +1,15 @@
 //! What the ranks' endings mean for the job: when it must end, with which status, and what to say.
 
+use super::crew::Event;
 use super::offspring::Report;
 use rustix::process::{Signal, WaitStatus};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use tutti_job::{Job, RankLine, State, call_name, watch};
-use tutti_sys::host;
 
 /// Ranks often give up together while only one says why, so the rest get a moment to do the same.
 const MOMENT: Duration = Duration::from_millis(30);
@@ -20,7 +21,7 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 pub const TIMED_OUT: u8 = 124;
 
 /// How a process ended.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     Exit(u8),
     Signal(i32),
@@ -93,8 +94,6 @@ pub struct Verdict<'a> {
     deserter: Option<usize>,
     /// The signal that asked the job to stop, and when the ranks must have done so.
     interrupt: Option<(Signal, Instant)>,
-    /// The host's count when the job began.
-    memory_kills: Option<u64>,
 }
 
 impl<'a> Verdict<'a> {
@@ -108,7 +107,6 @@ impl<'a> Verdict<'a> {
             late_failure: None,
             deserter: None,
             interrupt: None,
-            memory_kills: host::memory_kills(),
         }
     }
 
@@ -131,13 +129,27 @@ impl<'a> Verdict<'a> {
         Outcome { status: self.job.line(rank).abort_status(), message: None }
     }
 
+    pub fn note(&mut self, event: Event) {
+        match event {
+            Event::RankEnded { rank, ending, lacked_memory } => self.rank_ended(rank, ending, lacked_memory),
+            Event::WrappedRankEnded(rank) => self.wrapped_rank_ended(rank),
+            Event::OffspringEnded(report) => self.offspring_ended(report),
+        }
+    }
+
+    /// Something that is no single rank's fault ends the job, such as the loss of a host.
+    pub fn fail(&mut self, outcome: Outcome) {
+        self.blame(None, outcome, Duration::ZERO);
+    }
+
     /// The process that the launcher started for a rank has ended.
-    pub fn rank_ended(&mut self, rank: usize, ending: Ending) {
+    fn rank_ended(&mut self, rank: usize, ending: Ending, lacked_memory: bool) {
         self.ended[rank] = true;
         self.exits += 1;
         let line = self.job.line(rank);
-        let failure =
-            |detail: &str| Outcome::failure(ending.status(), format!("rank {rank} {ending}{detail}"));
+        let failure = |detail: &str| {
+            Outcome::failure(ending.status(), format!("{} {ending}{detail}", self.job.rank_name(rank)))
+        };
         // Relaxed: the number is all that is read.
         let place = call_name(line.call.load(Relaxed)).map(|call| format!(" in {call}")).unwrap_or_default();
         let (outcome, patience) = match (line.state(), ending) {
@@ -167,10 +179,7 @@ impl<'a> Verdict<'a> {
             (_, Ending::Signal(signal)) if super::relay::STOPPING.iter().any(|it| it.as_raw() == signal) => {
                 (failure(&place), MOMENT)
             }
-            (_, Ending::Signal(signal))
-                if signal == Signal::KILL.as_raw()
-                    && host::memory_kills() > self.memory_kills.or(Some(u64::MAX)) =>
-            {
+            _ if lacked_memory => {
                 (failure(&format!("{place}, as the kernel ran out of memory")), Duration::ZERO)
             }
             (_, Ending::Signal(_)) => (failure(&place), Duration::ZERO),
@@ -179,7 +188,7 @@ impl<'a> Verdict<'a> {
     }
 
     /// The MPI process below a rank's wrapper has ended. Only the wrapper learns how.
-    pub fn wrapped_rank_ended(&mut self, rank: usize) {
+    fn wrapped_rank_ended(&mut self, rank: usize) {
         if std::mem::replace(&mut self.ended[rank], true) {
             return;
         }
@@ -189,7 +198,11 @@ impl<'a> Verdict<'a> {
             State::Starting | State::Running => {
                 let outcome = Outcome::failure(
                     1,
-                    format!("rank {rank} ended without calling {}", self.job.line(rank).last_call()),
+                    format!(
+                        "{} ended without calling {}",
+                        self.job.rank_name(rank),
+                        self.job.line(rank).last_call()
+                    ),
                 );
                 self.blame(Some(rank), outcome, WRAPPER_PATIENCE);
             }
@@ -197,7 +210,7 @@ impl<'a> Verdict<'a> {
     }
 
     /// A job that a rank has spawned is over. Its launcher has printed any reason, unless it died without a report.
-    pub fn offspring_ended(&mut self, report: Option<Report>) {
+    fn offspring_ended(&mut self, report: Option<Report>) {
         match report {
             None => {
                 self.blame(None, Outcome::failure(1, "the launcher of a spawned job has died".into()), MOMENT)
@@ -212,8 +225,9 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    pub fn interrupt(&mut self, signal: Signal, grace: Duration) {
-        let end = Instant::now() + grace;
+    pub fn interrupt(&mut self, signal: Signal, grace_seconds: u32) {
+        let grace = if signal == Signal::KILL { 0 } else { grace_seconds.into() };
+        let end = Instant::now() + Duration::from_secs(grace);
         let (_, earliest) = self.interrupt.get_or_insert((signal, end));
         *earliest = end.min(*earliest);
     }
@@ -223,8 +237,10 @@ impl<'a> Verdict<'a> {
         if let Some(deserter) = self.deserter.filter(|_| self.fault.is_none())
             && let Some(joined) = self.job.lines().iter().position(RankLine::is_in_world)
         {
-            let message =
-                format!("rank {deserter} exited without calling MPI_Init, which rank {joined} has called");
+            let message = format!(
+                "{} exited without calling MPI_Init, which rank {joined} has called",
+                self.job.rank_name(deserter)
+            );
             self.blame(None, Outcome::failure(1, message), MOMENT);
         }
         if let Some((limit, _)) = self.time_limit.take_if(|(_, end)| *end <= Instant::now()) {
@@ -251,6 +267,16 @@ impl<'a> Verdict<'a> {
         has_cause && self.deadline().is_some_and(|end| end <= Instant::now())
     }
 
+    /// Whether the user is waiting for the job to end.
+    pub fn is_hurried(&self) -> bool {
+        self.is_interrupted() || self.fault.as_ref().is_some_and(|fault| fault.outcome.status == TIMED_OUT)
+    }
+
+    /// Whether somebody has asked the job to stop.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_some()
+    }
+
     pub fn all_exited(&self) -> bool {
         self.exits == self.job.size()
     }
@@ -269,7 +295,12 @@ impl<'a> Verdict<'a> {
         let reported = self.job.reporter().filter(is_aborted).map(|rank| self.aborted(rank));
         match (self.fault, interrupted) {
             (None, interrupted) => interrupted.unwrap_or_default(),
-            (Some(fault), Some(interrupted)) if fault.outcome.status == interrupted.status => interrupted,
+            (Some(fault), Some(interrupted))
+                if (fault.rank.is_some() || fault.outcome.message.is_none())
+                    && fault.outcome.status == interrupted.status =>
+            {
+                interrupted
+            }
             // Of several ranks that abort, the one whose message the user reads gives the status.
             (Some(fault), _) => {
                 reported.filter(|_| fault.rank.iter().any(is_aborted)).unwrap_or(fault.outcome)

@@ -9,6 +9,7 @@ mod survey;
 pub use proof::{Finding, Inquiry};
 pub use survey::survey;
 
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -114,7 +115,32 @@ pub struct Note {
     text: [AtomicU8; NOTE_LEN - 16],
 }
 
+/// A note on its way to the launcher's copy of the board.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NoteImage {
+    stall: u64,
+    text: Vec<u8>,
+}
+
 impl Note {
+    pub(crate) fn image(&self) -> NoteImage {
+        NoteImage { stall: self.stall.load(SeqCst), text: self.read() }
+    }
+
+    pub(crate) fn mirror(&self, image: &NoteImage) {
+        self.write(&image.text);
+        self.stall.store(image.stall, SeqCst);
+    }
+
+    fn write(&self, text: &[u8]) {
+        self.text.iter().zip(text).for_each(|(place, &byte)| place.store(byte, Relaxed));
+        self.len.store(text.len().min(self.text.len()) as u32, Relaxed);
+    }
+
+    fn read(&self) -> Vec<u8> {
+        self.text.iter().take(self.len.load(Relaxed) as usize).map(|byte| byte.load(Relaxed)).collect()
+    }
+
     pub fn stall(&self) -> Option<Stall> {
         // SeqCst, here and in `show`: the frames that the rank sent before it stalled are visible then.
         Stall::from_word(self.stall.load(SeqCst))
@@ -129,9 +155,7 @@ impl Note {
             [place, meeting, detail, remark].map(|field| field.replace(char::is_control, "?")).join("\t")
                 + "\n"
         };
-        let text: String = accounts.into_iter().map(line).collect();
-        self.text.iter().zip(text.bytes()).for_each(|(place, byte)| place.store(byte, Relaxed));
-        self.len.store(text.len().min(self.text.len()) as u32, Relaxed);
+        self.write(accounts.into_iter().map(line).collect::<String>().as_bytes());
         // Pairs with the load in `has_answered`.
         self.answered.store(question.0, Release);
     }
@@ -143,12 +167,11 @@ impl Note {
 
     /// The latest answer.
     pub fn accounts(&self) -> Vec<Account> {
-        let bytes = self.text.iter().take(self.len.load(Relaxed) as usize).map(|byte| byte.load(Relaxed));
         let account = |line: &str| {
             let mut fields = line.split('\t').map(String::from);
             let [place, meeting, detail, remark] = std::array::from_fn(|_| fields.next().unwrap_or_default());
             Account { place, detail, remark, meeting }
         };
-        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).lines().map(account).collect()
+        String::from_utf8_lossy(&self.read()).lines().map(account).collect()
     }
 }

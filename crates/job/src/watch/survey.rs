@@ -2,7 +2,6 @@
 
 use super::{Account, PATIENCE, Question, Stall};
 use crate::{Job, State, call_name};
-use rustix::process::Pid;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -43,8 +42,7 @@ fn glimpse(job: &Job, rank: usize) -> Account {
         (State::Finalized, _) => format!("after {}", line.last_call()),
         _ => "outside MPI".into(),
     };
-    let is_stopped = Pid::from_raw(line.pid()).is_some_and(tutti_sys::family::is_stopped);
-    Account { place, detail: if is_stopped { "stopped" } else { "" }.into(), ..Account::default() }
+    Account { place, detail: if line.is_stopped() { "stopped" } else { "" }.into(), ..Account::default() }
 }
 
 pub(super) fn places(job: &Job, witnesses: &[(usize, Stall)], question: Question) -> String {

@@ -133,10 +133,7 @@ fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle
         variables.push((OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into()));
     }
     let command = [program].into_iter().chain(argv.read()).collect();
-    Ok((
-        App { ranks: ranks as usize, command, variables, directory: hint("wdir").map(Into::into) },
-        asked as usize,
-    ))
+    Ok((App { ranks: ranks as usize, command, variables, directory: hint("wdir") }, asked as usize))
 }
 
 /// The root's socket to the launcher of a job that has yet to connect.

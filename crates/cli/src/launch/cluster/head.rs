@@ -1,0 +1,260 @@
+//! The head: it has the agents started, deals out the ranks, and gives the verdict on what the agents report.
+
+use super::agent;
+use super::branches::Branches;
+use super::input::Source;
+use super::messages::{Down, Order, Post, Team, Up};
+use super::reach::Reach;
+use super::screen::Screen;
+use super::wire::{Interests, Wire};
+use crate::launch::crew::Stragglers;
+use crate::launch::dealing::{Capacity, Dealt};
+use crate::launch::options::Options;
+use crate::launch::ranks;
+use crate::launch::relay::{self, Relayed, STOPPING};
+use crate::launch::sinks::Sinks;
+use crate::launch::supervisor;
+use crate::launch::verdict::{Outcome, TIMED_OUT, Verdict};
+use crate::{Error, Result};
+use rustix::process::getpid;
+use std::collections::HashMap;
+use std::io::{self, PipeReader};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use tutti_job::{Charter, Job, Settings};
+
+/// Keeps a slip of the keyboard from filling the memory.
+const MOST_RANKS: usize = 1 << 24;
+/// How long the agents have to end their ranks, when the user is waiting.
+const HURRY: Duration = Duration::from_secs(3);
+
+/// Runs the job on `hosts`, which are numbers in the deal.
+pub fn run(options: &Options, hosts: &[usize], front: i32, relayed: PipeReader) -> Result<u8> {
+    let variables =
+        std::env::vars_os().chain(options.variables.iter().chain(&options.groups[0].variables).cloned());
+    let settings = Settings::from_variables(variables).map_err(Error::usage)?;
+    let mut branches = start_agents(options, &settings, hosts)?;
+    let dealt = muster(&mut branches, options, hosts, &relayed)?;
+    let charter = charter(options, &dealt)?;
+    let job = ranks::make_job(&charter, charter.host_names.len())?;
+    job.adopt(front, 0);
+    let sinks = Sinks::new(&job, options)?;
+    branches.send(&Down::Start(charter.into(), sinks.terminals()));
+    let is_input_far = dealt.places().next().is_some_and(|host| !options.deal.hosts[host].is_here);
+    let (screen, forwarder) = Screen::start(sinks)?;
+    let mut head = Head {
+        options,
+        job: &job,
+        branches,
+        screen,
+        input: Source::new(is_input_far, front),
+        verdict: Verdict::new(&job, options.timeout),
+        stragglers: HashMap::new(),
+        relayed: &relayed,
+        grace_seconds: settings.grace_seconds,
+    };
+    head.run()?;
+    let (outcome, is_hurried) = head.end()?;
+    supervisor::conclude(forwarder, outcome, &relayed, is_hurried)
+}
+
+fn start_agents(options: &Options, settings: &Settings, hosts: &[usize]) -> Result<Branches> {
+    let posts = hosts.iter().map(|&number| (number, options.deal.hosts[number].clone()));
+    let (here, others): (Vec<Post>, Vec<Post>) = posts.partition(|post| post.1.is_here);
+    let reach = Reach::choose(&options.wishes, settings, others.iter().map(|post| &post.1))?;
+    let order = Order {
+        programs: options.groups.clone(),
+        variables: [reach.missing_variables(), options.variables.clone()].concat(),
+        directory: std::env::current_dir()?.into(),
+        placement: options.placement_words.clone(),
+        reach,
+    };
+    let mut branches = Branches::new(order.reach.silence);
+    // So that what the agent of this host leaves when it is killed does not run on.
+    rustix::process::set_child_subreaper(Some(getpid()))?;
+    if !here.is_empty() {
+        let ((from_head, to_agent), (from_agent, to_head)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: no thread has been started.
+        let Some(process) = (unsafe { tutti_sys::spawn::fork() })? else {
+            drop((to_agent, from_agent));
+            let served = agent::serve(Wire::new(from_head.into(), to_head.into())?, true);
+            std::process::exit(served.unwrap_or_else(|error| error.status).into());
+        };
+        branches.add(process, Wire::new(from_agent.into(), to_agent.into())?, None, &order, Team::Led(here));
+    }
+    // From here on no terminal stops this process and its ssh, or lets that ask for a password.
+    rustix::process::setsid()?;
+    branches.reach(&order, &others)?;
+    Ok(branches)
+}
+
+/// Waits until every host has found the programs, so that no rank starts in a job that cannot.
+fn muster(
+    branches: &mut Branches,
+    options: &Options,
+    hosts: &[usize],
+    relayed: &PipeReader,
+) -> Result<Dealt> {
+    let mut capacities = HashMap::<usize, Capacity>::new();
+    let deadline = options.timeout.map(|limit| Instant::now() + limit);
+    let Outcome { status, message } = 'failed: loop {
+        if hosts.iter().all(|host| capacities.contains_key(host)) {
+            return Ok(options
+                .deal
+                .make(|host| capacities.get(&host).copied())
+                .expect("all that matter have told"));
+        }
+        let interests = Interests { readers: vec![relayed.as_fd()], ..Interests::default() };
+        let signal = branches.wait(interests, deadline, true)?[0].then(|| relay::receive(relayed).signal);
+        if let Some(signal) = signal.filter(|signal| STOPPING.contains(signal)) {
+            break Outcome::interrupted(signal);
+        }
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            let late = hosts
+                .iter()
+                .find(|host| !capacities.contains_key(host))
+                .map(|&it| &options.deal.hosts[it].name);
+            break Outcome::failure(
+                TIMED_OUT,
+                format!("the job ran out of time while {} started", late.expect("one is")),
+            );
+        }
+        for message in branches.attend(true).0.into_iter().filter(|it| it.fits(options.deal.hosts.len(), 0)) {
+            match message {
+                Up::Ready(host, capacity) => _ = capacities.insert(host, capacity),
+                Up::Failed { status, message } => break 'failed Outcome::failure(status, message),
+                Up::Stopped(host, signal) => break 'failed stopped(options, host, signal.into()),
+                _ => {}
+            }
+        }
+    };
+    branches.send(&Down::End { is_orderly: false });
+    while !branches.is_empty() {
+        branches.wait(Interests::default(), None, true)?;
+        branches.attend(true);
+    }
+    Err(Error { message: message.unwrap_or_default(), status })
+}
+
+fn stopped(options: &Options, host: usize, relayed: Relayed) -> Outcome {
+    let Outcome { status, message } = Outcome::interrupted(relayed.signal);
+    let name = &options.deal.hosts[host].name;
+    Outcome { status, message: message.map(|message| format!("{message}, which the agent on {name} got")) }
+}
+
+fn charter(options: &Options, dealt: &Dealt) -> Result<Charter> {
+    if dealt.ranks() > MOST_RANKS {
+        return Err(Error::usage(format!("a job cannot have {} ranks, only {MOST_RANKS}", dealt.ranks())));
+    }
+    let used = dealt.hosts();
+    let number = |host| used.binary_search(&host).expect("it has a rank") as u32;
+    Ok(Charter {
+        host_names: used.iter().map(|&host| options.deal.hosts[host].name.clone()).collect(),
+        hosts: dealt.places().map(number).collect(),
+        ..Charter::new(options.apps(dealt))?
+    })
+}
+
+struct Head<'a> {
+    options: &'a Options,
+    /// It has no rank of its own, and a copy of each one's line.
+    job: &'a Job,
+    branches: Branches,
+    screen: Screen,
+    input: Source,
+    verdict: Verdict<'a>,
+    stragglers: HashMap<usize, Stragglers>,
+    relayed: &'a PipeReader,
+    grace_seconds: u32,
+}
+
+impl Head<'_> {
+    fn run(&mut self) -> Result<()> {
+        while !self.is_over() {
+            let (news, signal) = self.attend(self.verdict.deadline())?;
+            let mut addresses = Vec::new();
+            for message in news {
+                match message {
+                    Up::Addresses(more) => addresses.extend(more),
+                    message => self.note(message),
+                }
+            }
+            if !addresses.is_empty() {
+                self.branches.send(&Down::Addresses(addresses));
+            }
+            signal.into_iter().for_each(|signal| self.signal(signal));
+            self.verdict.review();
+        }
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        let is_awaited = |it: &Stragglers| it.are_awaited(self.verdict.is_interrupted());
+        self.verdict.is_due() || self.verdict.all_exited() && !self.stragglers.values().any(is_awaited)
+    }
+
+    /// Sleeps until something happens. Sees to input and output, and gives the other messages and any signal.
+    fn attend(&mut self, deadline: Option<Instant>) -> Result<(Vec<Up>, Option<Relayed>)> {
+        let readers = [self.relayed.as_fd()].into_iter().chain(self.input.reader()).collect();
+        let deadline = deadline.into_iter().chain(self.screen.next_look()).min();
+        let ready = self.branches.wait(Interests { readers, ..Interests::default() }, deadline, true)?;
+        if let Some(bytes) = ready.get(1).filter(|&&is_ready| is_ready).and_then(|_| self.input.read()) {
+            self.branches.send(&Down::Input(bytes));
+        }
+        let mut news = Vec::new();
+        for message in self.branches.attend(true).0 {
+            match message {
+                _ if !message.fits(self.options.deal.hosts.len(), self.job.size()) => {}
+                Up::Output(piece) => self.screen.show(piece),
+                Up::InputTaken => self.input.is_wanted = true,
+                message => news.push(message),
+            }
+        }
+        self.screen.orders().iter().for_each(|order| self.branches.send(order));
+        Ok((news, ready[0].then(|| relay::receive(self.relayed))))
+    }
+
+    fn note(&mut self, message: Up) {
+        match message {
+            Up::Failed { status, message } => self.verdict.fail(Outcome::failure(status, message)),
+            Up::Stopped(host, signal) if !self.verdict.is_interrupted() => {
+                self.verdict.fail(stopped(self.options, host, signal.into()));
+                self.signal(Relayed { from_keyboard: false, ..signal.into() });
+            }
+            Up::Images(images) => images.iter().for_each(|image| self.job.mirror(image)),
+            Up::Stragglers(host, stragglers) => _ = self.stragglers.insert(host, stragglers),
+            Up::Event(event) => self.verdict.note(event),
+            Up::Claim(rank) if self.job.reporter().is_none() => {
+                self.job.choose_reporter(rank);
+                self.branches.send(&Down::Reporter(rank));
+            }
+            _ => {}
+        }
+    }
+
+    fn signal(&mut self, relayed: Relayed) {
+        self.branches.send(&Down::Signal(relayed.into()));
+        if STOPPING.contains(&relayed.signal) {
+            self.verdict.interrupt(relayed.signal, self.grace_seconds);
+        }
+    }
+
+    /// Has the agents end, and takes their last output. Gives the outcome, and whether the user is waiting.
+    fn end(mut self) -> Result<(Outcome, bool)> {
+        self.branches.send(&Down::End { is_orderly: self.verdict.is_orderly() });
+        self.input = Source::new(false, 0);
+        let deadline = self.verdict.is_hurried().then(|| Instant::now() + HURRY);
+        let mut is_cut_short = false;
+        while !self.branches.is_empty()
+            && !is_cut_short
+            && deadline.is_none_or(|deadline| Instant::now() < deadline)
+        {
+            let (news, signal) = self.attend(deadline)?;
+            // Output may have been lost with the host.
+            news.into_iter().filter(|it| matches!(it, Up::Failed { .. })).for_each(|it| self.note(it));
+            is_cut_short = signal.is_some_and(|it| STOPPING.contains(&it.signal));
+        }
+        let is_hurried = is_cut_short || self.verdict.is_hurried();
+        Ok((self.verdict.outcome(), is_hurried))
+    }
+}

@@ -1,0 +1,102 @@
+//! What the head and the agents tell each other.
+
+use super::reach::Reach;
+use crate::launch::crew::{Event, Stragglers};
+use crate::launch::dealing::Capacity;
+use crate::launch::hosts::Host;
+use crate::launch::options::Variable;
+use crate::launch::taps::{Piece, Window};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use tutti_job::spawn::App;
+use tutti_job::{Charter, Image};
+
+/// A host, after its number in the deal.
+pub type Post = (usize, Host);
+
+/// Ranks, each with its address on the network.
+pub type Addresses = Vec<(usize, Vec<u8>)>;
+
+/// What every host is to get ready for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub programs: Vec<App>,
+    /// These go over the agent's own environment, the later over the earlier.
+    pub variables: Vec<Variable>,
+    /// The launcher's.
+    pub directory: OsString,
+    /// The options that bind ranks.
+    pub placement: Vec<OsString>,
+    pub reach: Reach,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Team {
+    /// The agent's own host, and then those whose agents it is to start.
+    Led(Vec<Post>),
+    /// The hosts of one srun, whose input all their agents get.
+    Step(Vec<Post>),
+}
+
+/// From the head. An agent passes it on to those that it has started.
+#[derive(Serialize, Deserialize)]
+pub enum Down {
+    Beat,
+    Brief(Box<Order>, Team),
+    /// Every host is ready. The terminals are those of a rank's streams.
+    Start(Box<Charter>, Vec<Option<Window>>),
+    Addresses(Addresses),
+    /// For rank 0. No bytes are the end.
+    Input(Vec<u8>),
+    /// As [`relay`](super::super::relay) encodes it.
+    Signal(u8),
+    /// Whether output is to wait, since its reader is slow.
+    Hold(bool),
+    /// Nobody reads this stream any more.
+    Close(usize),
+    /// This rank prints the job's fatal error.
+    Reporter(usize),
+    End {
+        is_orderly: bool,
+    },
+}
+
+/// To the head. An agent passes on what comes from below, but for the first two.
+#[derive(Serialize, Deserialize)]
+pub enum Up {
+    Beat,
+    /// The last message of an agent and all below it.
+    Done,
+    Ready(usize, Capacity),
+    /// A host cannot go on, or is lost.
+    Failed {
+        status: u8,
+        message: String,
+    },
+    /// A host's agent has been sent a signal that asks the job to stop.
+    Stopped(usize, u8),
+    Addresses(Addresses),
+    Output(Piece),
+    InputTaken,
+    Images(Vec<Image>),
+    Stragglers(usize, Stragglers),
+    Event(Event),
+    /// This rank has a fatal error to print.
+    Claim(usize),
+}
+
+impl Up {
+    /// Whether it names only hosts and ranks that there are.
+    pub fn fits(&self, hosts: usize, ranks: usize) -> bool {
+        match self {
+            Self::Beat | Self::Done | Self::Failed { .. } | Self::InputTaken => true,
+            Self::Ready(host, capacity) => *host < hosts && capacity.ranks > 0,
+            Self::Stopped(host, _) | Self::Stragglers(host, _) => *host < hosts,
+            Self::Addresses(addresses) => addresses.iter().all(|(rank, _)| *rank < ranks),
+            Self::Output(piece) => piece.rank < ranks && piece.stream < 2,
+            Self::Images(images) => images.iter().all(|image| image.rank < ranks),
+            Self::Event(event) => event.rank().is_none_or(|rank| rank < ranks),
+            Self::Claim(rank) => *rank < ranks,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! This host's share of a job, as the process that has started it sees it: the ranks, and the jobs that they spawn.
+
+use super::offspring::{Offspring, Report};
+use super::ranks::{self, Ranks};
+use super::relay::Relayed;
+use super::verdict::Ending;
+use crate::Result;
+use rustix::process::{Pid, Signal, getpid};
+use serde::{Deserialize, Serialize};
+use std::os::fd::{AsFd, BorrowedFd};
+use tutti_job::Job;
+use tutti_sys::signals::Inbox;
+use tutti_sys::{family, host};
+
+/// What the verdict needs to hear of.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Event {
+    RankEnded { rank: usize, ending: Ending, lacked_memory: bool },
+    WrappedRankEnded(usize),
+    OffspringEnded(Option<Report>),
+}
+
+impl Event {
+    pub fn rank(self) -> Option<usize> {
+        match self {
+            Self::RankEnded { rank, .. } | Self::WrappedRankEnded(rank) => Some(rank),
+            Self::OffspringEnded(_) => None,
+        }
+    }
+}
+
+/// What may still run when every rank's own process has ended.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stragglers {
+    offspring: bool,
+    wrapped_ranks: bool,
+}
+
+impl Stragglers {
+    pub fn are_awaited(self, is_interrupted: bool) -> bool {
+        // Ctrl-C may kill a wrapper, while the MPI process below it makes use of its grace.
+        self.offspring || is_interrupted && self.wrapped_ranks
+    }
+}
+
+pub struct Crew<'a> {
+    pub ranks: Ranks<'a>,
+    offspring: Offspring,
+    child_events: Inbox,
+    /// The one that the ranks start in.
+    session: i32,
+    /// The host's count when the job began.
+    memory_kills: Option<u64>,
+}
+
+impl<'a> Crew<'a> {
+    pub fn new(job: &'a Job) -> Result<Self> {
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        job.supervise();
+        Ok(Self {
+            ranks: Ranks::new(job),
+            offspring: Offspring::of(job),
+            child_events: Inbox::of(&[Signal::CHILD])?,
+            session: family::session_of(None),
+            memory_kills: host::memory_kills(),
+        })
+    }
+
+    /// What becomes readable when there is something for [`Self::attend`].
+    pub fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        let wrapped = self.ranks.watched().map(|(_, process)| process);
+        [self.child_events.as_fd()].into_iter().chain(wrapped).chain(self.offspring.sources()).collect()
+    }
+
+    pub fn attend(&mut self, ready: &[bool]) -> Result<Vec<Event>> {
+        let (of_wrapped, of_offspring) = ready[1..].split_at(self.ranks.watched().count());
+        let mut ended: Vec<_> =
+            self.ranks.watched().zip(of_wrapped).filter(|it| *it.1).map(|it| it.0.0).collect();
+        if ready[0] {
+            self.child_events.take()?;
+            ended.extend(self.ranks.watch_wrapped());
+        }
+        ended.iter().for_each(|&rank| self.ranks.unwatch(rank));
+        let mut events: Vec<_> = ended.into_iter().map(Event::WrappedRankEnded).collect();
+        while let Some((rank, ending)) = self.ranks.reap() {
+            let lacked_memory = ending == Ending::Signal(Signal::KILL.as_raw())
+                && host::memory_kills() > self.memory_kills.or(Some(u64::MAX));
+            events.push(Event::RankEnded { rank, ending, lacked_memory });
+        }
+        // After the reaping, so that the job of a rank that has ended is known by now.
+        events.extend(self.offspring.attend(of_offspring)?.into_iter().map(Event::OffspringEnded));
+        Ok(events)
+    }
+
+    pub fn stragglers(&self) -> Stragglers {
+        Stragglers {
+            offspring: !self.offspring.is_empty(),
+            wrapped_ranks: self.ranks.watched().next().is_some(),
+        }
+    }
+
+    pub fn signal(&self, relayed: Relayed) {
+        self.offspring.signal(relayed);
+        if !relayed.from_keyboard {
+            self.ranks.signal(relayed.signal);
+        }
+    }
+
+    /// Kills what ranks that have ended well have left behind. A daemon has left the session, and was started to stay.
+    pub fn kill_leftovers(&self, spared: &[Pid]) {
+        ranks::kill_descendants(|child| {
+            !spared.contains(&child) && family::session_of(Some(child)) == self.session
+        });
+    }
+}

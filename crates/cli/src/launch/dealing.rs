@@ -1,0 +1,175 @@
+//! Dealing the ranks out to the hosts.
+
+use super::hosts::{Host, Mention};
+use super::placement::Placement;
+use crate::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::iter::repeat_n;
+
+/// What only a host itself can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    /// How many ranks fill it: by the mapping, if that is of the form `ppr:`, or else by its cores.
+    pub ranks: usize,
+}
+
+impl Capacity {
+    pub fn here(placement: &Placement) -> Result<Self> {
+        let by_cores = || tutti_sys::cpus::available() / placement.cpus_per_rank.unwrap_or(1);
+        Ok(Self { ranks: placement.ranks()?.unwrap_or_else(by_cores).max(1) })
+    }
+}
+
+/// How many ranks a host takes before the next has its turn.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Share {
+    #[default]
+    Slots,
+    Fixed(usize),
+    Capacity,
+}
+
+/// Consecutive programs, and the hosts that are named for them.
+struct Section {
+    /// Of all its programs together, or 0 for as many as the hosts take.
+    ranks: usize,
+    /// A host's number and its slots, in the order that they were named in.
+    mentions: Vec<(usize, Option<usize>)>,
+    /// A host without a count is there to be used whole, as in a hostfile.
+    takes_whole_hosts: bool,
+}
+
+#[derive(Default)]
+pub struct Deal {
+    pub hosts: Vec<Host>,
+    pub share: Share,
+    /// The hosts take one rank each in turn.
+    pub is_cyclic: bool,
+    pub cpus_per_rank: Option<usize>,
+    numbers: HashMap<String, usize>,
+    sections: Vec<Section>,
+}
+
+/// A host's number, and how many ranks in a row it gets.
+type Turn = (usize, usize);
+
+/// For each section, its number of ranks and the turns, which repeat if there are more ranks than they take.
+pub struct Dealt(Vec<(usize, Vec<Turn>)>);
+
+impl Deal {
+    pub fn add_section(&mut self, ranks: usize, mentions: Vec<Mention>, takes_whole_hosts: bool) {
+        let mut number = |host: Host| {
+            *self.numbers.entry(host.name.to_lowercase()).or_insert_with(|| {
+                self.hosts.push(host);
+                self.hosts.len() - 1
+            })
+        };
+        let mentions = mentions.into_iter().map(|it| (number(it.host), it.slots)).collect();
+        self.sections.push(Section { ranks, mentions, takes_whole_hosts });
+    }
+
+    /// None if it depends on a host whose capacity is not known.
+    pub fn make(&self, mut capacity: impl FnMut(usize) -> Option<Capacity>) -> Option<Dealt> {
+        let deal = |section: &Section| {
+            let turns = self.turns(section, &mut capacity)?;
+            let ranks = if section.ranks > 0 { section.ranks } else { turns.iter().map(|it| it.1).sum() };
+            Some((ranks, if self.is_cyclic { one_at_a_time(&turns, ranks) } else { turns }))
+        };
+        self.sections.iter().map(deal).collect::<Option<_>>().map(Dealt)
+    }
+
+    fn turns(
+        &self,
+        section: &Section,
+        capacity: &mut impl FnMut(usize) -> Option<Capacity>,
+    ) -> Option<Vec<Turn>> {
+        let mut is_seen = vec![false; self.hosts.len()];
+        let mut hosts: Vec<_> = section.mentions.iter().map(|it| it.0).collect();
+        hosts.retain(|&host| !std::mem::replace(&mut is_seen[host], true));
+        let is_bare =
+            hosts.len() == section.mentions.len() && section.mentions.iter().all(|it| it.1.is_none());
+        let mut filled = || hosts.iter().map(|&host| Some((host, capacity(host)?.ranks))).collect();
+        Some(match self.share {
+            Share::Fixed(ranks) => hosts.iter().map(|&host| (host, ranks)).collect(),
+            Share::Capacity => return filled(),
+            Share::Slots if is_bare && section.ranks > 0 => {
+                let (each, extra) = (section.ranks / hosts.len(), section.ranks % hosts.len());
+                hosts.iter().enumerate().map(|(at, &host)| (host, each + usize::from(at < extra))).collect()
+            }
+            Share::Slots if is_bare && section.takes_whole_hosts => return filled(),
+            Share::Slots => {
+                let turn = |run: &[(usize, Option<usize>)]| {
+                    let slots: usize = run.iter().map(|it| it.1.unwrap_or(1)).sum();
+                    (run[0].0, (slots / self.cpus_per_rank.unwrap_or(1)).max(1))
+                };
+                section.mentions.chunk_by(|a, b| a.0 == b.0).map(turn).collect()
+            }
+        })
+    }
+}
+
+/// The same slots in rounds, as far as `ranks` need them.
+fn one_at_a_time(turns: &[Turn], ranks: usize) -> Vec<Turn> {
+    if let [_] = turns {
+        return turns.into();
+    }
+    let round = |round| turns.iter().filter(move |it| it.1 > round).map(|it| (it.0, 1));
+    (0..turns.iter().map(|it| it.1).max().unwrap_or(0)).flat_map(round).take(ranks).collect()
+}
+
+impl Dealt {
+    pub fn ranks(&self) -> usize {
+        self.0.iter().map(|section| section.0).sum()
+    }
+
+    /// Each rank's host.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(|(ranks, turns)| {
+            turns.iter().flat_map(|&(host, ranks)| repeat_n(host, ranks)).cycle().take(*ranks)
+        })
+    }
+
+    /// The hosts that get any rank, ascending.
+    pub fn hosts(&self) -> Vec<usize> {
+        let mut hosts = Vec::new();
+        for &(mut left, ref turns) in &self.0 {
+            for &(host, ranks) in turns {
+                hosts.extend((left.min(ranks) > 0).then_some(host));
+                left = left.saturating_sub(ranks);
+            }
+        }
+        hosts.sort_unstable();
+        hosts.dedup();
+        hosts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::hosts::in_list;
+    use super::*;
+
+    #[test]
+    fn ranks_follow_the_slots_or_are_spread_evenly() -> Result<()> {
+        for (list, ranks, share, is_cyclic, expected) in [
+            ("n0:2,n1,n2:3", 0, Share::Slots, false, "001222"),
+            ("n0:2,n1,n2:3", 3, Share::Slots, false, "001"),
+            ("n0:2,n1", 7, Share::Slots, false, "0010010"),
+            ("n0,n1,N0,n1", 0, Share::Slots, false, "0101"),
+            ("n0,n1,n2", 7, Share::Slots, false, "0001122"),
+            ("n0,n1,n2", 2, Share::Slots, false, "01"),
+            ("n0,n1", 0, Share::Slots, false, "011"),
+            ("n0:2,n1,n2:3", 0, Share::Slots, true, "012022"),
+            ("n0:8,n1:8", 5, Share::Fixed(2), false, "00110"),
+            ("n0:8,n1:8", 0, Share::Capacity, false, "011"),
+        ] {
+            let mut deal = Deal { share, is_cyclic, ..Deal::default() };
+            deal.add_section(ranks, in_list(list)?, true);
+            let dealt = deal.make(|host| Some(Capacity { ranks: host + 1 })).unwrap();
+            assert_eq!(dealt.places().map(|host| host.to_string()).collect::<String>(), expected, "{list}");
+            assert!(dealt.hosts().into_iter().eq(0..=dealt.places().max().unwrap()));
+        }
+        Ok(())
+    }
+}

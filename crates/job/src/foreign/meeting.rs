@@ -1,0 +1,120 @@
+//! How ranks that share no parent come to share a segment.
+//!
+//! Each puts a card. On each host, the first to listen on a socket with the job's name reads all the cards, makes the
+//! segment and hands it to the others.
+
+use super::{Place, Store, garbled};
+use crate::{Charter, Job, JobId, edition};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+use tutti_sys::{cpus, host, socket, wait};
+
+/// What rank 0 tells all.
+#[derive(Serialize, Deserialize)]
+struct Founding {
+    /// First in every version.
+    edition: String,
+    id: JobId,
+    secret: [u8; 32],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Card {
+    /// The same for the ranks that can share memory.
+    dwelling: u64,
+    host_name: String,
+    app: u32,
+    /// The first core that the rank may use, and how many. Launchers give two ranks the same cores or different ones.
+    cores: (usize, usize),
+}
+
+/// Ranks in containers of their own count as being on different hosts, unless they see each other's sockets and processes.
+fn dwelling() -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let namespaces = ["net", "pid"].map(|kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).ok());
+    (std::fs::read("/proc/sys/kernel/random/boot_id").ok(), host::name(), namespaces, socket::user())
+        .hash(&mut hasher);
+    hasher.finish()
+}
+
+fn put(store: &mut (dyn Store + 'static), key: &str, value: &impl Serialize) -> io::Result<()> {
+    store.put_bytes(key, &postcard::to_stdvec(value).map_err(io::Error::other)?)
+}
+
+fn get<T: DeserializeOwned>(store: &mut (dyn Store + 'static), rank: usize, key: &str) -> io::Result<T> {
+    postcard::from_bytes(&store.get_bytes(rank, key)?).map_err(|_| garbled(rank))
+}
+
+pub fn meet(store: &mut (dyn Store + 'static), place: Place) -> io::Result<Job> {
+    let own = Charter::new(Vec::new())?;
+    let allowed = sched_getaffinity(None)?;
+    let cores = ((0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0), cpus::available());
+    let card = Card { dwelling: dwelling(), host_name: own.host_names[0].clone(), app: place.app, cores };
+    put(store, "card", &card)?;
+    if place.rank == 0 {
+        put(store, "job", &Founding { edition: edition(), id: own.id, secret: own.secret })?;
+    }
+    store.fence()?;
+    let founding: Founding = get(store, 0, "job")?;
+    if founding.edition != edition() {
+        let (theirs, name) = (founding.edition, card.host_name);
+        return Err(io::Error::other(format!("{name} has {}, but rank 0 has {theirs}", edition())));
+    }
+    let name = format!("tutti-host-{:016x}-{:016x}", founding.id.random, card.dwelling);
+    let job = loop {
+        match socket::listen(&name) {
+            Ok(listener) => break lead(store, place, &founding, card.dwelling, &listener)?,
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            Err(error) => return Err(error),
+        }
+        match socket::connect(&name) {
+            // The first has the name, and is about to listen.
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                std::thread::sleep(Duration::from_millis(1))
+            }
+            first => break Job::open(socket::receive_descriptor(&first?)?.into())?,
+        }
+    };
+    let taken = |holder| io::Error::other(format!("process {holder} is rank {} already", place.rank));
+    job.take_line(place.rank).map_err(taken)?;
+    Ok(job)
+}
+
+fn lead(
+    store: &mut (dyn Store + 'static),
+    place: Place,
+    &Founding { id, secret, .. }: &Founding,
+    own_dwelling: u64,
+    listener: &UnixListener,
+) -> io::Result<Job> {
+    let mut charter = Charter { id, secret, host_names: Vec::new(), ..Charter::new(Vec::new())? };
+    let (mut numbers, mut cores) = (HashMap::new(), HashMap::new());
+    for rank in 0..place.size {
+        let card: Card = get(store, rank, "card")?;
+        charter.hosts.push(*numbers.entry(card.dwelling).or_insert_with(|| {
+            charter.host_names.push(card.host_name);
+            charter.host_names.len() as u32 - 1
+        }));
+        charter.apps.push(card.app);
+        cores.extend((card.dwelling == own_dwelling).then_some(card.cores));
+    }
+    let job = Job::create_part(&charter, charter.hosts[place.rank] as usize)?;
+    // The parent is the launcher's daemon, unless a script stands between.
+    job.adopt(rustix::process::getppid().map_or(0, |parent| parent.as_raw_pid()), cores.values().sum());
+    let mut awaited = job.local_ranks().len() - 1;
+    while awaited > 0 {
+        wait::readable(&[listener.as_fd()], None)?;
+        if let Some(other) = socket::accept(listener)? {
+            socket::send_descriptor(&other, job.segment().as_fd())?;
+            awaited -= 1;
+        }
+    }
+    Ok(job)
+}
