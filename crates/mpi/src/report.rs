@@ -121,13 +121,15 @@ fn end_job(code: i32, report: impl FnOnce(Option<usize>) -> String) -> ! {
     // Before `MPI_Init`, joining gives the report its rank and keeps the other ranks from repeating it.
     let joined = if OWN_PLACE.get().is_none() { Job::join().ok() } else { None };
     let place = OWN_PLACE.get().copied().or(joined.as_ref().map(|(job, rank)| (job, *rank)));
-    if place.is_none_or(|(job, _)| job.claim_report()) {
+    let is_reporter = place.is_none_or(|(job, _)| job.claim_report());
+    if is_reporter {
         print(place, &report(place.map(|(_, rank)| rank)));
     }
     let status = place.map_or(1, |(job, rank)| {
         job.line(rank).abort(code);
         job.line(rank).abort_status()
     });
+    tutti_job::foreign::abort(status, is_reporter);
     // SAFETY: ends the process. Exit handlers are skipped, since they may call MPI and wait for ranks that are gone.
     unsafe { libc::_exit(status.into()) }
 }

@@ -63,8 +63,12 @@ pub(crate) fn settle() {
     });
 }
 
-/// Ends the job if a connected process has died. A wait calls it whenever it has slept in vain.
+/// Ends the job if a connected process has died, or a rank whose launcher does not mind. A wait calls it whenever it has slept in vain.
 pub(crate) fn watch() {
+    if let Some(rank) = world::job().unnoticed_death() {
+        let name = world::job().rank_name(rank);
+        crate::report::end_job_with(&format!("{name} has ended without calling MPI_Finalize"));
+    }
     let dead: Vec<_> = (engine().neighbors().iter())
         .flat_map(|it| it.processes.clone().zip(it.job().lines()).enumerate())
         // In this order, since a process may finalise and exit between the two looks.
