@@ -14,17 +14,17 @@ use tutti_sys::{family, host};
 
 /// What the verdict needs to hear of.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Event {
-    RankEnded { rank: usize, ending: Ending, lacked_memory: bool },
-    WrappedRankEnded(usize),
-    OffspringEnded(Option<Report>),
+pub enum Departure {
+    Rank { rank: usize, ending: Ending, lacked_memory: bool },
+    WrappedRank(usize),
+    Offspring(Option<Report>),
 }
 
-impl Event {
+impl Departure {
     pub fn rank(self) -> Option<usize> {
         match self {
-            Self::RankEnded { rank, .. } | Self::WrappedRankEnded(rank) => Some(rank),
-            Self::OffspringEnded(_) => None,
+            Self::Rank { rank, .. } | Self::WrappedRank(rank) => Some(rank),
+            Self::Offspring(_) => None,
         }
     }
 }
@@ -72,7 +72,7 @@ impl<'a> Crew<'a> {
         [self.child_events.as_fd()].into_iter().chain(wrapped).chain(self.offspring.sources()).collect()
     }
 
-    pub fn attend(&mut self, ready: &[bool]) -> Result<Vec<Event>> {
+    pub fn attend(&mut self, ready: &[bool]) -> Result<Vec<Departure>> {
         let (of_wrapped, of_offspring) = ready[1..].split_at(self.ranks.watched().count());
         let mut ended: Vec<_> =
             self.ranks.watched().zip(of_wrapped).filter(|it| *it.1).map(|it| it.0.0).collect();
@@ -81,15 +81,15 @@ impl<'a> Crew<'a> {
             ended.extend(self.ranks.watch_wrapped());
         }
         ended.iter().for_each(|&rank| self.ranks.unwatch(rank));
-        let mut events: Vec<_> = ended.into_iter().map(Event::WrappedRankEnded).collect();
+        let mut departures: Vec<_> = ended.into_iter().map(Departure::WrappedRank).collect();
         while let Some((rank, ending)) = self.ranks.reap() {
             let lacked_memory = ending == Ending::Signal(Signal::KILL.as_raw())
                 && host::memory_kills() > self.memory_kills.or(Some(u64::MAX));
-            events.push(Event::RankEnded { rank, ending, lacked_memory });
+            departures.push(Departure::Rank { rank, ending, lacked_memory });
         }
         // After the reaping, so that the job of a rank that has ended is known by now.
-        events.extend(self.offspring.attend(of_offspring)?.into_iter().map(Event::OffspringEnded));
-        Ok(events)
+        departures.extend(self.offspring.attend(of_offspring)?.into_iter().map(Departure::Offspring));
+        Ok(departures)
     }
 
     pub fn stragglers(&self) -> Stragglers {

@@ -93,7 +93,7 @@ impl<'a> Supervisor<'a> {
     fn attend(&mut self) -> Result<()> {
         let sources = [&[self.relayed.as_fd()], &self.crew.sources()[..]].concat();
         let ready = wait::readable(&sources, self.verdict.deadline())?;
-        self.crew.attend(&ready[1..])?.into_iter().for_each(|event| self.verdict.note(event));
+        self.crew.attend(&ready[1..])?.into_iter().for_each(|departure| self.verdict.note(departure));
         if ready[0] {
             let relayed = relay::receive(&self.relayed);
             self.crew.signal(relayed);

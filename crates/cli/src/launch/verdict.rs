@@ -1,6 +1,6 @@
 //! What the ranks' endings mean for the job: when it must end, with which status, and what to say.
 
-use super::crew::Event;
+use super::crew::Departure;
 use super::offspring::Report;
 use rustix::process::{Signal, WaitStatus};
 use serde::{Deserialize, Serialize};
@@ -129,11 +129,11 @@ impl<'a> Verdict<'a> {
         Outcome { status: self.job.line(rank).abort_status(), message: None }
     }
 
-    pub fn note(&mut self, event: Event) {
-        match event {
-            Event::RankEnded { rank, ending, lacked_memory } => self.rank_ended(rank, ending, lacked_memory),
-            Event::WrappedRankEnded(rank) => self.wrapped_rank_ended(rank),
-            Event::OffspringEnded(report) => self.offspring_ended(report),
+    pub fn note(&mut self, departure: Departure) {
+        match departure {
+            Departure::Rank { rank, ending, lacked_memory } => self.rank_ended(rank, ending, lacked_memory),
+            Departure::WrappedRank(rank) => self.wrapped_rank_ended(rank),
+            Departure::Offspring(report) => self.offspring_ended(report),
         }
     }
 

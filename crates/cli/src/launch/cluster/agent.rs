@@ -194,9 +194,9 @@ impl<'a> Agent<'a> {
         if self.feed.write() {
             self.junction.send(&Up::InputTaken);
         }
-        let events = self.crew.attend(&ready[..of_crew])?;
-        self.report_board(events.iter().filter_map(|event| event.rank()));
-        events.into_iter().for_each(|event| self.junction.send(&Up::Event(event)));
+        let departures = self.crew.attend(&ready[..of_crew])?;
+        self.report_board(departures.iter().filter_map(|departure| departure.rank()));
+        departures.into_iter().for_each(|departure| self.junction.send(&Up::Departure(departure)));
         Ok(())
     }
 

@@ -223,7 +223,7 @@ impl Head<'_> {
             }
             Up::Images(images) => images.iter().for_each(|image| self.job.mirror(image)),
             Up::Stragglers(host, stragglers) => _ = self.stragglers.insert(host, stragglers),
-            Up::Event(event) => self.verdict.note(event),
+            Up::Departure(departure) => self.verdict.note(departure),
             Up::Claim(rank) if self.job.reporter().is_none() => {
                 self.job.choose_reporter(rank);
                 self.branches.send(&Down::Reporter(rank));

@@ -1,7 +1,7 @@
 //! What the head and the agents tell each other.
 
 use super::reach::Reach;
-use crate::launch::crew::{Event, Stragglers};
+use crate::launch::crew::{Departure, Stragglers};
 use crate::launch::dealing::Capacity;
 use crate::launch::hosts::Host;
 use crate::launch::options::Variable;
@@ -80,7 +80,7 @@ pub enum Up {
     InputTaken,
     Images(Vec<Image>),
     Stragglers(usize, Stragglers),
-    Event(Event),
+    Departure(Departure),
     /// This rank has a fatal error to print.
     Claim(usize),
 }
@@ -95,7 +95,7 @@ impl Up {
             Self::Addresses(addresses) => addresses.iter().all(|(rank, _)| *rank < ranks),
             Self::Output(piece) => piece.rank < ranks && piece.stream < 2,
             Self::Images(images) => images.iter().all(|image| image.rank < ranks),
-            Self::Event(event) => event.rank().is_none_or(|rank| rank < ranks),
+            Self::Departure(departure) => departure.rank().is_none_or(|rank| rank < ranks),
             Self::Claim(rank) => *rank < ranks,
         }
     }
