@@ -15,7 +15,11 @@ pub fn run(process: Option<&OsString>) -> Result<u8> {
         job.launcher_pid() == process || job.lines().iter().any(|line| line.pid() == process)
     };
     let mut jobs = Job::running();
-    jobs.retain(|job| process.is_none_or(|process| belongs(job, process)));
+    let chosen: Vec<_> =
+        jobs.iter().filter(|job| process.is_none_or(|it| belongs(job, it))).map(Job::id).collect();
+    // Where `mpirun` runs, its copy of the board tells of all hosts.
+    let copied: Vec<_> = jobs.iter().filter(|job| job.is_copy()).map(Job::id).collect();
+    jobs.retain(|job| chosen.contains(&job.id()) && (job.is_copy() || !copied.contains(&job.id())));
     if jobs.is_empty() {
         let message = process.map_or("no job of this user's is running on this host".into(), |process| {
             format!("process {process} is not the launcher or a rank of a job of this user's")
@@ -24,7 +28,12 @@ pub fn run(process: Option<&OsString>) -> Result<u8> {
     }
     let describe = |job: &Job| {
         let ranks = if job.size() == 1 { "1 rank".into() } else { format!("{} ranks", job.size()) };
-        format!("job {}: {ranks}{}", job.launcher_pid(), watch::survey(job))
+        let hosts = match job.hosts() {
+            1 => String::new(),
+            hosts if job.is_copy() => format!(" on {hosts} hosts"),
+            hosts => format!(" on {hosts} hosts, of which this one has {}", job.local_ranks().len()),
+        };
+        format!("job {}: {ranks}{hosts}{}", job.launcher_pid(), watch::survey(job))
     };
     answer(jobs.iter().map(describe).collect::<Vec<_>>().join("\n"))
 }

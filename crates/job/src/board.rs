@@ -17,7 +17,7 @@ type Stamp = [u8; 64];
 const SEGMENT_NAME: &str = "tutti-job";
 
 /// Counts the changes to the board's layout.
-const LAYOUT: u32 = 5;
+const LAYOUT: u32 = 6;
 
 /// All launchers and libraries of one job must have the same.
 pub fn edition() -> String {
@@ -288,6 +288,9 @@ impl Job {
     /// Whether no process is left, and none can still join.
     pub fn has_ended(&self) -> bool {
         let is_launcher_gone = || Pid::from_raw(self.launcher_pid()).is_none_or(family::has_ended);
+        if self.is_copy() {
+            return is_launcher_gone();
+        }
         self.local_lines().all(|line| if line.pid() == 0 { is_launcher_gone() } else { line.has_ended() })
     }
 

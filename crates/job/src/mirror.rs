@@ -1,6 +1,6 @@
 //! The board across hosts. The launcher keeps a copy of it, which is made of the images that each host sends.
 
-use crate::watch::NoteImage;
+use crate::watch::{NoteImage, Question};
 use crate::{Job, RankLine};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,8 @@ impl Job {
         self.local_ranks().is_empty()
     }
 
-    pub fn image(&self, rank: usize) -> Image {
+    /// `asked` is the question that is open, as this host has put it and as the launcher has.
+    pub fn image(&self, rank: usize, asked: Option<[Question; 2]>) -> Image {
         let line = self.line(rank);
         // First, since the rest is final once the process has ended.
         let life = match line.has_ended() {
@@ -75,7 +76,7 @@ impl Job {
             state: line.state() as u32,
             abort_code: line.abort_code.load(Relaxed),
             in_world: line.is_in_world(),
-            note: self.note(rank).image(),
+            note: self.note(rank).image(asked),
         }
     }
 

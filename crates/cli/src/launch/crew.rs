@@ -8,7 +8,7 @@ use crate::Result;
 use rustix::process::{Pid, Signal, getpid};
 use serde::{Deserialize, Serialize};
 use std::os::fd::{AsFd, BorrowedFd};
-use tutti_job::Job;
+use tutti_job::{Job, State};
 use tutti_sys::signals::Inbox;
 use tutti_sys::{family, host};
 
@@ -44,6 +44,7 @@ impl Stragglers {
 }
 
 pub struct Crew<'a> {
+    job: &'a Job,
     pub ranks: Ranks<'a>,
     offspring: Offspring,
     child_events: Inbox,
@@ -58,6 +59,7 @@ impl<'a> Crew<'a> {
         rustix::process::set_child_subreaper(Some(getpid()))?;
         job.supervise();
         Ok(Self {
+            job,
             ranks: Ranks::new(job),
             offspring: Offspring::of(job),
             child_events: Inbox::of(&[Signal::CHILD])?,
@@ -83,6 +85,10 @@ impl<'a> Crew<'a> {
         ended.iter().for_each(|&rank| self.ranks.unwatch(rank));
         let mut departures: Vec<_> = ended.into_iter().map(Departure::WrappedRank).collect();
         while let Some((rank, ending)) = self.ranks.reap() {
+            if ending == Ending::Exit(0) && self.job.line(rank).pid() == 0 {
+                // So that a rank which waits for it learns that it will never join.
+                self.job.line(rank).set_state(State::Finalized);
+            }
             let lacked_memory = ending == Ending::Signal(Signal::KILL.as_raw())
                 && host::memory_kills() > self.memory_kills.or(Some(u64::MAX));
             departures.push(Departure::Rank { rank, ending, lacked_memory });

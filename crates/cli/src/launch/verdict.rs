@@ -67,6 +67,11 @@ impl Outcome {
         Self { status: status.max(1), message: Some(message) }
     }
 
+    /// `places` are the lines that say where the ranks were.
+    pub fn timed_out(limit: Duration, places: &str) -> Self {
+        Self::failure(TIMED_OUT, format!("the job ran out of time after {} s{places}", limit.as_secs_f64()))
+    }
+
     pub fn interrupted(signal: Signal) -> Self {
         let message = format!("the job was ended by {}", signal_name(signal.as_raw()));
         Self::failure(Ending::Signal(signal.as_raw()).status(), message)
@@ -157,8 +162,6 @@ impl<'a> Verdict<'a> {
             (State::Finalized, Ending::Exit(0)) if line.is_in_world() => return,
             (state, Ending::Exit(0)) if state == State::Finalized || line.pid() == 0 => {
                 self.deserter.get_or_insert(rank);
-                // So that a rank which waits for it learns that it will never join.
-                line.set_state(State::Finalized);
                 return self.job.note_desertion();
             }
             (State::Finalized, _) => {
@@ -244,9 +247,7 @@ impl<'a> Verdict<'a> {
             self.blame(None, Outcome::failure(1, message), MOMENT);
         }
         if let Some((limit, _)) = self.time_limit.take_if(|(_, end)| *end <= Instant::now()) {
-            let message =
-                format!("the job ran out of time after {} s{}", limit.as_secs_f64(), watch::survey(self.job));
-            self.blame(None, Outcome::failure(TIMED_OUT, message), Duration::ZERO);
+            self.fail(Outcome::timed_out(limit, &watch::survey(self.job)));
         }
     }
 

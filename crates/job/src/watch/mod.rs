@@ -6,12 +6,12 @@
 mod proof;
 mod survey;
 
-pub use proof::{Finding, Inquiry};
-pub use survey::survey;
+pub use proof::{Finding, Inquiry, Standstill, standstill};
+pub use survey::{Survey, places_in_copy, survey};
 
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 /// A stalled rank looks for questions at least this often.
@@ -75,14 +75,22 @@ pub struct Account {
 }
 
 /// Questions are numbered in order, and the numbers wrap round.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question(u32);
+
+impl Question {
+    fn is_answered_by(self, number: u32) -> bool {
+        number.wrapping_sub(self.0) as i32 >= 0
+    }
+}
 
 /// The part that belongs to the whole job.
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct Desk {
     asked: AtomicU32,
+    /// In the launcher's copy of the board, the latest question whose answers have come from the hosts.
+    copied: AtomicU32,
     /// A bit for each kind of warning that has been given.
     warned: AtomicU32,
 }
@@ -97,7 +105,17 @@ impl Desk {
         Question(self.asked.load(SeqCst))
     }
 
-    /// True for the first caller in the job with this `kind`, which is below 32.
+    pub fn note_copied(&self, question: Question) {
+        // Pairs with the load in `is_copied`.
+        self.copied.store(question.0, Release);
+    }
+
+    fn is_copied(&self, question: Question) -> bool {
+        // Pairs with the store in `note_copied`.
+        question.is_answered_by(self.copied.load(Acquire))
+    }
+
+    /// True for the first caller on this host with this `kind`, which is below 32.
     pub fn claim_warning(&self, kind: u32) -> bool {
         // Relaxed: the bits guard no other data.
         self.warned.load(Relaxed) & 1 << kind == 0
@@ -109,27 +127,39 @@ impl Desk {
 #[repr(C, align(128))]
 pub struct Note {
     stall: AtomicU64,
+    /// How many frames the rank has handed to the network and taken from it, if it has one.
+    frames: [AtomicU64; 2],
     answered: AtomicU32,
     len: AtomicU32,
+    has_network: AtomicBool,
     /// A line for each account, with tabs between its fields.
-    text: [AtomicU8; NOTE_LEN - 16],
+    text: [AtomicU8; NOTE_LEN - 33],
 }
 
 /// A note on its way to the launcher's copy of the board.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NoteImage {
+    /// The launcher's question, if the rank has answered it.
+    answered: Option<Question>,
     stall: u64,
+    frames: Option<[u64; 2]>,
     text: Vec<u8>,
 }
 
 impl Note {
-    pub(crate) fn image(&self) -> NoteImage {
-        NoteImage { stall: self.stall.load(SeqCst), text: self.read() }
+    /// `asked` is a question as this host has put it, and as the launcher has.
+    pub(crate) fn image(&self, asked: Option<[Question; 2]>) -> NoteImage {
+        // The answer first: it counts only if the stall has lasted until after it.
+        let answered = asked.filter(|&[here, _]| self.has_answered(here)).map(|[_, launchers]| launchers);
+        NoteImage { answered, stall: self.stall.load(SeqCst), frames: self.frames(), text: self.read() }
     }
 
     pub(crate) fn mirror(&self, image: &NoteImage) {
         self.write(&image.text);
+        image.frames.into_iter().for_each(|frames| self.count_frames(frames));
         self.stall.store(image.stall, SeqCst);
+        // Pairs with the load in `has_answered`.
+        image.answered.into_iter().for_each(|question| self.answered.store(question.0, Release));
     }
 
     fn write(&self, text: &[u8]) {
@@ -150,6 +180,17 @@ impl Note {
         self.stall.store(stall.map_or(0, Stall::to_word), SeqCst);
     }
 
+    /// Before each stall and answer, and before the rank is done with MPI.
+    pub fn count_frames(&self, frames: [u64; 2]) {
+        // Relaxed, here and in `frames`: the store that follows publishes them.
+        self.frames.iter().zip(frames).for_each(|(place, count)| place.store(count, Relaxed));
+        self.has_network.store(true, Relaxed);
+    }
+
+    fn frames(&self) -> Option<[u64; 2]> {
+        self.has_network.load(Relaxed).then(|| self.frames.each_ref().map(|count| count.load(Relaxed)))
+    }
+
     pub fn answer<'a>(&self, question: Question, accounts: impl IntoIterator<Item = &'a Account>) {
         let line = |Account { place, detail, remark, meeting }: &Account| {
             [place, meeting, detail, remark].map(|field| field.replace(char::is_control, "?")).join("\t")
@@ -162,7 +203,7 @@ impl Note {
 
     fn has_answered(&self, question: Question) -> bool {
         // Pairs with the store in `answer`.
-        self.answered.load(Acquire).wrapping_sub(question.0) as i32 >= 0
+        question.is_answered_by(self.answered.load(Acquire))
     }
 
     /// The latest answer.

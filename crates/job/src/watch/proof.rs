@@ -3,6 +3,9 @@
 //! Some ranks are deadlocked if all are stalled, only they could end each other's waits, and no frame is on its way
 //! between them. The last holds once each has answered a question that was asked after all of them had stalled. A rank
 //! that is slow or stopped does not answer, so time plays no part in the proof.
+//!
+//! A rank cannot see what is on its way through a network. There the proof needs every rank of the job, and as many
+//! frames taken from the network as handed to it, with the same totals before the question and after the answers.
 
 use super::survey::{self, list};
 use super::{Need, PATIENCE, Question, Stall};
@@ -23,8 +26,10 @@ pub struct Inquiry {
     chain: Vec<(usize, Option<Stall>)>,
     /// Every stalled rank, for the report.
     witnesses: Vec<(usize, Stall)>,
-    /// Whether the proof rests on all of them.
+    /// Whether the waits are such that the proof rests on all of them.
     needs_all: bool,
+    /// The number of frames that have crossed the network, if the proof rests on that, and so on all of them too.
+    traffic: Option<u64>,
     question: Question,
     asked_at: Instant,
 }
@@ -39,7 +44,29 @@ fn standing(job: &Job, rank: usize) -> Option<Option<Stall>> {
     }
 }
 
+/// The number of frames that the job has sent over the network, if all have arrived.
+fn traffic(job: &Job) -> Option<u64> {
+    let frames = (0..job.size()).filter_map(|rank| job.note(rank).frames());
+    let [sent, taken] = frames.fold([0u64; 2], |sum, more| [0, 1].map(|at| sum[at].wrapping_add(more[at])));
+    (sent == taken).then_some(sent)
+}
+
+/// How each rank of a host stands, when none can act.
+#[derive(PartialEq)]
+pub struct Standstill(Vec<(Option<Stall>, Option<[u64; 2]>)>);
+
+pub fn standstill(job: &Job) -> Option<Standstill> {
+    let ranks = job.local_ranks().iter().map(|&rank| Some((standing(job, rank)?, job.note(rank).frames())));
+    ranks.collect::<Option<_>>().map(Standstill)
+}
+
 impl Inquiry {
+    /// For the launcher's copy of the board: asks, if every rank is stalled or has ended.
+    pub fn open_for_all(job: &Job) -> Option<Self> {
+        let stalls: Vec<_> = (0..job.size()).map(|rank| standing(job, rank)).collect::<Option<_>>()?;
+        Self::open(job, stalls.iter().position(Option::is_some)?)
+    }
+
     /// Asks, if `rank` and all that could end its wait are stalled.
     pub fn open(job: &Job, rank: usize) -> Option<Self> {
         let mut chain = vec![(rank, standing(job, rank)?)];
@@ -53,22 +80,35 @@ impl Inquiry {
                 _ => break false,
             }
         };
-        let witnesses = if needs_all {
+        let is_agreement = matches!(chain[chain.len() - 1].1, Some(Stall { need: Need::Agreement(_), .. }));
+        let counts_frames = job.note(rank).frames().is_some() && !is_agreement;
+        let witnesses = if needs_all || counts_frames {
             let all = (0..job.size()).map(|rank| Some(standing(job, rank)?.map(|stall| (rank, stall))));
             all.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect()
         } else {
             survey::stalled(job)
         };
-        Some(Self { chain, witnesses, needs_all, question: job.desk().ask(), asked_at: Instant::now() })
+        let traffic = if counts_frames { Some(traffic(job)?) } else { None };
+        Some(Self {
+            chain,
+            witnesses,
+            needs_all,
+            traffic,
+            question: job.desk().ask(),
+            asked_at: Instant::now(),
+        })
     }
 
     pub fn review(&self, job: &Job) -> Finding {
         let chain = self.chain.iter().filter_map(|&(rank, stall)| Some((rank, stall?)));
-        let proof = chain.chain(self.witnesses.iter().copied().filter(|_| self.needs_all));
+        let proof =
+            chain.chain(self.witnesses.iter().copied().filter(|_| self.needs_all || self.traffic.is_some()));
         let is_overdue = self.asked_at.elapsed() > PATIENCE;
         // The answers first: one counts only if the stall has lasted until after it.
         let is_answered = proof.clone().all(|(rank, _)| job.note(rank).has_answered(self.question));
-        if proof.clone().any(|(rank, stall)| job.note(rank).stall() != Some(stall)) {
+        if proof.clone().any(|(rank, stall)| job.note(rank).stall() != Some(stall))
+            || self.traffic.is_some() && self.traffic != traffic(job)
+        {
             Finding::Refuted
         } else if is_answered && (is_overdue || survey::is_complete(job, &self.witnesses, self.question)) {
             let places = survey::places(job, &self.witnesses, self.question);

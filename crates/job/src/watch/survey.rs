@@ -8,17 +8,63 @@ use std::time::{Duration, Instant};
 /// Of the ranks in one place that wait for different things, so many are told apart.
 const DETAILS_A_PLACE: usize = 4;
 
+/// How long the launcher of several hosts has to fetch their answers.
+const COPY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A question to this host's stalled ranks.
+pub struct Survey {
+    witnesses: Vec<(usize, Stall)>,
+    question: Question,
+    deadline: Instant,
+}
+
+impl Survey {
+    pub fn open(job: &Job) -> Self {
+        let patience = if job.is_copy() { COPY_PATIENCE } else { PATIENCE };
+        Self { witnesses: stalled(job), question: job.desk().ask(), deadline: Instant::now() + patience }
+    }
+
+    pub fn question(&self) -> Question {
+        self.question
+    }
+
+    pub fn is_over(&self, job: &Job) -> bool {
+        let is_answered = match job.is_copy() {
+            true => job.desk().is_copied(self.question),
+            false => is_complete(job, &self.witnesses, self.question),
+        };
+        is_answered || self.deadline <= Instant::now()
+    }
+}
+
 /// Asks the stalled ranks, and gives a line for each place, each after a line break. It takes a moment.
 pub fn survey(job: &Job) -> String {
-    let (witnesses, question, deadline) = (stalled(job), job.desk().ask(), Instant::now() + PATIENCE);
-    while !is_complete(job, &witnesses, question) && Instant::now() < deadline {
+    let survey = Survey::open(job);
+    if job.is_copy() {
+        job.alert_supervisor();
+    }
+    while !survey.is_over(job) {
         std::thread::sleep(Duration::from_millis(5));
     }
-    places(job, &witnesses, question)
+    if job.is_copy() {
+        places_in_copy(job, survey.question)
+    } else {
+        places(job, &survey.witnesses, survey.question)
+    }
+}
+
+/// The same lines, once the answers to a question have been copied.
+pub fn places_in_copy(job: &Job, question: Question) -> String {
+    places(job, &stalled(job), question)
+}
+
+/// The ranks of which this board tells: all in the launcher's copy, and otherwise this host's.
+fn shown(job: &Job) -> impl Iterator<Item = usize> {
+    job.local_ranks().iter().copied().chain(0..if job.is_copy() { job.size() } else { 0 })
 }
 
 pub(super) fn stalled(job: &Job) -> Vec<(usize, Stall)> {
-    (0..job.size()).filter_map(|rank| Some((rank, job.note(rank).stall()?))).collect()
+    shown(job).filter_map(|rank| Some((rank, job.note(rank).stall()?))).collect()
 }
 
 fn is_unchanged(job: &Job, &(rank, stall): &(usize, Stall)) -> bool {
@@ -53,7 +99,7 @@ pub(super) fn places(job: &Job, witnesses: &[(usize, Stall)], question: Question
         let answer = answer.filter(|_| witness.is_some_and(|it| is_unchanged(job, it)));
         answer.unwrap_or_else(|| vec![glimpse(job, rank)]).into_iter().map(move |account| (rank, account))
     };
-    table((0..job.size()).flat_map(accounts))
+    table(shown(job).flat_map(accounts))
 }
 
 fn table(accounts: impl Iterator<Item = (usize, Account)>) -> String {

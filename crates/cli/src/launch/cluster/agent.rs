@@ -3,6 +3,7 @@
 use super::input::Feed;
 use super::junction::Junction;
 use super::messages::{Down, Order, Post, Team, Up};
+use super::roll_call::Witness;
 use super::wire::{Interests, Wire};
 use crate::launch::crew::{Crew, Stragglers};
 use crate::launch::dealing::Capacity;
@@ -117,6 +118,7 @@ struct Agent<'a> {
     crew: Crew<'a>,
     taps: Taps,
     feed: Feed,
+    witness: Witness<'a>,
     is_held: bool,
     /// What the head has been told, and the ranks of which it has yet to hear that they have an address, or are in the world.
     stragglers: Stragglers,
@@ -134,6 +136,7 @@ impl<'a> Agent<'a> {
             crew: Crew::new(job)?,
             taps,
             feed: Feed::default(),
+            witness: Witness::new(job),
             is_held: false,
             stragglers: Stragglers::default(),
             has_claimed: false,
@@ -153,7 +156,8 @@ impl<'a> Agent<'a> {
                     order => self.obey(order)?,
                 }
             }
-            self.attend(None)?;
+            self.attend(self.witness.deadline())?;
+            self.witness.news().iter().for_each(|message| self.junction.send(message));
         }
     }
 
@@ -175,19 +179,20 @@ impl<'a> Agent<'a> {
             Down::Hold(is_held) => self.is_held = is_held,
             Down::Close(stream) => self.taps.close(stream),
             Down::Reporter(rank) => self.job.choose_reporter(rank),
+            Down::Ask(question) => self.witness.ask(question),
             Down::Beat | Down::Brief(..) | Down::Start(..) | Down::End { .. } => {}
         }
         Ok(())
     }
 
-    fn attend(&mut self, deadline: Option<Instant>) -> Result<()> {
+    fn attend(&mut self, deadline: Instant) -> Result<()> {
         let mut interests =
             Interests { readers: self.crew.sources(), writers: self.feed.writer().into_iter().collect() };
         let of_crew = interests.readers.len();
         interests
             .readers
             .extend((!self.is_held && !self.junction.is_congested()).then_some(self.taps.as_fd()));
-        let ready = self.junction.attend(interests, deadline)?;
+        let ready = self.junction.attend(interests, Some(deadline))?;
         if ready.get(of_crew) == Some(&true) {
             self.taps.read_ready(passing_to(self.junction))?;
         }
@@ -209,7 +214,7 @@ impl<'a> Agent<'a> {
             self.junction.send(&Up::Addresses(addresses));
         }
         let entered = self.outside_world.extract_if(.., |rank| job.line(*rank).is_in_world());
-        let images: Vec<_> = entered.chain(ended).map(|rank| job.image(rank)).collect();
+        let images: Vec<_> = entered.chain(ended).map(|rank| job.image(rank, None)).collect();
         if !images.is_empty() {
             self.junction.send(&Up::Images(images));
         }
@@ -227,7 +232,7 @@ impl<'a> Agent<'a> {
             let deadline = Instant::now() + OUTPUT_PATIENCE;
             self.is_held = false;
             while !self.taps.is_empty() && Instant::now() < deadline {
-                self.attend(Some(deadline))?;
+                self.attend(deadline)?;
             }
             self.crew.kill_leftovers(&self.junction.branches.processes());
         } else {

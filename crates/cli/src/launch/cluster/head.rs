@@ -5,6 +5,7 @@ use super::branches::Branches;
 use super::input::Source;
 use super::messages::{Down, Order, Post, Team, Up};
 use super::reach::Reach;
+use super::roll_call::RollCall;
 use super::screen::Screen;
 use super::wire::{Interests, Wire};
 use crate::launch::crew::Stragglers;
@@ -16,12 +17,13 @@ use crate::launch::sinks::Sinks;
 use crate::launch::supervisor;
 use crate::launch::verdict::{Outcome, TIMED_OUT, Verdict};
 use crate::{Error, Result};
-use rustix::process::getpid;
+use rustix::process::{Signal, getpid};
 use std::collections::HashMap;
 use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use tutti_job::{Charter, Job, Settings};
+use tutti_sys::signals::Inbox;
 
 /// Keeps a slip of the keyboard from filling the memory.
 const MOST_RANKS: usize = 1 << 24;
@@ -38,6 +40,7 @@ pub fn run(options: &Options, hosts: &[usize], front: i32, relayed: PipeReader) 
     let charter = charter(options, &dealt)?;
     let job = ranks::make_job(&charter, charter.host_names.len())?;
     job.adopt(front, 0);
+    job.supervise();
     let sinks = Sinks::new(&job, options)?;
     branches.send(&Down::Start(charter.into(), sinks.terminals()));
     let is_input_far = dealt.places().next().is_some_and(|host| !options.deal.hosts[host].is_here);
@@ -48,7 +51,9 @@ pub fn run(options: &Options, hosts: &[usize], front: i32, relayed: PipeReader) 
         branches,
         screen,
         input: Source::new(is_input_far, front),
-        verdict: Verdict::new(&job, options.timeout),
+        verdict: Verdict::new(&job, None),
+        roll_call: RollCall::new(&job, options.timeout),
+        alerts: Inbox::of(&[Signal::CHILD])?,
         stragglers: HashMap::new(),
         relayed: &relayed,
         grace_seconds: settings.grace_seconds,
@@ -163,6 +168,9 @@ struct Head<'a> {
     screen: Screen,
     input: Source,
     verdict: Verdict<'a>,
+    roll_call: RollCall<'a>,
+    /// From `tutti status`.
+    alerts: Inbox,
     stragglers: HashMap<usize, Stragglers>,
     relayed: &'a PipeReader,
     grace_seconds: u32,
@@ -171,7 +179,8 @@ struct Head<'a> {
 impl Head<'_> {
     fn run(&mut self) -> Result<()> {
         while !self.is_over() {
-            let (news, signal) = self.attend(self.verdict.deadline())?;
+            let (news, signal) =
+                self.attend(self.verdict.deadline().into_iter().chain(self.roll_call.deadline()).min())?;
             let mut addresses = Vec::new();
             for message in news {
                 match message {
@@ -184,6 +193,8 @@ impl Head<'_> {
             }
             signal.into_iter().for_each(|signal| self.signal(signal));
             self.verdict.review();
+            self.roll_call.conclude().into_iter().for_each(|outcome| self.verdict.fail(outcome));
+            self.roll_call.ask().iter().for_each(|question| self.branches.send(question));
         }
         Ok(())
     }
@@ -195,10 +206,14 @@ impl Head<'_> {
 
     /// Sleeps until something happens. Sees to input and output, and gives the other messages and any signal.
     fn attend(&mut self, deadline: Option<Instant>) -> Result<(Vec<Up>, Option<Relayed>)> {
-        let readers = [self.relayed.as_fd()].into_iter().chain(self.input.reader()).collect();
+        let readers =
+            [self.relayed.as_fd(), self.alerts.as_fd()].into_iter().chain(self.input.reader()).collect();
         let deadline = deadline.into_iter().chain(self.screen.next_look()).min();
         let ready = self.branches.wait(Interests { readers, ..Interests::default() }, deadline, true)?;
-        if let Some(bytes) = ready.get(1).filter(|&&is_ready| is_ready).and_then(|_| self.input.read()) {
+        if ready[1] {
+            self.alerts.take()?;
+        }
+        if let Some(bytes) = ready.get(2).filter(|&&is_ready| is_ready).and_then(|_| self.input.read()) {
             self.branches.send(&Down::Input(bytes));
         }
         let mut news = Vec::new();
@@ -222,6 +237,7 @@ impl Head<'_> {
                 self.signal(Relayed { from_keyboard: false, ..signal.into() });
             }
             Up::Images(images) => images.iter().for_each(|image| self.job.mirror(image)),
+            Up::Answered(question) => self.roll_call.note_answer(question),
             Up::Stragglers(host, stragglers) => _ = self.stragglers.insert(host, stragglers),
             Up::Departure(departure) => self.verdict.note(departure),
             Up::Claim(rank) if self.job.reporter().is_none() => {

@@ -9,6 +9,7 @@ use crate::launch::taps::{Piece, Window};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use tutti_job::spawn::App;
+use tutti_job::watch::Question;
 use tutti_job::{Charter, Image};
 
 /// A host, after its number in the deal.
@@ -56,6 +57,8 @@ pub enum Down {
     Close(usize),
     /// This rank prints the job's fatal error.
     Reporter(usize),
+    /// To be put to the stalled ranks.
+    Ask(Question),
     End {
         is_orderly: bool,
     },
@@ -79,6 +82,8 @@ pub enum Up {
     Output(Piece),
     InputTaken,
     Images(Vec<Image>),
+    /// The images before this have the answers.
+    Answered(Question),
     Stragglers(usize, Stragglers),
     Departure(Departure),
     /// This rank has a fatal error to print.
@@ -89,7 +94,7 @@ impl Up {
     /// Whether it names only hosts and ranks that there are.
     pub fn fits(&self, hosts: usize, ranks: usize) -> bool {
         match self {
-            Self::Beat | Self::Done | Self::Failed { .. } | Self::InputTaken => true,
+            Self::Beat | Self::Done | Self::Failed { .. } | Self::InputTaken | Self::Answered(_) => true,
             Self::Ready(host, capacity) => *host < hosts && capacity.ranks > 0,
             Self::Stopped(host, _) | Self::Stragglers(host, _) => *host < hosts,
             Self::Addresses(addresses) => addresses.iter().all(|(rank, _)| *rank < ranks),

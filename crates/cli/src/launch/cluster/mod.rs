@@ -11,5 +11,6 @@ mod input;
 mod junction;
 mod messages;
 pub mod reach;
+mod roll_call;
 mod screen;
 mod wire;

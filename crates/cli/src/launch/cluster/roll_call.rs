@@ -1,0 +1,130 @@
+//! Questions to the ranks of all hosts: for deadlock proofs, `tutti status` and the time limit.
+//!
+//! A host whose ranks all wait sends their images unasked. When the copy of the board then shows that all do, the head
+//! opens the inquiry that a rank would open on one host, and has the agents put its question.
+
+use super::messages::{Down, Up};
+use crate::launch::verdict::Outcome;
+use std::time::{Duration, Instant};
+use tutti_job::Job;
+use tutti_job::watch::{self, Finding, Inquiry, Question, Standstill, Survey};
+
+/// How long the hosts have to answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long after one inquiry the next may be opened.
+const REST: Duration = Duration::from_millis(500);
+/// How often an agent looks for answers, and whether its ranks all wait.
+const LOOK_FOR_ANSWERS: Duration = Duration::from_millis(10);
+const LOOK_FOR_STANDSTILL: Duration = Duration::from_millis(500);
+
+/// The head's side.
+pub struct RollCall<'a> {
+    job: &'a Job,
+    /// The latest that has been passed on.
+    question: Question,
+    /// While that is open, how many hosts have yet to answer, and by when.
+    awaited: Option<(usize, Instant)>,
+    inquiry: Option<Inquiry>,
+    next_inquiry: Instant,
+    time_limit: Option<(Duration, Instant)>,
+    expired_limit: Option<Duration>,
+}
+
+impl<'a> RollCall<'a> {
+    pub fn new(job: &'a Job, time_limit: Option<Duration>) -> Self {
+        Self {
+            job,
+            question: job.desk().latest(),
+            awaited: None,
+            inquiry: None,
+            next_inquiry: Instant::now(),
+            time_limit: time_limit.map(|limit| (limit, Instant::now() + limit)),
+            expired_limit: None,
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.awaited.map(|it| it.1).or(self.time_limit.map(|it| it.1))
+    }
+
+    pub fn note_answer(&mut self, question: Question) {
+        self.awaited
+            .iter_mut()
+            .filter(|_| question == self.question)
+            .for_each(|it| it.0 = it.0.saturating_sub(1));
+    }
+
+    /// Closes the question if it can be closed. Gives the end of the job, if that is what the answers mean.
+    pub fn conclude(&mut self) -> Option<Outcome> {
+        self.awaited.take_if(|&mut (hosts, end)| hosts == 0 || end <= Instant::now())?;
+        self.job.desk().note_copied(self.question);
+        self.next_inquiry = Instant::now() + REST;
+        if let Some(Finding::Proved(report)) = self.inquiry.take().map(|inquiry| inquiry.review(self.job)) {
+            return Some(Outcome::failure(1, report));
+        }
+        Some(Outcome::timed_out(self.expired_limit.take()?, &watch::places_in_copy(self.job, self.question)))
+    }
+
+    /// The next question for the agents, whoever has asked it.
+    pub fn ask(&mut self) -> Option<Down> {
+        let (job, now) = (self.job, Instant::now());
+        if self.awaited.is_some() {
+            return None;
+        }
+        if let Some((limit, _)) = self.time_limit.take_if(|(_, end)| *end <= now) {
+            self.expired_limit = Some(limit);
+            job.desk().ask();
+        } else if self.next_inquiry <= now {
+            self.inquiry = Inquiry::open_for_all(job);
+        }
+        if std::mem::replace(&mut self.question, job.desk().latest()) == self.question {
+            return None;
+        }
+        self.awaited = Some((job.hosts(), now + PATIENCE));
+        Some(Down::Ask(self.question))
+    }
+}
+
+/// An agent's side.
+pub struct Witness<'a> {
+    job: &'a Job,
+    /// The head's question, and the survey that has put it here.
+    open: Option<(Question, Survey)>,
+    /// How the ranks stood when their images were last sent unasked.
+    standstill: Option<Standstill>,
+    next_look: Instant,
+}
+
+impl<'a> Witness<'a> {
+    pub fn new(job: &'a Job) -> Self {
+        Self { job, open: None, standstill: None, next_look: Instant::now() + LOOK_FOR_STANDSTILL }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.next_look
+    }
+
+    pub fn ask(&mut self, question: Question) {
+        (self.open, self.next_look) = (Some((question, Survey::open(self.job))), Instant::now());
+    }
+
+    /// What the head is to hear by now.
+    pub fn news(&mut self) -> Vec<Up> {
+        let (job, now) = (self.job, Instant::now());
+        if now < self.next_look {
+            return Vec::new();
+        }
+        let images =
+            |asked| Up::Images(job.local_ranks().iter().map(|&rank| job.image(rank, asked)).collect());
+        let closed = self.open.take_if(|(_, survey)| survey.is_over(job));
+        self.next_look = now + if self.open.is_some() { LOOK_FOR_ANSWERS } else { LOOK_FOR_STANDSTILL };
+        if let Some((question, survey)) = closed {
+            self.standstill = None;
+            return vec![images(Some([survey.question(), question])), Up::Answered(question)];
+        }
+        let standstill = watch::standstill(job);
+        let is_news = standstill.is_some() && standstill != self.standstill;
+        self.standstill = standstill;
+        is_news.then(|| images(None)).into_iter().collect()
+    }
+}
