@@ -1,0 +1,184 @@
+//! What is kept for each of the program's contexts: lanes, spare device memory, kernels and mappings.
+//!
+//! None of it is ever freed. Allocating is slow, freeing waits for the whole device, and the driver frees all with the
+//! context.
+
+use crate::Result;
+use crate::driver::{self, Address, Attribute, Driver, Handle, output};
+use crate::ipc::Mappings;
+use crate::kernels::Kernel;
+use crate::locate::Shared;
+use std::cell::{Cell, RefCell};
+use std::ffi::CString;
+use std::rc::Rc;
+
+/// The pinned memory of a lane that data goes through.
+pub const BLOCK: usize = 512 << 10;
+/// The part that follows it, for a table of combs.
+pub const TABLE: usize = 96 << 10;
+/// The most device memory that a context takes for packing and reducing.
+const SPARE_LIMIT: usize = 512 << 20;
+const SMALLEST_SPARE: usize = 256 << 10;
+const THREADS_A_BLOCK: usize = 256;
+
+pub struct Context {
+    pub shared: &'static Shared,
+    pub handle: Handle,
+    /// An allocation of ours and its id, which go when the program destroys or resets the context.
+    witness: Cell<(Address, usize)>,
+    idle_lanes: RefCell<Vec<(Handle, Address)>>,
+    idle_spares: RefCell<Vec<(Address, usize)>>,
+    spare_bytes: Cell<usize>,
+    /// `None` for one that the driver has refused.
+    kernels: RefCell<Vec<(Kernel, Option<Handle>)>>,
+    pub mappings: Mappings,
+}
+
+impl Context {
+    pub fn new(shared: &'static Shared, handle: Handle) -> Result<Rc<Self>> {
+        let context = Rc::new(Self {
+            shared,
+            handle,
+            witness: Default::default(),
+            idle_lanes: Default::default(),
+            idle_spares: Default::default(),
+            spare_bytes: Default::default(),
+            kernels: Default::default(),
+            mappings: Default::default(),
+        });
+        let block = context.lane()?.block;
+        context.witness.set((block, shared.driver.attributes([Attribute::BufferId], block)?[0]));
+        Ok(context)
+    }
+
+    /// The handle alone does not tell, since a context that is made again may get the same.
+    pub fn is_alive(&self) -> bool {
+        let (block, id) = self.witness.get();
+        self.shared.driver.attributes([Attribute::BufferId], block).is_ok_and(|found| found == [id])
+    }
+
+    /// Makes the context current for `work` alone: the calling thread may have another, or none.
+    pub fn enter<T>(&self, work: impl FnOnce(&Driver) -> Result<T>) -> Result<T> {
+        let driver = &self.shared.driver;
+        // SAFETY: the handle is one that the driver gave, and what is popped is what was pushed.
+        unsafe {
+            driver.cuCtxPushCurrent_v2(self.handle)?;
+            let result = work(driver);
+            let popped = output(|context| driver.cuCtxPopCurrent_v2(context));
+            result.and_then(|value| popped.and(Ok(value)))
+        }
+    }
+
+    pub fn lane(self: &Rc<Self>) -> Result<Lane> {
+        // SAFETY: each call writes one word.
+        let create = |driver: &Driver| unsafe {
+            let flags = driver::MEMHOSTALLOC_PORTABLE_DEVICEMAP;
+            let block = output(|start| driver.cuMemHostAlloc(start, BLOCK + TABLE, flags))?;
+            Ok((output(|stream| driver.cuStreamCreate(stream, driver::STREAM_NON_BLOCKING))?, block))
+        };
+        let idle = self.idle_lanes.borrow_mut().pop();
+        let (stream, block) = idle.map_or_else(|| self.enter(create), Ok)?;
+        Ok(Lane { context: self.clone(), stream, block, is_busy: Cell::new(false), table: None })
+    }
+
+    /// At least `len` bytes of device memory, if they can be had.
+    pub fn spare(self: &Rc<Self>, len: usize) -> Option<Spare> {
+        let mut idle = self.idle_spares.borrow_mut();
+        let fitting =
+            (0..idle.len()).filter(|&index| idle[index].1 >= len).min_by_key(|&index| idle[index].1);
+        let (start, len) = fitting.map(|index| idle.swap_remove(index)).or_else(|| {
+            let len = len.max(SMALLEST_SPARE).next_power_of_two();
+            let total = Some(self.spare_bytes.get() + len).filter(|&total| total <= SPARE_LIMIT)?;
+            // SAFETY: the call writes one word.
+            let start =
+                self.enter(|driver| output(|start| unsafe { driver.cuMemAlloc_v2(start, len) })).ok()?;
+            self.spare_bytes.set(total);
+            Some((start, len))
+        })?;
+        Some(Spare { context: self.clone(), start, len })
+    }
+
+    /// The driver compiles each kernel when it is first needed.
+    pub fn kernel(&self, kernel: Kernel) -> Option<Handle> {
+        let mut known = self.kernels.borrow_mut();
+        if let Some(&(_, function)) = known.iter().find(|it| it.0 == kernel) {
+            return function;
+        }
+        let text = CString::new(kernel.ptx()).expect("PTX has no null");
+        // SAFETY: both strings end with a null, and each call writes one word.
+        let function = self.enter(|driver| unsafe {
+            let module = output(|module| driver.cuModuleLoadData(module, text.as_ptr()))?;
+            output(|function| driver.cuModuleGetFunction(function, module, Kernel::ENTRY.as_ptr()))
+        });
+        known.push_mut((kernel, function.ok())).1
+    }
+}
+
+/// Device memory of the library's own.
+pub struct Spare {
+    context: Rc<Context>,
+    pub start: Address,
+    len: usize,
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        self.context.idle_spares.borrow_mut().push((self.start, self.len));
+    }
+}
+
+/// A stream, which waits for no other, and pinned memory for its work.
+pub struct Lane {
+    context: Rc<Context>,
+    stream: Handle,
+    /// The same address serves the host and the device.
+    pub block: Address,
+    is_busy: Cell<bool>,
+    /// What the work under way reads.
+    pub table: Option<Spare>,
+}
+
+impl Lane {
+    /// # Safety
+    /// Both ranges are valid, and are left alone until [`Self::wait`] has returned.
+    pub unsafe fn copy(&self, to: Address, from: Address, len: usize) -> Result {
+        self.is_busy.set(true);
+        // SAFETY: the caller's contract.
+        self.context.enter(|driver| unsafe { driver.cuMemcpyAsync(to, from, len, self.stream) })
+    }
+
+    /// Starts a kernel on at least `threads` threads, which are not 0.
+    ///
+    /// # Safety
+    /// The parameters are the kernel's, and what they name is as for [`Self::copy`].
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        kernel: Handle,
+        threads: usize,
+        parameters: [usize; N],
+    ) -> Result {
+        self.is_busy.set(true);
+        let (blocks, each) = (threads.div_ceil(THREADS_A_BLOCK) as u32, THREADS_A_BLOCK as u32);
+        let (places, extra) = (parameters.each_ref().map(std::ptr::from_ref), std::ptr::null());
+        // SAFETY: the caller's contract. The driver copies the parameters before it returns.
+        self.context.enter(|driver| unsafe {
+            driver.cuLaunchKernel(kernel, blocks, 1, 1, each, 1, 1, 0, self.stream, places.as_ptr(), extra)
+        })
+    }
+
+    pub fn wait(&self) -> Result {
+        if !self.is_busy.take() {
+            return Ok(());
+        }
+        // SAFETY: the stream is this context's.
+        self.context.enter(|driver| unsafe { driver.cuStreamSynchronize(self.stream) })
+    }
+}
+
+impl Drop for Lane {
+    /// Work is left only after an error, which has been reported.
+    fn drop(&mut self) {
+        self.wait().ok();
+        self.context.idle_lanes.borrow_mut().push((self.stream, self.block));
+    }
+}

@@ -1,0 +1,143 @@
+//! The functions of `libcuda.so.1` that are used, under the names and types of `cuda.h`. All exist since CUDA 11.
+
+use crate::{Error, Result};
+use libloading::Library;
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
+use std::ptr::null;
+
+pub const SONAME: &str = "libcuda.so.1";
+
+/// A `CUdeviceptr`. Addressing is unified, so it also holds addresses of the host.
+pub type Address = usize;
+/// A `CUcontext`, `CUstream`, `CUmodule` or `CUfunction`.
+pub type Handle = usize;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct IpcHandle(pub [u8; 64]);
+
+const ERROR_NOT_INITIALIZED: c_int = 3;
+pub const MEMORYTYPE_DEVICE: usize = 2;
+pub const MEMHOSTALLOC_PORTABLE_DEVICEMAP: c_uint = 1 | 2;
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const STREAM_LEGACY: Handle = 1;
+pub const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+
+/// A `CUpointer_attribute`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum Attribute {
+    Context = 1,
+    MemoryType = 2,
+    SyncMemops = 6,
+    BufferId = 7,
+    IsManaged = 8,
+    DeviceOrdinal = 9,
+    IsLegacyIpcCapable = 10,
+    RangeStart = 11,
+    RangeSize = 12,
+}
+
+macro_rules! functions {
+    ($($name:ident($($parameter:ident: $type:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub struct Driver {
+            $($name: unsafe extern "C" fn($($type),*) -> c_int,)*
+            _library: Library,
+        }
+
+        #[allow(non_snake_case, clippy::too_many_arguments, dead_code)]
+        impl Driver {
+            /// Loads the library, which starts nothing.
+            pub fn open(path: &OsStr) -> std::result::Result<Self, libloading::Error> {
+                // SAFETY: the driver's initialisers ask nothing of the caller, and the types are those of `cuda.h`.
+                unsafe {
+                    let library = Library::new(path)?;
+                    Ok(Self {
+                        $($name: *library.get(concat!(stringify!($name), "\0").as_bytes())?,)*
+                        _library: library,
+                    })
+                }
+            }
+
+            $(
+            /// # Safety
+            /// As the driver's reference says.
+            pub unsafe fn $name(&self, $($parameter: $type),*) -> Result {
+                // SAFETY: the caller's contract.
+                self.check(stringify!($name), unsafe { (self.$name)($($parameter),*) })
+            }
+            )*
+        }
+    };
+}
+
+functions! {
+    cuGetErrorName(error: c_int, name: *mut *const c_char);
+    cuGetErrorString(error: c_int, text: *mut *const c_char);
+    cuInit(flags: c_uint);
+    cuDriverGetVersion(version: *mut c_int);
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGet(device: *mut c_int, ordinal: c_int);
+    cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int);
+    cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
+    cuCtxGetCurrent(context: *mut Handle);
+    cuCtxGetDevice(device: *mut c_int);
+    cuCtxPushCurrent_v2(context: Handle);
+    cuCtxPopCurrent_v2(context: *mut Handle);
+    cuPointerGetAttributes(count: c_uint, which: *const Attribute, values: *const *mut usize, of: Address);
+    cuPointerSetAttribute(value: *const c_uint, which: Attribute, of: Address);
+    cuMemGetAddressRange_v2(start: *mut Address, len: *mut usize, of: Address);
+    cuMemAlloc_v2(start: *mut Address, len: usize);
+    cuMemHostAlloc(start: *mut Address, len: usize, flags: c_uint);
+    cuMemcpyAsync(to: Address, from: Address, len: usize, stream: Handle);
+    cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    cuStreamSynchronize(stream: Handle);
+    cuIpcGetMemHandle(handle: *mut IpcHandle, start: Address);
+    cuIpcOpenMemHandle_v2(start: *mut Address, handle: IpcHandle, flags: c_uint);
+    cuIpcCloseMemHandle(start: Address);
+    cuModuleLoadData(module: *mut Handle, image: *const c_char);
+    cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
+    cuLaunchKernel(function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+        block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: Handle, parameters: *const *const usize,
+        extra: *const *mut c_void);
+}
+
+/// The value that a call writes.
+pub fn output<T: Default>(call: impl FnOnce(*mut T) -> Result) -> Result<T> {
+    let mut value = T::default();
+    call(&raw mut value).map(|()| value)
+}
+
+impl Driver {
+    #[inline]
+    fn check(&self, call: &str, code: c_int) -> Result {
+        if code == 0 { Ok(()) } else { Err(self.explain(call, code)) }
+    }
+
+    #[cold]
+    fn explain(&self, call: &str, code: c_int) -> Error {
+        let [name, text] = [self.cuGetErrorName, self.cuGetErrorString].map(|ask| {
+            let mut text = null();
+            // SAFETY: the driver gives a string that lasts, or null for a code that it does not know.
+            unsafe {
+                (ask(code, &mut text) == 0 && !text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
+            }
+        });
+        let reason = name.zip(text).map_or(format!("error {code}"), |(name, text)| format!("{name}: {text}"));
+        Error::Driver(format!("{} failed with {reason}", call.trim_end_matches("_v2")))
+    }
+
+    /// All are 0 for memory that the driver does not know, and before the program has started it.
+    pub fn attributes<const N: usize>(&self, which: [Attribute; N], of: Address) -> Result<[usize; N]> {
+        // Values narrower than a word land in its low bytes.
+        const { assert!(cfg!(target_endian = "little")) };
+        let mut values = [0; N];
+        let places = values.each_mut().map(std::ptr::from_mut);
+        // SAFETY: there is a place for each attribute, and none is wider than a word.
+        match unsafe { (self.cuPointerGetAttributes)(N as c_uint, which.as_ptr(), places.as_ptr(), of) } {
+            ERROR_NOT_INITIALIZED => Ok([0; N]),
+            code => self.check("cuPointerGetAttributes", code).map(|()| values),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Short copies by the processor itself, through pages of the device that GDRCopy has mapped. The types are `gdrapi.h`'s.
+
+use crate::driver::Address;
+use crate::memory::{Direction, Memory};
+use libloading::Library;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::path::Path;
+
+const SONAME: &str = "libgdrapi.so.2";
+const PAGE: usize = 64 << 10;
+/// Up to these lengths it beats the driver's copy. Stores are posted, but each load waits for the bus.
+const READ_LIMIT: usize = 2 << 10;
+const WRITE_LIMIT: usize = 16 << 10;
+const KEPT_PAGES: usize = 128;
+/// Pinning takes as long as hundreds of the driver's copies, so a page must first show that it is used again and again.
+const USES_BEFORE_PINNING: u32 = 8;
+
+type Session = *mut c_void;
+/// A `gdr_mh_t`, which is a structure of one word, and is passed as one.
+type Pin = usize;
+/// Room for every version of `gdr_info_t`. Each starts with the address that was pinned.
+type Info = [u64; 16];
+
+pub struct Api {
+    session: Session,
+    pin: unsafe extern "C" fn(Session, Address, usize, u64, u32, *mut Pin) -> c_int,
+    unpin: unsafe extern "C" fn(Session, Pin) -> c_int,
+    info: unsafe extern "C" fn(Session, Pin, *mut Info) -> c_int,
+    map: unsafe extern "C" fn(Session, Pin, *mut Address, usize) -> c_int,
+    unmap: unsafe extern "C" fn(Session, Pin, Address, usize) -> c_int,
+    /// Each takes the destination and then the source.
+    write: unsafe extern "C" fn(Pin, Address, Address, usize) -> c_int,
+    read: unsafe extern "C" fn(Pin, Address, Address, usize) -> c_int,
+    _library: Library,
+}
+
+impl Api {
+    /// `name` is the library, its directory, or empty. The error says why GDRCopy cannot be used.
+    pub fn open(name: &str) -> Result<Self, String> {
+        let path = if name.is_empty() || Path::new(name).is_dir() {
+            Path::new(name).join(SONAME)
+        } else {
+            name.into()
+        };
+        // SAFETY: the library's initialisers ask nothing of the caller, and the types are those of its header.
+        let load = || unsafe {
+            let library = Library::new(path)?;
+            Ok(Self {
+                pin: *library.get(b"gdr_pin_buffer")?,
+                unpin: *library.get(b"gdr_unpin_buffer")?,
+                info: *library.get(b"gdr_get_info_v2").or_else(|_| library.get(b"gdr_get_info"))?,
+                map: *library.get(b"gdr_map")?,
+                unmap: *library.get(b"gdr_unmap")?,
+                write: *library.get(b"gdr_copy_to_mapping")?,
+                read: *library.get(b"gdr_copy_from_mapping")?,
+                session: library.get::<unsafe extern "C" fn() -> Session>(b"gdr_open")?(),
+                _library: library,
+            })
+        };
+        let api = load().map_err(|cause: libloading::Error| cause.to_string())?;
+        if api.session.is_null() {
+            return Err("gdr_open failed: the kernel module gdrdrv is missing, or does not match".into());
+        }
+        Ok(api)
+    }
+
+    fn map_page(&self, page: Address) -> Option<(Pin, Address)> {
+        let (mut pin, mut info, mut mapped) = (0, Info::default(), 0);
+        // SAFETY: each call writes one value of its type, and the page holds memory from `cuMemAlloc`.
+        unsafe {
+            ((self.pin)(self.session, page, PAGE, 0, 0, &mut pin) == 0).then_some(())?;
+            let is_exact = (self.info)(self.session, pin, &mut info) == 0 && info[0] == page as u64;
+            if is_exact && (self.map)(self.session, pin, &mut mapped, PAGE) == 0 {
+                return Some((pin, mapped));
+            }
+            (self.unpin)(self.session, pin);
+        }
+        None
+    }
+}
+
+struct Page {
+    /// The allocation's id, since the address may come to mean other memory, and the page's address.
+    key: (usize, Address),
+    uses: u32,
+    mapping: Option<(Pin, Address)>,
+}
+
+pub struct GdrCopy {
+    name: Option<String>,
+    warn: fn(&str),
+    api: OnceCell<Option<Api>>,
+    /// The one that was used last comes last.
+    pages: RefCell<Vec<Page>>,
+}
+
+impl GdrCopy {
+    pub fn new(name: Option<String>, warn: fn(&str)) -> Self {
+        Self { name, warn, api: OnceCell::new(), pages: RefCell::default() }
+    }
+
+    fn api(&self) -> Option<&Api> {
+        let open = || {
+            let name = self.name.as_ref()?;
+            let complain = |cause: &String| match &**name {
+                "" => {}
+                _ => (self.warn)(&format!(
+                    "GDRCopy from {name} cannot be used, so the job runs without it: {cause}"
+                )),
+            };
+            Api::open(name).inspect_err(complain).ok()
+        };
+        self.api.get_or_init(open).as_ref()
+    }
+
+    /// Copies between `host` and the bytes of `memory` from `at` on, if this way suits them and works.
+    pub(crate) fn copy(&self, memory: &Memory, direction: Direction, at: usize, host: &[Cell<u8>]) -> bool {
+        assert!(at + host.len() <= memory.len);
+        let limit = if direction == Direction::Pack { READ_LIMIT } else { WRITE_LIMIT };
+        let suits = host.len() <= limit && memory.plan().is_none();
+        let (Some(api), Some(allocation)) =
+            (self.api(), memory.allocation.as_ref().filter(|it| it.is_plain && suits))
+        else {
+            return false;
+        };
+        let start = memory.base + at;
+        let (first, second) = host.split_at(host.len().min(PAGE - start % PAGE));
+        let pieces =
+            [(start, first), (start + first.len(), second)].into_iter().filter(|it| !it.1.is_empty());
+        let failures = pieces.filter(|&(address, piece)| {
+            let Some((pin, page)) = self.mapping(api, (allocation.id, address / PAGE * PAGE)) else {
+                return true;
+            };
+            let (mapped, host) = (page + address % PAGE, piece.as_ptr().expose_provenance());
+            // SAFETY: the piece lies in the mapped page, and the host's bytes are cells.
+            0 != unsafe {
+                match direction {
+                    Direction::Pack => (api.read)(pin, host, mapped, piece.len()),
+                    Direction::Unpack => (api.write)(pin, mapped, host, piece.len()),
+                }
+            }
+        });
+        failures.count() == 0
+    }
+
+    fn mapping(&self, api: &Api, key: (usize, Address)) -> Option<(Pin, Address)> {
+        let mut pages = self.pages.borrow_mut();
+        if let Some(index) = pages.iter().rposition(|page| page.key == key) {
+            pages[index..].rotate_left(1);
+        } else {
+            let oldest = (pages.len() == KEPT_PAGES).then(|| pages.remove(0));
+            if let Some((pin, mapped)) = oldest.and_then(|page| page.mapping) {
+                // SAFETY: both undo `map_page`, in the order that the library asks for.
+                unsafe { ((api.unmap)(api.session, pin, mapped, PAGE), (api.unpin)(api.session, pin)) };
+            }
+            pages.push(Page { key, uses: 0, mapping: None });
+        }
+        let page = pages.last_mut()?;
+        page.uses = page.uses.saturating_add(1);
+        if page.uses == USES_BEFORE_PINNING {
+            page.mapping = api.map_page(key.1);
+        }
+        page.mapping
+    }
+}

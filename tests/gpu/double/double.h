@@ -1,0 +1,87 @@
+/* A stand-in for libcuda.so.1, built against NVIDIA's own cuda.h, and stricter than the driver.
+ *
+ * The host faults on device memory. Work on a stream is done only when somebody waits for it. Whatever the driver's
+ * reference forbids ends the process, even where the driver would return an error, since Tutti would fall back silently.
+ *
+ *   CUDA_DOUBLE_REFUSE=a,b   those functions fail when Tutti calls them
+ *   CUDA_DOUBLE_NO_PEERS=1   the two devices cannot reach each other
+ *   CUDA_DOUBLE_NO_STALE=1   freeing memory that another process has mapped ends the process
+ */
+#pragma once
+
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REQUIRE(condition, ...) \
+    ((condition) ? (void)0 : (fprintf(stderr, "GPU double: " __VA_ARGS__), fputc('\n', stderr), abort()))
+
+/* Starts an exported function: takes the lock until it returns, counts the call, and fails it if that was asked for. */
+#define CALL()                                                           \
+    __attribute__((cleanup(end_call))) CUresult refusal = begin_call(__func__, __builtin_return_address(0)); \
+    if (refusal) return refusal
+CUresult begin_call(const char *name, void *caller);
+void end_call(CUresult *);
+
+struct CUctx_st {
+    int device;
+    bool is_alive;
+    /* Changes when it is reset, and its streams and modules die. */
+    int life;
+};
+
+/* The current context, which there must be. */
+CUcontext current(void);
+bool is_started(void);
+
+enum Kind { FREE, PLAIN, MANAGED, POOLED, MAPPED, PINNED, IMPORTED };
+
+/* What another process sees before an allocation's bytes. */
+struct Header {
+    unsigned long long id;
+    _Atomic int importers;
+    bool is_freed;
+};
+
+struct Ticket {
+    int pid, file, device;
+    unsigned long long id;
+    CUdeviceptr start;
+    size_t size;
+};
+
+struct Allocation {
+    enum Kind kind;
+    CUdeviceptr start;
+    size_t size;
+    unsigned long long id;
+    CUcontext context;
+    int device, file, openings;
+    bool is_synchronous;
+    struct Header *header;
+    char *bytes;
+    struct Ticket origin;
+};
+
+/* NULL for the host's ordinary memory. */
+struct Allocation *find(CUdeviceptr address);
+/* Where the bytes really are. They must lie in one allocation, or in the host's memory. */
+char *reach(CUdeviceptr address, size_t size);
+void free_all_of(CUcontext context);
+
+/* Does the work that waits on the default stream, or on all. */
+void finish_default_stream(void);
+void finish_all_streams(void);
+
+struct CUfunc_st *parse_ptx(const char *text, const char *entry);
+int parameter_count(const struct CUfunc_st *function);
+void run_ptx(const struct CUfunc_st *function, CUcontext context, unsigned blocks, unsigned threads,
+             const uint64_t *parameters);
+
+/* For tests, and for the double of GDRCopy. Functions go by their exported names, and only Tutti's calls count. */
+long double_calls(const char *name);
+/* Lets `spared` calls pass, and fails the one after them. */
+void double_fail(const char *name, long spared);
