@@ -74,8 +74,8 @@ impl Context {
         let range = start..start + len;
         self.unmap(|it| it.owner == owner && it.range.start < range.end && range.start < it.range.end);
         let (handle, flags) = (IpcHandle(bytemuck::cast(*handle)), driver::IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        // SAFETY: the call writes one word.
         let open = || {
+            // SAFETY: the call writes one word.
             self.enter(|driver| output(|start| unsafe { driver.cuIpcOpenMemHandle_v2(start, handle, flags) }))
         };
         // The driver maps more than the allocation, so a stale neighbour may be in the way too.
