@@ -37,6 +37,14 @@ impl Doorbell {
         tutti_sys::futex::wait(&self.0, ticket.0, limit);
     }
 
+    /// Whether a waker that has published work needs to ring.
+    #[inline(always)]
+    pub fn is_armed(&self) -> bool {
+        // Pairs with the fence in `arm`.
+        light_fence(SeqCst);
+        self.0.load(Relaxed) & ARMED != 0
+    }
+
     #[inline(always)]
     pub fn ring(&self) {
         // Pairs with the fence in `arm`.

@@ -95,6 +95,12 @@ impl Express {
         }
     }
 
+    /// An end that never admits a frame, for a link whose other end knows only the rings.
+    pub fn closed(self) -> Self {
+        self.delivered.set((ENTRIES as u8).wrapping_neg());
+        self
+    }
+
     #[inline(always)]
     fn ours(&self, number: u8) -> &Entry {
         // SAFETY: the contract of `new`.

@@ -1,4 +1,4 @@
-//! Moves frames and bytes between the processes of one host. Knows no tags.
+//! Moves frames and bytes between processes, through shared memory or the network. Knows no tags.
 //!
 //! A frame is a kind, up to seven words and a payload. Frames between two processes arrive in order.
 
@@ -11,9 +11,15 @@ pub mod ring;
 mod sync;
 
 #[cfg(not(loom))]
+mod link;
+#[cfg(not(loom))]
+pub mod net;
+#[cfg(not(loom))]
 mod shm;
 #[cfg(not(loom))]
-pub use shm::{Bridge, Frame, Heap, Host, Keeper, Link, Reach, Region, Staged};
+pub use link::{Frame, Link};
+#[cfg(not(loom))]
+pub use shm::{Bridge, Heap, Host, Keeper, Members, Near, Reach, Region, Staged};
 
 /// Memory that others may hold too: another process, the user's program, or another operand of the same reduction.
 pub type Bytes = [std::cell::Cell<u8>];

@@ -4,8 +4,9 @@
 //! both segments find the same rings, however each came by the other's.
 
 use super::layout::{LARGEST_CIRCLE, pair_len};
-use super::link::{Link, Pair};
+use super::near::{Near, Pair};
 use super::{Callers, Host};
+use crate::Link;
 use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,7 +69,7 @@ impl Bridge {
             out: usize::from(self.is_kept_here),
             back: usize::from(!self.is_kept_here),
         };
-        let link = Link::open(self.here, &self.there, self.first, rank, pair);
+        let link = Near::link(self.here, &self.there, rank, [self.first, self.first + rank], pair);
         self.callers(false, rank).add(me);
         Ok(link)
     }

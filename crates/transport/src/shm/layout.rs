@@ -1,6 +1,6 @@
 //! Where everything lies in the segment. Every process computes the same from the number of processes.
 
-use super::{Door, stage};
+use super::{Door, Members, stage};
 use crate::ring::Slot;
 use tutti_sys::segment::{GRANULE, Segment, host_memory};
 
@@ -31,8 +31,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(start: usize, size: usize) -> Self {
-        let circle_len = 1 << (CIRCLES_BUDGET / size).clamp(SMALLEST_CIRCLE, LARGEST_CIRCLE).ilog2();
+    pub fn new(start: usize, Members { count: size, most }: Members) -> Self {
+        let circle_len = 1 << (CIRCLES_BUDGET / most).clamp(SMALLEST_CIRCLE, LARGEST_CIRCLE).ilog2();
         let door_len = (size_of::<Door>() + size * size_of::<u32>()).next_multiple_of(align_of::<Door>());
         let mut layout = Self { size, door_len, circle_len, heap_len: 0, start };
         // Half of what `ulimit -f` allows is left for bridges.

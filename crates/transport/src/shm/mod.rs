@@ -5,18 +5,19 @@
 mod bridge;
 mod heap;
 mod layout;
-mod link;
+mod near;
 mod stage;
 
 pub use bridge::{Bridge, Keeper};
 pub use heap::Heap;
-pub use link::{Frame, Link, Reach, Region};
+pub(crate) use layout::LARGEST_CIRCLE;
+pub use near::{Near, Reach, Region};
 pub use stage::Staged;
 
-use crate::Bytes;
 use crate::doorbell::Doorbell;
+use crate::{Bytes, Link};
 use layout::Layout;
-use link::Pair;
+use near::Pair;
 use stage::Stage;
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -25,12 +26,13 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize
 use tutti_sys::segment::{Mapping, Segment};
 
 /// What a process shows to the others. The list of its callers follows.
+#[derive(Default)]
 #[repr(C, align(128))]
-struct Door {
-    bell: Doorbell,
-    helper_bell: Doorbell,
+pub(crate) struct Door {
+    pub bell: Doorbell,
+    pub helper_bell: Doorbell,
     /// Asks senders to hold long messages back. It is advice, and publishes nothing.
-    is_congested: AtomicBool,
+    pub is_congested: AtomicBool,
     pid: AtomicI32,
     callers: AtomicU32,
     /// Where `IDENTITY` lies in its address space, or 0 if it allows no copies by the kernel.
@@ -65,6 +67,14 @@ impl Callers<'_> {
 /// A peer reads this through the kernel, to learn that it may and that the process id means the same to both.
 static IDENTITY: AtomicU64 = AtomicU64::new(0);
 
+/// How many processes of a job are on this host.
+#[derive(Clone, Copy)]
+pub struct Members {
+    pub count: usize,
+    /// The same for its fullest host. The rings are sized by it, so that all hosts agree on the longest frame.
+    pub most: usize,
+}
+
 /// This process's view of one job's part of the host.
 pub struct Host {
     segment: &'static Segment,
@@ -77,15 +87,15 @@ pub struct Host {
 }
 
 impl Host {
-    /// Joins the `size` processes that share `segment` from `offset` on.
+    /// Joins the processes that share `segment` from `offset` on. They are known by their places, from 0.
     pub fn join(
         segment: &'static Segment,
         offset: usize,
         me: usize,
-        size: usize,
+        members: Members,
         kernel_copy: bool,
     ) -> io::Result<Self> {
-        let host = Self::map(segment, offset, me, size)?;
+        let host = Self::map(segment, offset, me, members)?;
         segment.grow_to(host.layout.end())?;
         let (door, pid) = (host.door(me), std::process::id());
         // These are published by this process's first frame.
@@ -100,15 +110,16 @@ impl Host {
     }
 
     /// A view of another job, for a [`Bridge`]. This process has heard from one of its processes, if only through others.
-    pub fn visit(segment: &'static Segment, offset: usize, size: usize) -> io::Result<Self> {
-        let mut host = Self::map(segment, offset, usize::MAX, size)?;
-        let shown = (0..size).map(|process| host.door(process).heap_len.load(Relaxed)).find(|&len| len > 0);
+    pub fn visit(segment: &'static Segment, offset: usize, members: Members) -> io::Result<Self> {
+        let mut host = Self::map(segment, offset, usize::MAX, members)?;
+        let shown =
+            (0..members.count).map(|process| host.door(process).heap_len.load(Relaxed)).find(|&len| len > 0);
         host.layout.heap_len = shown.unwrap_or(0);
         Ok(host)
     }
 
-    fn map(segment: &'static Segment, offset: usize, me: usize, size: usize) -> io::Result<Self> {
-        let layout = Layout::new(offset, size);
+    fn map(segment: &'static Segment, offset: usize, me: usize, members: Members) -> io::Result<Self> {
+        let layout = Layout::new(offset, members);
         let doors = segment.map(offset, layout.doors_len())?;
         let (callers_seen, stage, heap) = Default::default();
         Ok(Self { segment, layout, doors, me, callers_seen, stage, heap })
@@ -130,16 +141,25 @@ impl Host {
         &self.door(self.me).helper_bell
     }
 
+    pub fn is_congested(&self) -> bool {
+        self.door(self.me).is_congested.load(Relaxed)
+    }
+
     pub fn set_congested(&self, is_congested: bool) {
         self.door(self.me).is_congested.store(is_congested, Relaxed);
     }
 
-    /// Opens the link to `peer`, which learns of it from `next_caller`. At most once for each peer.
-    pub fn connect(&'static self, peer: usize) -> io::Result<Link> {
+    /// Opens the link to the process in the place `peer`, which learns of it from `next_caller`. At most once for each.
+    pub fn connect(&'static self, peer: usize, rank: usize) -> io::Result<Link> {
         let rings = self.segment.map(self.layout.pair(self.me, peer), self.layout.pair_len())?;
         let (out, back) = (usize::from(self.me > peer), usize::from(peer > self.me));
-        let link =
-            Link::open(self, self, 0, peer, Pair { rings, circle_len: self.layout.circle_len, out, back });
+        let link = Near::link(
+            self,
+            self,
+            peer,
+            [0, rank],
+            Pair { rings, circle_len: self.layout.circle_len, out, back },
+        );
         self.callers(peer).add(self.me);
         Ok(link)
     }
@@ -153,6 +173,14 @@ impl Host {
     /// Writes a payload once, for [`Link::post_staged`] to each of `readers` peers. Fails if the stage is full.
     pub fn stage(&self, len: usize, readers: usize, fill: impl FnOnce(&Bytes)) -> Option<Staged> {
         self.stage.get_or_init(|| self.map_stage(self.me).ok()).as_ref()?.put(len, readers, fill)
+    }
+
+    /// Lets `read` see a payload on this process's stage, in place of one of its readers.
+    pub(crate) fn read_staged<R>(&self, place: u8, len: usize, read: impl FnOnce(&Bytes) -> R) -> R {
+        let stage = self.stage.get().and_then(Option::as_ref).expect("the payload has been staged");
+        let result = read(stage.payload(place, len));
+        stage.release(place);
+        result
     }
 
     /// Memory that every process of the host can reach with plain loads and stores, if there is address space for it.

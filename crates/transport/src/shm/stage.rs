@@ -15,8 +15,8 @@ pub struct Stage(Mapping);
 
 /// A payload on this process's stage.
 pub struct Staged {
-    pub(super) place: u8,
-    pub(super) len: usize,
+    pub(crate) place: u8,
+    pub(crate) len: usize,
 }
 
 impl Stage {

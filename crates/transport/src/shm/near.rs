@@ -1,12 +1,13 @@
-//! Everything between this process and one peer: frames both ways, and direct access to the peer's memory.
+//! A link to a process on this host: the memory that the two share, and ways into the peer's own.
 
 use super::layout::{CIRCLE_AT, CLAIM_AT, EXPRESS_AT, SLOTS, SLOTS_AT};
-use super::stage::{Stage, Staged};
+use super::stage::Stage;
 use super::{Door, Host};
 use crate::batons::Batons;
-use crate::channel::{Channel, Head};
+use crate::channel::Channel;
 use crate::express::Express;
-use crate::ring::{Payload, Ring};
+use crate::link::{End, Link};
+use crate::ring::Ring;
 use crate::{Bytes, start_of};
 use std::cell::{OnceCell, RefCell};
 use std::io;
@@ -18,13 +19,12 @@ use tutti_sys::segment::Mapping;
 
 const SMALLEST_HEAP_VIEW: usize = 64 << 20;
 
-pub struct Link {
-    channel: Channel,
+pub struct Near {
     door: &'static Door,
-    peer: usize,
-    first: usize,
     own_door: &'static Door,
     there: &'static Host,
+    /// The peer's place among the processes of `there`.
+    index: usize,
     pair: Pair,
     stage: OnceCell<Stage>,
     /// Ever longer views of the start of the peer's heap. The older ones stay, since pointers into them may.
@@ -89,52 +89,16 @@ impl Reach {
     }
 }
 
-/// The oldest frame from a peer, read in place.
-pub struct Frame<'a> {
-    link: &'a Link,
-    head: Head<'a>,
-}
-
-impl Frame<'_> {
-    #[inline(always)]
-    pub fn kind(&self) -> u8 {
-        self.head.kind
-    }
-
-    #[inline(always)]
-    pub fn words<const N: usize>(&self) -> [u64; N] {
-        self.head.words()
-    }
-
-    #[inline(always)]
-    pub fn payload(&self) -> &Bytes {
-        match self.head.payload {
-            Payload::Here(bytes) => bytes,
-            Payload::Elsewhere { place, len } => self.link.stage().payload(place, len),
-        }
-    }
-
-    /// Makes way for the next frame.
-    #[inline(always)]
-    pub fn release(self) {
-        if let Payload::Elsewhere { place, .. } = self.head.payload {
-            self.link.stage().release(place);
-        }
-        self.link.channel.release(self.head);
-        // The peer may have gone to sleep on a full ring.
-        self.link.door.bell.ring();
-    }
-}
-
-impl Link {
-    /// The link from the process whose view is `here` to `rank` of the job `there`, whose ranks count from `first`.
-    pub(super) fn open(
+impl Near {
+    /// The link from the process whose view is `here` to the process `index` of `there`. This process numbers that job's
+    /// ranks from `first`, and the peer `peer`.
+    pub(super) fn link(
         here: &'static Host,
         there: &'static Host,
-        first: usize,
-        rank: usize,
+        index: usize,
+        [first, peer]: [usize; 2],
         pair: Pair,
-    ) -> Self {
+    ) -> Link {
         let ring = |index: usize| {
             let start = pair.ring_start(index);
             let slots = slice_from_raw_parts(start.wrapping_add(SLOTS_AT).cast(), SLOTS);
@@ -150,92 +114,24 @@ impl Link {
                 Batons::new(batons, pair.out),
             )
         };
-        Self {
-            channel: Channel::new(ring(pair.out), ring(pair.back), express, batons),
-            door: there.door(rank),
-            peer: first + rank,
-            first,
+        let (channel, door) =
+            (Channel::new(ring(pair.out), ring(pair.back), express, batons), there.door(index));
+        let near = Self {
+            door,
+            index,
             own_door: here.door(here.me),
             there,
             pair,
             stage: OnceCell::new(),
             heap_views: RefCell::default(),
             kernel_copies: OnceCell::new(),
-        }
+        };
+        Link::new(channel, door, [first, peer], End::Near(near))
     }
 
-    /// This process's number for rank 0 of the peer's job: 0 unless the link crosses a bridge.
-    #[inline(always)]
-    pub fn first(&self) -> usize {
-        self.first
-    }
-
-    fn rank(&self) -> usize {
-        self.peer - self.first
-    }
-
-    #[inline(always)]
-    pub fn peer(&self) -> usize {
-        self.peer
-    }
-
-    /// Sends a frame, if there is room for it now. `fill` writes the payload in its place.
-    #[inline(always)]
-    pub fn post<const N: usize>(
-        &self,
-        kind: u8,
-        words: [u64; N],
-        len: usize,
-        fill: impl FnOnce(&Bytes),
-    ) -> bool {
-        self.ring_if(self.channel.write(kind, words, len, fill))
-    }
-
-    /// Sends a frame whose payload is on this process's stage, if there is room for it now.
-    pub fn post_staged<const N: usize>(&self, kind: u8, words: [u64; N], staged: &Staged) -> bool {
-        self.ring_if(self.channel.write_elsewhere(kind, words, staged.len, staged.place))
-    }
-
-    #[inline(always)]
-    fn ring_if(&self, posted: bool) -> bool {
-        if posted {
-            self.door.bell.ring();
-        }
-        posted
-    }
-
-    #[inline]
-    pub fn is_congested(&self) -> bool {
-        self.door.is_congested.load(Relaxed)
-    }
-
-    /// Wakes the peer without a frame.
-    pub fn wake(&self) {
-        self.door.bell.ring();
-    }
-
-    pub fn wake_helper(&self) {
-        self.door.helper_bell.ring();
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        self.channel.prefetch();
-    }
-
-    #[inline(always)]
-    pub fn has_frame(&self) -> bool {
-        self.channel.is_ready()
-    }
-
-    #[inline(always)]
-    pub fn peek(&self) -> Option<Frame<'_>> {
-        Some(Frame { link: self, head: self.channel.peek()? })
-    }
-
-    fn stage(&self) -> &Stage {
+    pub(crate) fn stage(&self) -> &Stage {
         self.stage.get_or_init(|| {
-            self.there.map_stage(self.rank()).expect("there is address space for a peer's stage")
+            self.there.map_stage(self.index).expect("there is address space for a peer's stage")
         })
     }
 
@@ -257,7 +153,7 @@ impl Link {
         let (layout, views) = (&self.there.layout, &mut *self.heap_views.borrow_mut());
         if views.last().is_none_or(|view| view.size() < offset + len) {
             let view_len = (offset + len).next_power_of_two().max(SMALLEST_HEAP_VIEW).min(layout.heap_len);
-            views.push(self.there.segment.map(layout.heap(self.rank()), view_len).ok()?);
+            views.push(self.there.segment.map(layout.heap(self.index), view_len).ok()?);
         }
         Some(views.last()?.start().wrapping_add(offset))
     }

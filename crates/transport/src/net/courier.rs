@@ -1,0 +1,197 @@
+//! The thread that minds the network while the process does not: it sends what was left in the outboxes, wakes a
+//! sleeper when bytes come, and reports a lost peer. It reads no frames.
+//!
+//! While the process is polling, it keeps away from the descriptors, since every packet would wake it. It only looks once
+//! a tick whether the polls have stopped, and not even that unless it would have something to do then.
+
+use super::Watch;
+use super::office::Office;
+use super::outbox::Outbox;
+use crate::doorbell::Doorbell;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(1);
+
+/// Wakes a thread that sleeps on descriptors.
+pub struct Alarm(OwnedFd);
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub fn ring(&self) {
+        // It fails only if it has rung 2^64 times unheard.
+        rustix::io::write(&self.0, &1u64.to_ne_bytes()).ok();
+    }
+
+    /// Sleeps until it rings, one of `others` is ready or the time is up. Tells which of them are ready.
+    pub fn sleep<'a>(
+        &'a self,
+        others: impl Iterator<Item = PollFd<'a>>,
+        limit: Option<Duration>,
+    ) -> Vec<bool> {
+        let mut polls: Vec<_> = [PollFd::new(&self.0, PollFlags::IN)].into_iter().chain(others).collect();
+        // An interruption is an early return, which every caller allows for.
+        poll(&mut polls, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref()).ok();
+        if !polls[0].revents().is_empty() {
+            rustix::io::read(self.0.as_fd(), &mut [0; 8]).ok();
+        }
+        polls[1..].iter().map(|poll| !poll.revents().is_empty()).collect()
+    }
+}
+
+/// How a carrier, on any thread, gets the courier's attention.
+#[derive(Clone)]
+pub struct Signal(Arc<(Alarm, Mutex<Option<(usize, String)>>)>);
+
+impl Signal {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Arc::new((Alarm::new()?, Mutex::new(None)))))
+    }
+
+    pub(super) fn wake(&self) {
+        self.0.0.ring();
+    }
+
+    fn sleep(&self, limit: Option<Duration>) {
+        self.0.0.sleep(std::iter::empty(), limit);
+    }
+
+    /// Reports that `peer` is lost.
+    pub(super) fn fail(&self, peer: usize, cause: impl ToString) {
+        self.failure().get_or_insert_with(|| (peer, cause.to_string()));
+        self.wake();
+    }
+
+    fn failure(&self) -> MutexGuard<'_, Option<(usize, String)>> {
+        self.0.1.lock().expect("nobody panics here")
+    }
+}
+
+/// The flags are hints that spare the courier the mutex. They publish nothing.
+pub struct Shared {
+    office: Mutex<Office>,
+    pub signal: Signal,
+    bell: &'static Doorbell,
+    helper_bell: &'static Doorbell,
+    polls: AtomicU32,
+    /// Something has been left in the office since the courier last looked.
+    is_needed: AtomicBool,
+    /// A thread is about to sleep on the bell.
+    has_sleeper: AtomicBool,
+    pub stands_by: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(office: Office, signal: Signal, [bell, helper_bell]: [&'static Doorbell; 2]) -> Self {
+        let (polls, is_needed, has_sleeper, stands_by) = Default::default();
+        Self {
+            office: Mutex::new(office),
+            signal,
+            bell,
+            helper_bell,
+            polls,
+            is_needed,
+            has_sleeper,
+            stands_by,
+        }
+    }
+
+    pub fn office(&self) -> MutexGuard<'_, Office> {
+        self.office.lock().expect("nobody panics in the office")
+    }
+
+    /// The office, for a poll. A thread polls again between arming the bell and sleeping, so this learns of every sleeper.
+    pub fn attend(&self) -> MutexGuard<'_, Office> {
+        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+        if self.bell.is_armed() && !self.has_sleeper.swap(true, Relaxed) {
+            self.signal.wake();
+        }
+        self.office()
+    }
+
+    /// Sees to it that the courier will take over what is left, should the process not come back.
+    pub fn leave(&self, mut office: MutexGuard<Office>) {
+        if !office.waiting.is_empty()
+            || !office.carrier.is_settled()
+            || office.has_unread && self.stands_by.load(Relaxed)
+        {
+            self.is_needed.store(true, Relaxed);
+            if !std::mem::replace(&mut office.is_ticking, true) {
+                drop(office);
+                self.signal.wake();
+            }
+        }
+    }
+
+    /// Does the office's work, and sleeps until there is more. Tells whether frames wait to be read.
+    fn stand_in(&self, is_needed: bool) -> bool {
+        let mut office = self.office();
+        if !office.is_open {
+            drop(office);
+            self.signal.sleep(None);
+            return false;
+        }
+        if office.flush(Outbox::is_due) {
+            self.ring();
+        }
+        let (held, blocked): (Vec<_>, Vec<_>) =
+            office.waiting.iter().partition(|&&peer| office.outbox(peer).is_held());
+        let stands_by = self.stands_by.load(Relaxed);
+        let wants_input = stands_by || self.has_sleeper.load(Relaxed);
+        let Watch { input, has_input, writable, limit } = office.carrier.watch(&blocked, wants_input);
+        if wants_input && has_input || stands_by && office.has_unread {
+            return true;
+        }
+        office.is_ticking = is_needed || !held.is_empty();
+        let limit = office.is_ticking.then_some(TICK).into_iter().chain(limit).min();
+        drop(office);
+
+        let input = input.filter(|_| wants_input);
+        let reads = input.into_iter().map(|fd| (fd, PollFlags::IN));
+        let polls = reads.chain(writable.into_iter().map(|fd| (fd, PollFlags::OUT))).map(|(fd, flags)| {
+            // SAFETY: a carrier closes no descriptor that it has shown.
+            PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(fd) }, flags)
+        });
+        let ready = self.signal.0.0.sleep(polls, limit);
+        input.is_some() && ready[0]
+    }
+
+    /// Wakes the sleeper, or else the helper.
+    fn ring(&self) {
+        if !self.has_sleeper.swap(false, Relaxed) && self.stands_by.load(Relaxed) {
+            self.helper_bell.ring();
+        }
+        self.bell.ring();
+    }
+}
+
+pub fn start(shared: Arc<Shared>, on_failure: fn(usize, &str)) -> io::Result<()> {
+    tutti_sys::signals::spawn_deaf("tutti-courier", move || {
+        // Without this it only takes longer to get the core.
+        tutti_sys::cpus::ask_for_short_turns().ok();
+        let mut polls = 0;
+        loop {
+            let failure = shared.signal.failure().take();
+            failure.inspect(|(peer, cause)| on_failure(*peer, cause));
+            let has_polled = std::mem::replace(&mut polls, shared.polls.load(Relaxed)) != polls;
+            let is_attended = has_polled && !shared.has_sleeper.load(Relaxed);
+            let is_needed = shared.is_needed.swap(false, Relaxed);
+            if is_attended && (is_needed || shared.stands_by.load(Relaxed)) {
+                shared.signal.sleep(Some(TICK));
+            } else if shared.stand_in(is_needed) {
+                shared.office().is_ticking = true;
+                shared.ring();
+                // The bytes stay there until somebody reads them.
+                shared.signal.sleep(Some(TICK));
+            }
+        }
+    })
+}

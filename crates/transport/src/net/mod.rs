@@ -1,0 +1,206 @@
+//! Frames between hosts.
+//!
+//! A [`Carrier`] gives each pair of processes a stream of bytes. Frames are written into it by an `Outbox` and read from it
+//! by an `Inbox`. A frame may have a *tail*: bytes of any length that go from the sender's memory to the receiver's,
+//! through neither box. The process does all this itself while it polls, and the `courier` thread stands in when it does not.
+
+mod courier;
+mod far;
+mod inbox;
+mod office;
+pub mod ofi;
+mod outbox;
+mod proof;
+pub mod tcp;
+
+pub use courier::Signal;
+pub use far::{Far, LANDED};
+
+use crate::{Host, Link};
+use courier::Shared;
+use hashbrown::HashMap;
+use office::Office;
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// Who this process is, as a carrier must know it.
+#[derive(Clone)]
+pub struct Identity {
+    pub rank: usize,
+    pub size: usize,
+    pub secret: [u8; 32],
+    /// Whether the whole job is on this host, so that nothing need be open to others.
+    pub is_one_host: bool,
+    /// The names of the interfaces that may be used, or none for all.
+    pub interfaces: Vec<String>,
+    /// How long a peer's host may be silent.
+    pub patience: Duration,
+}
+
+/// A stretch of a stream.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub bytes: &'a [u8],
+    /// It stays where it is until it is reported as sent.
+    pub is_tail: bool,
+}
+
+/// What to sleep on until a carrier has something to do.
+#[derive(Default)]
+pub struct Watch {
+    /// Readable when bytes may have come.
+    pub input: Option<RawFd>,
+    pub has_input: bool,
+    pub writable: Vec<RawFd>,
+    pub limit: Option<Duration>,
+}
+
+/// Streams of bytes to and from peers. No method blocks, and failures go to the [`Signal`].
+pub trait Carrier: Send {
+    /// What peers need to reach this process: at most 256 bytes.
+    fn address(&self) -> Vec<u8>;
+
+    /// Whether bytes can be sent to `peer` without [`Carrier::dial`].
+    fn knows(&mut self, peer: usize) -> bool;
+
+    fn dial(&mut self, peer: usize, address: &[u8]);
+
+    /// Sends a beginning of the parts, and tells how many bytes that was.
+    fn send(&mut self, peer: usize, parts: &[Part]) -> usize;
+
+    /// Adds the peers from which bytes may have come.
+    fn poll(&mut self, peers: &mut Vec<usize>);
+
+    /// Fills `tail` and then `frames` as far as bytes have come, and tells how many. What is left of `tail` is passed again.
+    fn receive(&mut self, peer: usize, tail: &mut [u8], frames: &mut [u8]) -> usize;
+
+    /// Whether a tail's first bytes may be received along with the frames before it.
+    fn has_tails_in_stream(&self) -> bool;
+
+    /// Whether all that was sent would arrive even if this process ended now.
+    fn is_settled(&self) -> bool;
+
+    /// `blocked` are the peers for which bytes wait.
+    fn watch(&mut self, blocked: &[usize], wants_input: bool) -> Watch;
+}
+
+type Directory = Box<dyn Fn(usize) -> io::Result<Vec<u8>>>;
+
+/// This process's side of the network.
+pub struct Network {
+    host: &'static Host,
+    shared: Arc<Shared>,
+    directory: Directory,
+    has_tails_in_stream: bool,
+    /// The circle of every link's ring. Frames leave it as soon as they are written.
+    circle: *mut [u8],
+    fars: RefCell<HashMap<usize, &'static Far>>,
+    /// The links that may have a frame, and those whose outbox has no room for one.
+    unread: RefCell<Vec<&'static Far>>,
+    stalled: RefCell<Vec<&'static Far>>,
+    /// The links whose tails are on their way. A carrier cannot know that they wait for it.
+    landing: RefCell<Vec<&'static Far>>,
+    ready: Cell<Vec<usize>>,
+    frames: [Cell<u64>; 2],
+}
+
+impl Network {
+    /// `directory` gives a peer's address. `on_failure` is told, on another thread, which peer is lost and why.
+    pub fn start(
+        host: &'static Host,
+        carrier: Box<dyn Carrier>,
+        signal: Signal,
+        directory: Directory,
+        on_failure: fn(usize, &str),
+    ) -> io::Result<Self> {
+        let has_tails_in_stream = carrier.has_tails_in_stream();
+        let shared = Arc::new(Shared::new(Office::new(carrier), signal, [host.bell(), host.helper_bell()]));
+        courier::start(shared.clone(), on_failure)?;
+        let circle = Box::into_raw(vec![0; 2 * inbox::LONGEST_PAYLOAD].into_boxed_slice());
+        let (fars, unread, stalled, landing, ready, frames) = Default::default();
+        Ok(Self {
+            host,
+            shared,
+            directory,
+            has_tails_in_stream,
+            circle,
+            fars,
+            unread,
+            stalled,
+            landing,
+            ready,
+            frames,
+        })
+    }
+
+    /// At most once for each peer. Nothing is dialled until a frame is sent.
+    pub fn connect(&'static self, peer: usize) -> Link {
+        self.far(peer).link()
+    }
+
+    fn far(&'static self, peer: usize) -> &'static Far {
+        self.fars.borrow_mut().entry(peer).or_insert_with(|| Box::leak(Box::new(Far::new(self, peer))))
+    }
+
+    /// Sends what waits, and fetches what has come. `unread` gets the peers whose links have a frame. Tells
+    /// whether any bytes moved.
+    pub fn poll(&'static self, unread: &mut Vec<usize>) -> bool {
+        let mut ready = self.ready.take();
+        let mut office = self.shared.attend();
+        let mut has_news = office.flush(|_| true);
+        office.carrier.poll(&mut ready);
+        if !self.has_tails_in_stream {
+            self.landing.borrow_mut().retain(|far| far.is_landing());
+            ready.extend(self.landing.borrow().iter().map(|far| far.peer()));
+        }
+        for far in ready.drain(..).map(|peer| self.far(peer)) {
+            has_news |= far.fetch(&mut *office.carrier);
+        }
+        self.stalled.borrow_mut().retain(|far| !far.resume(&office));
+        self.shared.leave(office);
+        self.ready.set(ready);
+        if has_news {
+            // Another thread may be asleep, and the courier will not see what has been fetched.
+            self.host.bell().ring();
+        }
+        unread.extend(self.unread.borrow().iter().map(|far| far.peer()));
+        has_news
+    }
+
+    /// Ends a poll: sends the answers that it has made. `returned` gets the tokens of the tails that have left.
+    pub fn conclude(&self, returned: &mut Vec<u64>) {
+        let mut unread = self.unread.borrow_mut();
+        unread.retain(|far| far.stays_unread());
+        let mut office = self.shared.office();
+        office.flush(|outbox| outbox.is_held());
+        returned.append(&mut office.returned);
+        office.has_unread = !unread.is_empty();
+        self.shared.leave(office);
+    }
+
+    /// From now on, frames that nobody fetches ring the helper's bell.
+    pub fn stand_by(&self) {
+        self.shared.stands_by.store(true, Relaxed);
+        self.shared.signal.wake();
+    }
+
+    /// While MPI is not in use the courier keeps away from the carrier, whose library may be unloaded as the process exits.
+    pub fn set_open(&self, is_open: bool) {
+        self.shared.office().is_open = is_open;
+        self.shared.signal.wake();
+    }
+
+    /// Whether all that was sent has left this process.
+    pub fn is_settled(&self) -> bool {
+        self.shared.office().is_settled()
+    }
+
+    /// How many frames have been sent, and how many received and released. One with a tail counts once that has landed.
+    pub fn frames(&self) -> [u64; 2] {
+        self.frames.each_ref().map(Cell::get)
+    }
+}

@@ -1,0 +1,82 @@
+//! The carrier and the outboxes, which the process and its courier use in turn.
+
+use super::Carrier;
+use super::outbox::Outbox;
+use hashbrown::HashMap;
+use std::time::Instant;
+
+struct Route {
+    outbox: Outbox,
+    /// The number of flushes when the last frame was sent. A poll ends a burst.
+    flushes: u32,
+}
+
+pub struct Office {
+    pub carrier: Box<dyn Carrier>,
+    routes: HashMap<usize, Route>,
+    /// The peers whose outboxes are not empty.
+    pub waiting: Vec<usize>,
+    /// The tokens of the tails that have left.
+    pub returned: Vec<u64>,
+    flushes: u32,
+    /// Whether frames have been fetched and not yet read.
+    pub has_unread: bool,
+    /// Whether the courier will look again soon without being woken.
+    pub is_ticking: bool,
+    pub is_open: bool,
+}
+
+impl Office {
+    pub fn new(carrier: Box<dyn Carrier>) -> Self {
+        let (routes, waiting, returned) = Default::default();
+        Self {
+            carrier,
+            routes,
+            waiting,
+            returned,
+            flushes: 0,
+            has_unread: false,
+            is_ticking: false,
+            is_open: true,
+        }
+    }
+
+    /// Lets `push` add a frame to the peer's outbox, sends it unless it is held, and tells whether there is room for more.
+    pub fn send(&mut self, peer: usize, push: impl FnOnce(&mut Outbox)) -> bool {
+        let new = || Route { outbox: Outbox::new(Instant::now()), flushes: 0 };
+        let Route { outbox, flushes } = self.routes.entry(peer).or_insert_with(new);
+        let (was_empty, is_blocked) = (outbox.is_empty(), !outbox.is_empty() && !outbox.is_held());
+        push(outbox);
+        if !is_blocked && !outbox.holds(std::mem::replace(flushes, self.flushes) != self.flushes) {
+            outbox.flush(&mut self.returned, |parts| self.carrier.send(peer, parts));
+            outbox.resume_burst();
+        }
+        match (was_empty, outbox.is_empty()) {
+            (true, false) => self.waiting.push(peer),
+            (false, true) => self.waiting.retain(|&other| other != peer),
+            _ => {}
+        }
+        !outbox.is_full()
+    }
+
+    /// Sends from the outboxes that `is_due` picks, and tells whether anything left.
+    pub fn flush(&mut self, is_due: impl Fn(&mut Outbox) -> bool) -> bool {
+        let mut has_sent = false;
+        self.flushes = self.flushes.wrapping_add(1);
+        self.waiting.retain(|&peer| {
+            let outbox = &mut self.routes.get_mut(&peer).expect("it has been sent to").outbox;
+            has_sent |=
+                is_due(outbox) && outbox.flush(&mut self.returned, |parts| self.carrier.send(peer, parts));
+            !outbox.is_empty()
+        });
+        has_sent
+    }
+
+    pub fn outbox(&self, peer: usize) -> &Outbox {
+        &self.routes[&peer].outbox
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.waiting.is_empty() && self.returned.is_empty() && self.carrier.is_settled()
+    }
+}

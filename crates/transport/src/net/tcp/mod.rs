@@ -1,0 +1,150 @@
+//! The built-in carrier: one TCP connection for each pair of processes that talk.
+
+mod address;
+mod handshake;
+mod socket;
+mod switchboard;
+
+use super::courier::Alarm;
+use super::{Carrier, Identity, Part, Signal, Watch};
+use hashbrown::HashMap;
+use rustix::event::{Timespec, epoll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use smallvec::SmallVec;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::TcpStream;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use switchboard::Switchboard;
+
+/// With so few connections, reading each costs less than asking which to read.
+const FEW: usize = 2;
+const EVENTS_A_POLL: usize = 64;
+
+pub struct Tcp {
+    address: Vec<u8>,
+    signal: Signal,
+    dials: Sender<(usize, Vec<u8>)>,
+    switchboard: Arc<Alarm>,
+    connected: Receiver<(usize, Arc<TcpStream>)>,
+    streams: HashMap<usize, Arc<TcpStream>>,
+    /// The peers that have not ended their stream, and the same as a set of descriptors.
+    open: Vec<usize>,
+    epoll: OwnedFd,
+}
+
+impl Tcp {
+    pub fn open(identity: Identity, signal: Signal) -> io::Result<Self> {
+        socket::allow_descriptors(identity.size);
+        let (listener, addresses) = address::listen(&identity)?;
+        let address = addresses.to_bytes();
+        let ((dials, asked), (connections, connected)) = (channel(), channel());
+        let alarm = Arc::new(Alarm::new()?);
+        let switchboard = Switchboard::new(identity, addresses, signal.clone(), connections);
+        let its_alarm = alarm.clone();
+        tutti_sys::signals::spawn_deaf("tutti-tcp", move || switchboard.run(&listener, &its_alarm, &asked))?;
+        let (streams, open) = Default::default();
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        Ok(Self { address, signal, dials, switchboard: alarm, connected, streams, open, epoll })
+    }
+
+    /// Takes over the connections that the switchboard has made.
+    fn adopt(&mut self) {
+        while let Ok((peer, stream)) = self.connected.try_recv() {
+            let data = epoll::EventData::new_u64(peer as u64);
+            if let Err(cause) = epoll::add(&self.epoll, &stream, data, epoll::EventFlags::IN) {
+                self.signal.fail(peer, cause);
+            }
+            self.streams.insert(peer, stream);
+            self.open.push(peer);
+        }
+    }
+
+    /// A peer whose kernel ends the connection has exited. If that was wrong of it, its launcher can say more than we can.
+    fn report(&self, peer: usize, cause: Errno) {
+        if !matches!(cause, Errno::CONNRESET | Errno::PIPE) {
+            self.signal.fail(peer, cause);
+        }
+    }
+}
+
+impl Carrier for Tcp {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn knows(&mut self, peer: usize) -> bool {
+        self.adopt();
+        self.streams.contains_key(&peer)
+    }
+
+    fn dial(&mut self, peer: usize, address: &[u8]) {
+        self.dials.send((peer, address.into())).expect("the switchboard never ends");
+        self.switchboard.ring();
+    }
+
+    fn send(&mut self, peer: usize, parts: &[Part]) -> usize {
+        self.adopt();
+        let Some(stream) = self.streams.get(&peer) else { return 0 };
+        let sent = if let [part] = parts {
+            rustix::net::send(stream, part.bytes, SendFlags::NOSIGNAL)
+        } else {
+            let slices: SmallVec<[_; 32]> = parts.iter().map(|part| IoSlice::new(part.bytes)).collect();
+            rustix::net::sendmsg(stream, &slices, &mut Default::default(), SendFlags::NOSIGNAL)
+        };
+        match sent {
+            Ok(sent) => sent,
+            Err(Errno::AGAIN | Errno::INTR) => 0,
+            Err(cause) => {
+                self.report(peer, cause);
+                parts.iter().map(|part| part.bytes.len()).sum()
+            }
+        }
+    }
+
+    fn poll(&mut self, peers: &mut Vec<usize>) {
+        self.adopt();
+        if self.open.len() <= FEW {
+            return peers.extend(&self.open);
+        }
+        let mut events = [MaybeUninit::uninit(); EVENTS_A_POLL];
+        if let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) {
+            peers.extend(events.iter().map(|event| event.data.u64() as usize));
+        }
+    }
+
+    fn receive(&mut self, peer: usize, tail: &mut [u8], frames: &mut [u8]) -> usize {
+        let stream = &self.streams[&peer];
+        let received = if tail.is_empty() {
+            rustix::net::recv(stream, frames, RecvFlags::empty()).map(|(count, _)| count)
+        } else {
+            rustix::io::readv(stream, &mut [IoSliceMut::new(tail), IoSliceMut::new(frames)])
+        };
+        match received {
+            Ok(count @ 1..) => return count,
+            Err(Errno::AGAIN | Errno::INTR) => return 0,
+            Ok(0) => {}
+            Err(cause) => self.report(peer, cause),
+        }
+        epoll::delete(&self.epoll, stream).ok();
+        self.open.retain(|&other| other != peer);
+        0
+    }
+
+    fn has_tails_in_stream(&self) -> bool {
+        true
+    }
+
+    fn is_settled(&self) -> bool {
+        true
+    }
+
+    fn watch(&mut self, blocked: &[usize], _: bool) -> Watch {
+        self.adopt();
+        let writable = blocked.iter().filter_map(|peer| Some(self.streams.get(peer)?.as_raw_fd())).collect();
+        Watch { input: Some(self.epoll.as_raw_fd()), writable, ..Watch::default() }
+    }
+}
