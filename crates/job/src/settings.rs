@@ -96,6 +96,33 @@ impl Value for Handler {
     }
 }
 
+/// What carries messages between ranks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    Auto,
+    Tcp,
+    Ofi,
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        Self::FORM.choices()[self as usize]
+    }
+}
+
+impl Value for Transport {
+    const KIND: &str = "auto, tcp or ofi";
+    const FORM: Form = Form::Choice(&["auto", "tcp", "ofi"]);
+
+    fn parse(text: &str) -> Option<Self> {
+        [Self::Auto, Self::Tcp, Self::Ofi].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
+    }
+
+    fn show(&self) -> impl Display {
+        self.name()
+    }
+}
+
 /// A row of the table.
 pub struct Setting {
     pub name: &'static str,
@@ -146,6 +173,12 @@ settings! {
     memory_alloc_kinds: String = "TUTTI_MEMORY_ALLOC_KINDS" or "";
     /// How long `MPI_Comm_connect` waits to be accepted, unless its info has `timeout`. 0 is for ever.
     connect_seconds: u32 = "TUTTI_CONNECT_SECONDS" or "180";
+    /// `auto` is shared memory within a host and the best network between hosts. The others serve every pair of ranks.
+    transport: Transport = "TUTTI_TRANSPORT" or "auto";
+    /// The network interfaces, or libfabric's domains, that ranks may use, separated by commas. Empty is all.
+    interfaces: String = "TUTTI_INTERFACES" or "";
+    /// How long another host may leave the network silent before the job is ended. 0 is for ever.
+    silence_seconds: u32 = "TUTTI_SILENCE_SECONDS" or "25";
     /// How long ranks have to end by themselves after `mpirun` is told to stop.
     grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3" for commands;
     /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.

@@ -12,7 +12,6 @@ use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, gr
 use std::cell::{Cell, OnceCell, RefCell};
 use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
-use tutti_transport::Host;
 
 pub(crate) use crate::report::fail_inside;
 pub use crate::report::{abort, fail, flush_with};
@@ -225,19 +224,21 @@ fn add_user() -> Result<&'static Job> {
     };
     job.line(process() as usize).set_state(State::Running);
     if !has_engine() {
-        start_engine(job, process() as usize)?;
+        engine().start(job, process() as usize, &settings()?)?;
         WORLD.has_engine.set(true);
         for init in [errhandler::init, datatype::init, op::init, group::init, comm::init, attr::init] {
             init()?;
         }
     }
     WORLD.users.update(|users| users + 1);
+    engine().network().inspect(|network| network.set_open(true));
     Ok(job)
 }
 
 fn remove_user() {
     WORLD.users.update(|users| users - 1);
     if !is_running() {
+        engine().network().inspect(|network| network.set_open(false));
         WORLD.job.get().inspect(|job| job.line(process() as usize).set_state(State::Finalized));
     } else if is_finalized() {
         comm::show_predefined(false);
@@ -251,25 +252,6 @@ fn join() -> Result<&'static Job> {
     crate::report::note_joined();
     lock::show_calls_at(&job.line(rank).call);
     Ok(job)
-}
-
-fn start_engine(job: &'static Job, rank: usize) -> Result {
-    let settings = settings()?;
-    if job.size() > 1 {
-        if settings.kernel_copy {
-            tutti_sys::remote::admit_descendants_of(job.launcher_pid());
-        }
-        // Ranks start on their launcher's core, and the kernel takes milliseconds to part those that spin. This binds
-        // nothing, so a failure costs only that time. Ranks that must share a core share it with their neighbours.
-        tutti_sys::cpus::start_on(
-            job.launcher_pid() as usize + rank * job.cores().min(job.size()) / job.size(),
-        )
-        .ok();
-    }
-    let host = Host::join(job.segment(), job.free_offset(), rank, job.size(), settings.kernel_copy)
-        .map_err(|cause| error!(NoMem, "the job's shared memory cannot be set up: {cause}"))?;
-    engine().start(Box::leak(Box::new(host)), job.size(), job.size() > job.cores());
-    Ok(())
 }
 
 pub fn finalize() -> Result {
@@ -291,6 +273,7 @@ pub fn finalize() -> Result {
         wait_until(|| (engine().is_settled() && (!has_tasks() || WORLD.users.get() > 1)).then_some(()));
         block_on(Team::new(&predefined[1], Tag::FINALIZE).barrier())?;
     }
+    wait_until(|| engine().network().is_none_or(|network| network.is_settled()).then_some(()));
     coll::warn_of_leftovers();
     WORLD.stage.set(Stage::After);
     remove_user();

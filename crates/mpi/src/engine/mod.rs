@@ -7,10 +7,12 @@ mod flood;
 mod gauges;
 mod matching;
 mod neighbors;
+mod network;
 mod one_sided;
 mod receive;
 mod rendezvous;
 mod send;
+mod start;
 mod transfer;
 mod wire;
 
@@ -64,13 +66,16 @@ pub struct Engine {
     /// Whether ranks outnumber cores.
     crowded: bool,
     peers: Vec<Peer>,
-    /// The peers that are connected, which are the only ones polled.
+    /// The peers on this host that are connected, which are the only ones polled.
     links: Vec<&'static Link>,
     /// Where the next poll starts, so that a wildcard receive starves nobody.
     first_link: usize,
     /// The peers that have frames waiting for room.
     backlogged: Vec<Process>,
     neighbors: Vec<Neighbor>,
+    remote: Option<Box<network::Remote>>,
+    /// Whether there have been neighbors or a network, so that a poll tests for both at once.
+    looks_outside: bool,
     posted: Posted<Id>,
     unexpected: Unexpected<Body>,
     /// The bytes of the unexpected messages.
@@ -100,16 +105,13 @@ impl Engine {
             first_link: 0,
             backlogged: Vec::new(),
             neighbors: Vec::new(),
+            remote: None,
+            looks_outside: false,
             posted: Posted::new(),
             unexpected: Unexpected::new(),
             kept: 0,
             transfers: Transfers::new(),
         }
-    }
-
-    pub fn start(&mut self, host: &'static Host, processes: usize, crowded: bool) {
-        (self.host, self.crowded) = (Some(host), crowded);
-        self.peers.resize_with(processes, Peer::default);
     }
 
     #[inline(always)]
@@ -136,7 +138,9 @@ impl Engine {
 
     /// Whether every frame has left, and every matched message has arrived whole.
     pub fn is_settled(&self) -> bool {
-        self.backlogged.is_empty() && !self.transfers.any_receiving()
+        self.backlogged.is_empty()
+            && !self.transfers.any_receiving()
+            && self.network().is_none_or(|it| it.is_settled())
     }
 
     #[inline(always)]
@@ -145,16 +149,18 @@ impl Engine {
     }
 
     #[cold]
+    fn answer_caller(&mut self, place: usize) {
+        self.link(crate::world::job().local_ranks()[place] as Process);
+    }
+
+    #[cold]
     fn connect(&mut self, peer: Process) -> &'static Link {
         let link = self.open_link_to(peer).unwrap_or_else(|cause| {
-            crate::world::fail_inside(&error!(
-                NoMem,
-                "the memory shared with process {peer} cannot be mapped: {cause}"
-            ))
+            crate::world::fail_inside(&error!(NoMem, "process {peer} cannot be reached: {cause}"))
         });
         let link = &*Box::leak(Box::new(link));
         self.peers[peer as usize].link = Some(link);
-        self.links.push(link);
+        self.links.extend(link.near().map(|_| link));
         Event::PeerConnected.raise([peer.into()]);
         link
     }
@@ -170,10 +176,10 @@ impl Engine {
     #[inline]
     pub fn poll(&mut self, patient: bool) {
         while let Some(caller) = self.host().next_caller() {
-            self.link(caller as Process);
+            self.answer_caller(caller);
         }
-        if !self.neighbors.is_empty() {
-            self.answer_neighbors();
+        if self.looks_outside {
+            self.poll_outside(patient);
         }
         let (count, completed) = (self.links.len(), self.transfers.completed());
         let mut index = self.first_link;

@@ -5,6 +5,7 @@
 
 use super::{Engine, Peer};
 use crate::group::Process;
+use crate::world;
 use std::io;
 use std::ops::Range;
 use tutti_job::Job;
@@ -47,13 +48,14 @@ impl Engine {
             true => Keeper::Here { guest: job.id().random },
             false => Keeper::There { guest: own.id().random },
         };
-        let bridge = Host::visit(job.segment(), job.free_offset(), job.size())
+        let bridge = Host::visit(job.segment(), job.free_offset(), super::start::members_of(job))
             .and_then(|there| Bridge::open(self.host(), there, first, keeper))
             // SAFETY: all that was made from the job has been dropped.
             .inspect_err(|_| unsafe { reclaim(job) })?;
         self.peers.resize_with(first + job.size(), Peer::default);
         let processes = first as Process..self.peers.len() as Process;
         self.neighbors.push(Neighbor { processes, job, bridge: Box::leak(Box::new(bridge)) });
+        self.looks_outside = true;
         Ok(first as Process)
     }
 
@@ -80,19 +82,29 @@ impl Engine {
     }
 
     pub(super) fn open_link_to(&self, peer: Process) -> io::Result<Link> {
+        let place = |job: &Job, rank| {
+            job.local_index(rank).ok_or_else(|| io::Error::other("it is of another job, and on another host"))
+        };
+        let number = peer as usize;
         match self.neighbor_of(peer) {
-            Some(neighbor) => neighbor.bridge.connect((peer - neighbor.processes.start) as usize),
-            None if (peer as usize) < crate::world::size() => self.host().connect(peer as usize),
+            Some(Neighbor { processes, job, bridge }) => {
+                let rank = number - processes.start as usize;
+                bridge.connect(place(job, rank)?, rank)
+            }
+            None if let Some(network) = self.network().filter(|_| self.is_far(peer)) => {
+                Ok(network.connect(number))
+            }
+            None if number < world::size() => self.host().connect(place(world::job(), number)?, number),
             None => Err(io::Error::other("its job has ended")),
         }
     }
 
     /// Opens the links that processes of other jobs have asked for.
-    #[inline(never)]
     pub(super) fn answer_neighbors(&mut self) {
         for at in 0..self.neighbors.len() {
             while let Some(caller) = self.neighbors[at].bridge.next_caller() {
-                self.link(caller as Process);
+                let Neighbor { processes, job, .. } = &self.neighbors[at];
+                self.link(processes.start + job.local_ranks()[caller] as Process);
             }
         }
     }

@@ -61,9 +61,14 @@ impl Engine {
         self.enqueue(peer, Opening::OneSided(Queued { kind, words, payload }));
     }
 
-    /// Whether each of the two can map the other's heap. This sorts processes into classes, so all agree on it.
+    /// Whether each of the two can map the other's heap.
     pub fn shares_heap_with(&self, peer: Process) -> bool {
-        (peer as usize) < crate::world::size() || self.neighbor_of(peer).is_some()
+        match self.neighbor_of(peer) {
+            Some(neighbor) => {
+                neighbor.job().local_index((peer - neighbor.processes.start) as usize).is_some()
+            }
+            None => (peer as usize) < crate::world::size() && !self.is_far(peer),
+        }
     }
 
     pub fn reach(&mut self, peer: Process, region: Region, len: usize) -> Option<Reach> {

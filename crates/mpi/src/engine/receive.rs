@@ -179,6 +179,7 @@ impl Engine {
             match link.peek() {
                 Some(frame) if frame.kind() == wire::WHOLE => break frame,
                 Some(_) => return None,
+                None if link.far().is_some() => return None,
                 None => spins = spins.checked_sub(1)?,
             }
             std::hint::spin_loop();
@@ -288,11 +289,14 @@ impl Engine {
             (wire::FIRST, _) => {
                 let len = third as usize;
                 let assembly = receive.map_or_else(
-                    || Assembly::Early { envelope, len, bytes: Vec::with_capacity(len) },
+                    || Assembly::Early { envelope, len, bytes: Vec::with_capacity(len.min(flood::LIMIT)) },
                     |id| Assembly::Matched(self.accept(id, peer, envelope, len)),
                 );
                 self.peers[link.peer()].assembly = Some(assembly);
-                self.assemble(link, payload);
+                match link.far().filter(|far| far.tail_len() > 0) {
+                    Some(far) => self.land(link, far, None),
+                    None => self.assemble(link, payload),
+                }
             }
             (_, Some(id)) => {
                 let (send, offer) = Offer::from_words(frame.words());
@@ -315,6 +319,11 @@ impl Engine {
         let id = first as Id;
         match frame.kind() {
             wire::MORE => self.assemble(link, frame.payload()),
+            wire::DATA if let Some(far) = link.far().filter(|far| far.tail_len() > 0) => {
+                self.land(link, far, Some(id))
+            }
+            wire::LANDED => self.landed(link),
+            wire::CONGESTED => _ = link.far().inspect(|far| far.set_congested(first != 0)),
             wire::DATA => {
                 let record = &self.transfers[id];
                 record.buffer.write(record.len.min(record.buffer.len()) - record.left, frame.payload());
@@ -341,7 +350,7 @@ impl Engine {
         note_activity();
     }
 
-    fn assemble(&mut self, link: &Link, piece: &Bytes) {
+    pub(super) fn assemble(&mut self, link: &Link, piece: &Bytes) {
         match self.peers[link.peer()].assembly.as_mut().expect("a piece follows a first one") {
             &mut Assembly::Matched(id) => {
                 let record = &self.transfers[id];

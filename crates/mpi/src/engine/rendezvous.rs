@@ -1,10 +1,12 @@
 //! Long messages: the sender offers, and the receiver chooses how the bytes move.
 //!
-//! * Through the ring, in a pipeline. It works everywhere, for any datatype, and needs both sides to be in MPI.
+//! * Through the ring, in a pipeline. It works everywhere, for any datatype, and needs both sides to be in MPI. Between
+//!   hosts it is the only way, and `network` spares it the copies.
 //! * Directly, with the receiver copying one half and the sender the other. If the sender is busy elsewhere, the
 //!   receiver claims that half too. The copies are plain ones where the buffers are in the shared heap, and are made by
 //!   the kernel where not.
 
+use super::network::TAKES_TAIL;
 use super::send::Manner;
 use super::transfer::Id;
 use super::{Engine, SHORT, wire};
@@ -13,7 +15,7 @@ use crate::group::Process;
 use crate::tool::event::Event;
 use std::ops::Range;
 use tutti_sys::remote::Direction;
-use tutti_transport::{Link, Reach, Region};
+use tutti_transport::{Link, Near, Reach, Region};
 
 /// From this length on, one copy out of the shared heap is worth a handshake.
 const MAPPED_LIMIT: usize = 16 << 10;
@@ -35,11 +37,11 @@ impl Offer {
     }
 }
 
-enum Method {
+enum Method<'a> {
     Pipeline,
     /// The receiver copies it all.
     Alone(Reach),
-    Halves(Reach, Region),
+    Halves(&'a Near, Reach, Region),
 }
 
 impl Engine {
@@ -51,6 +53,7 @@ impl Engine {
         buffer.len() > if manner.synchronous || link.is_congested() { SHORT } else { self.eager_limit() }
             || buffer.len() >= MAPPED_LIMIT
                 && self.region(buffer).is_some_and(|region| region.heap_offset.is_some())
+                && link.near().is_some()
     }
 
     pub(super) fn offer(&mut self, id: Id, manner: Manner) {
@@ -71,20 +74,20 @@ impl Engine {
         let worked = match self.choose(link, offer, &self.transfers[id].buffer, len) {
             Method::Pipeline => return self.ask_for_stream(id),
             Method::Alone(source) => self.pull(id, source, 0..len),
-            Method::Halves(source, destination) => {
+            Method::Halves(near, source, destination) => {
                 // Each process takes the same half whichever way the message goes, which keeps it in that core's cache.
                 let (lower, upper) = (0..len / 2 / PAGE * PAGE, len / 2 / PAGE * PAGE..len);
                 let (mine, theirs) =
                     if crate::world::process() < peer { (lower, upper) } else { (upper, lower) };
                 let [address, heap] = destination.to_words();
-                link.put_up(job(send));
+                near.put_up(job(send));
                 self.control(
                     peer,
                     wire::HELP,
                     [send.into(), id.into(), address, heap, theirs.start as u64, theirs.len() as u64],
                 );
                 let worked = self.pull(id, source, mine);
-                (!link.claim_own(job(send)) || self.pull(id, source, theirs)) && worked
+                (!near.claim_own(job(send)) || self.pull(id, source, theirs)) && worked
             }
         };
         if worked {
@@ -95,12 +98,14 @@ impl Engine {
     fn ask_for_stream(&mut self, id: Id) {
         let record = &mut self.transfers[id];
         (record.left, record.has_faulted) = (record.len.min(record.buffer.len()), false);
-        let (peer, words) = (record.peer, [record.send.into(), id.into(), record.left as u64]);
+        let receive = u64::from(id) | record.buffer.dense().map_or(0, |_| TAKES_TAIL);
+        let (peer, words) = (record.peer, [record.send.into(), receive, record.left as u64]);
         self.control(peer, wire::STREAM, words);
     }
 
-    fn choose(&self, link: &Link, offer: Offer, buffer: &Buffer, len: usize) -> Method {
-        let (Some(source), Some(destination)) = (offer.region, self.region(buffer)) else {
+    fn choose<'a>(&self, link: &'a Link, offer: Offer, buffer: &Buffer, len: usize) -> Method<'a> {
+        let (Some(near), Some(source), Some(destination)) = (link.near(), offer.region, self.region(buffer))
+        else {
             return Method::Pipeline;
         };
         let is_alone = self.crowded || len < 2 * PAGE || link.peer() == crate::world::process() as usize;
@@ -113,7 +118,7 @@ impl Engine {
             None => Method::Pipeline,
             Some(reach) if is_alone => Method::Alone(reach),
             Some(reach @ Reach::Mapped(_)) if destination.heap_offset.is_none() => Method::Alone(reach),
-            Some(reach) => Method::Halves(reach, destination),
+            Some(reach) => Method::Halves(near, reach, destination),
         }
     }
 
@@ -129,7 +134,7 @@ impl Engine {
     pub(super) fn help(&mut self, link: &Link, [send, receive, address, heap, at, len]: [u64; 6]) {
         let part = at as usize..(at + len) as usize;
         let Some(destination) = link.reach(Region::from_words([address, heap]), part.end) else { return };
-        if link.claim_peers(job(send as Id)) {
+        if link.near().is_some_and(|near| near.claim_peers(job(send as Id))) {
             let from = &self.transfers[send as Id].buffer.bytes()[part.clone()];
             // SAFETY: the part lies in the receive buffer, and the claim keeps the receive open until `HELPED`.
             let copied = unsafe { destination.copy(Direction::Write, part.start, from) };

@@ -77,7 +77,7 @@ impl Engine {
         let id = self.transfers.open(phase, peer, envelope, buffer);
         if is_offered {
             self.offer(id, manner);
-        } else {
+        } else if manner.synchronous || !self.lend_eager(link, id) {
             self.enqueue(
                 peer,
                 if manner.synchronous { Opening::Synchronous(id) } else { Opening::Eager(id) },
@@ -109,8 +109,11 @@ impl Engine {
     pub(super) fn stream(&mut self, peer: Process, stream: Stream, len: usize) {
         let record = &mut self.transfers[stream.send];
         (record.phase, record.len, record.left) = (Phase::Sending, len, len);
-        self.peers[peer as usize].streams.push_back(stream);
-        self.push(peer);
+        let link = self.link(peer);
+        if !self.lend_stream(link, &stream) {
+            self.peers[peer as usize].streams.push_back(stream);
+            self.push(peer);
+        }
     }
 
     pub(super) fn push_backlogs(&mut self) {

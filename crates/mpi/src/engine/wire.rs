@@ -30,6 +30,10 @@ pub const DONE: u8 = 9;
 pub const RETRACT: u8 = 10;
 /// send
 pub const RETRACTED: u8 = 11;
+/// whether the sender has too many messages that wait for their receives; only over the network
+pub const CONGESTED: u8 = 12;
+/// the tail of the frame before is in its place
+pub const LANDED: u8 = tutti_transport::net::LANDED;
 
 /// The kinds of traffic on one communicator, which never match each other.
 #[derive(Clone, Copy)]

@@ -152,6 +152,8 @@ impl Win {
             Flavor::Create | Flavor::Allocate => len == 0 || region.heap_offset.is_some(),
             flavor => flavor == Flavor::Shared,
         };
+        // Each rank judges only its own neighbours, and all learn the verdict from the cards.
+        let is_mappable = is_mappable && self.group.iter().all(|process| engine().shares_heap_with(process));
         let control =
             is_mappable.then(|| self.share_control()).flatten().unwrap_or(Region::from_words([0, 0]));
         let window = if allocated.is_ok() { self.handle } else { Handle::NULL };
@@ -167,9 +169,7 @@ impl Win {
         if let Some(Target { rank, size, .. }) = targets.iter().find(|target| target.window == Handle::NULL) {
             return Err(error!(NoMem, "rank {rank} has no memory for its {size} bytes of the window"));
         }
-        let is_mapped = targets
-            .iter()
-            .all(|target| target.control.heap_offset.is_some() && engine().shares_heap_with(target.process));
+        let is_mapped = targets.iter().all(|target| target.control.heap_offset.is_some());
         if self.flavor == Flavor::Shared {
             let is_shared = is_mapped || targets.len() == 1;
             ensure!(

@@ -38,6 +38,7 @@ pub(super) fn start() {
     let host = engine().host();
     let (own_bell, frames_bell) = (host.helper_bell(), host.bell());
     let mut called = own_bell.arm();
+    engine().network().inspect(|network| network.stand_by());
     // It sleeps and never yields: a thread that computes would keep the core for milliseconds.
     let help = move || {
         // Without this it only takes longer to get the core.

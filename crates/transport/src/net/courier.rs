@@ -49,7 +49,10 @@ impl Alarm {
 
 /// How a carrier, on any thread, gets the courier's attention.
 #[derive(Clone)]
-pub struct Signal(Arc<(Alarm, Mutex<Option<(usize, String)>>)>);
+pub struct Signal(Arc<(Alarm, Mutex<Option<Failure>>)>);
+
+/// The peer that is lost, and why.
+type Failure = (usize, String);
 
 impl Signal {
     pub fn new() -> io::Result<Self> {
@@ -70,7 +73,7 @@ impl Signal {
         self.wake();
     }
 
-    fn failure(&self) -> MutexGuard<'_, Option<(usize, String)>> {
+    fn failure(&self) -> MutexGuard<'_, Option<Failure>> {
         self.0.1.lock().expect("nobody panics here")
     }
 }

@@ -55,11 +55,14 @@ impl Bridge {
         Ok(Self { here, there, first, is_kept_here, callers, callers_seen: Cell::new(0), pairs_at })
     }
 
-    /// Like [`Host::connect`], to a rank of the other job.
-    pub fn connect(&'static self, rank: usize) -> io::Result<Link> {
+    /// Like [`Host::connect`], to a process of the other job.
+    pub fn connect(&'static self, place: usize, rank: usize) -> io::Result<Link> {
         let (me, ours, theirs) = (self.here.me, self.here.layout.size, self.there.layout.size);
-        let (keeper, index) =
-            if self.is_kept_here { (self.here, me * theirs + rank) } else { (&self.there, rank * ours + me) };
+        let (keeper, index) = if self.is_kept_here {
+            (self.here, me * theirs + place)
+        } else {
+            (&self.there, place * ours + me)
+        };
         let len = pair_len(LARGEST_CIRCLE);
         let rings = keeper.segment.map(self.pairs_at + index * len, len)?;
         // The longest circles take the frames of a job of any size.
@@ -69,24 +72,24 @@ impl Bridge {
             out: usize::from(self.is_kept_here),
             back: usize::from(!self.is_kept_here),
         };
-        let link = Near::link(self.here, &self.there, rank, [self.first, self.first + rank], pair);
-        self.callers(false, rank).add(me);
+        let link = Near::link(self.here, &self.there, place, [self.first, self.first + rank], pair);
+        self.callers(false, place).add(me);
         Ok(link)
     }
 
-    /// Like [`Host::next_caller`], by this process's number for it.
+    /// Like [`Host::next_caller`].
     pub fn next_caller(&self) -> Option<usize> {
-        Some(self.first + self.callers(true, self.here.me).next(&self.callers_seen)?)
+        self.callers(true, self.here.me).next(&self.callers_seen)
     }
 
-    fn callers(&self, is_here: bool, rank: usize) -> Callers<'_> {
+    fn callers(&self, is_here: bool, place: usize) -> Callers<'_> {
         let (ours, theirs) = (self.here.layout.size, self.there.layout.size);
         let (own, other) = if is_here { (ours, theirs) } else { (theirs, ours) };
         let before = if is_here == self.is_kept_here { 0 } else { other * (own + 1) };
         // SAFETY: the mapping is made of these words, and zeros are valid ones.
         let words: &[AtomicU32] =
             unsafe { std::slice::from_raw_parts(self.callers.start().cast(), self.callers.size() / 4) };
-        let list = &words[before + rank * (other + 1)..][..other + 1];
+        let list = &words[before + place * (other + 1)..][..other + 1];
         Callers { count: &list[0], list: &list[1..] }
     }
 }

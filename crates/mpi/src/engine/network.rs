@@ -1,0 +1,187 @@
+//! Peers on other hosts. They take part in the same protocols, with one addition: where pieces would follow each other
+//! through the ring, bytes without gaps go as the *tail* of one frame, from the sender's buffer into the receiver's.
+
+use super::receive::Assembly;
+use super::send::Stream;
+use super::transfer::{Id, Phase};
+use super::{Engine, SHORT, note_activity, wire};
+use crate::buffer::Scratch;
+use crate::group::Process;
+use crate::world;
+use hashbrown::HashMap;
+use tutti_transport::net::{Far, Network};
+use tutti_transport::{Link, bytes_at};
+
+/// Set in the receive that a `STREAM` names, if its buffer has no gaps.
+pub(super) const TAKES_TAIL: u64 = 1 << 32;
+
+pub(super) struct Remote {
+    network: &'static Network,
+    /// Whether the network serves this host's other ranks too.
+    is_forced: bool,
+    landings: HashMap<usize, Landing>,
+    /// The peers that have been told that this process is congested.
+    warned: Vec<Process>,
+    unread: Vec<usize>,
+    returned: Vec<u64>,
+}
+
+/// Where a tail is going.
+enum Landing {
+    Buffer {
+        receive: Id,
+        len: usize,
+    },
+    /// The bytes of the message that came before its receive.
+    Early,
+    /// It is one piece of a message whose receive has gaps, or too little room.
+    Piece(Box<Scratch>),
+}
+
+impl Remote {
+    pub fn new(network: Network, is_forced: bool) -> Box<Self> {
+        let (network, (landings, warned, unread, returned)) =
+            (Box::leak(Box::new(network)), Default::default());
+        Box::new(Self { network, is_forced, landings, warned, unread, returned })
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub fn network(&self) -> Option<&'static Network> {
+        self.remote.as_ref().map(|remote| remote.network)
+    }
+
+    /// How many frames this process has handed to the network, and how many it has taken from it and dealt with. When the
+    /// two totals over the job are equal, nothing is on its way.
+    pub fn network_frames(&self) -> [u64; 2] {
+        self.network().map_or([0, 0], Network::frames)
+    }
+
+    /// A number that the ranks of this job have in common if they share memory. All ranks agree on it.
+    pub fn island_of(&self, rank: Process) -> usize {
+        match &self.remote {
+            None => 0,
+            Some(remote) if remote.is_forced => rank as usize,
+            Some(_) => world::job().host_of(rank as usize),
+        }
+    }
+
+    /// Whether frames to `peer` take the network.
+    pub fn is_far(&self, peer: Process) -> bool {
+        (peer as usize) < world::size() && self.island_of(peer) != self.island_of(world::process())
+    }
+
+    fn remote(&mut self) -> &mut Remote {
+        self.remote.as_mut().expect("there is a network")
+    }
+
+    /// The part of a poll that is not for this job's ranks on this host.
+    #[inline(never)]
+    pub(super) fn poll_outside(&mut self, patient: bool) {
+        self.answer_neighbors();
+        let Some(network) = self.network() else { return };
+        let (mut unread, completed) = (std::mem::take(&mut self.remote().unread), self.transfers.completed());
+        if network.poll(&mut unread) {
+            note_activity();
+        }
+        self.tell_of_congestion(&unread);
+        for peer in unread.drain(..) {
+            let link = self.link(peer as Process);
+            self.drain(link, patient, completed);
+        }
+        self.push_backlogs();
+        network.conclude(&mut self.remote().returned);
+        while let Some(send) = self.remote().returned.pop() {
+            self.complete(send as Id, Phase::Sent);
+        }
+        self.remote().unread = unread;
+    }
+
+    fn tell_of_congestion(&mut self, senders: &[usize]) {
+        if !self.host().is_congested() {
+            while let Some(peer) = self.remote().warned.pop() {
+                self.control(peer, wire::CONGESTED, [false.into()]);
+            }
+            return;
+        }
+        for peer in senders.iter().map(|&peer| peer as Process) {
+            if !self.remote().warned.contains(&peer) {
+                self.remote().warned.push(peer);
+                self.control(peer, wire::CONGESTED, [true.into()]);
+            }
+        }
+    }
+
+    /// Sends an eager message as a tail, if it can be.
+    #[inline]
+    pub(super) fn lend_eager(&mut self, link: &Link, id: Id) -> bool {
+        link.far()
+            .filter(|_| self.peers[link.peer()].openings.is_empty())
+            .is_some_and(|far| self.lend(far, id, wire::FIRST, self.transfers[id].envelope.to_words()))
+    }
+
+    /// The same for a matched one.
+    pub(super) fn lend_stream(&mut self, link: &Link, &Stream { send, receive }: &Stream) -> bool {
+        link.far().is_some_and(|far| receive & TAKES_TAIL != 0 && self.lend(far, send, wire::DATA, [receive]))
+    }
+
+    #[inline(never)]
+    fn lend<const N: usize>(&mut self, far: &Far, id: Id, kind: u8, words: [u64; N]) -> bool {
+        let record = &self.transfers[id];
+        if record.len <= SHORT || record.buffer.dense().is_none() {
+            return false;
+        }
+        // SAFETY: the send keeps its buffer until it is completed, here or in `poll_outside`.
+        if unsafe { far.lend(kind, words, &record.buffer.bytes()[..record.len], id.into()) } {
+            self.complete(id, Phase::Sent);
+        }
+        true
+    }
+
+    /// Finds the place for the tail of a `FIRST`, whose assembly has begun, or of a `DATA` for `receive`. A tail that is
+    /// longer than it may be gets none, which ends the job.
+    #[inline(never)]
+    pub(super) fn land(&mut self, link: &Link, far: &Far, receive: Option<Id>) {
+        let (len, is_eager) = (far.tail_len(), far.tail_len() <= self.eager_limit());
+        let assembly = self.peers[link.peer()].assembly.as_mut();
+        let (start, landing) = match (receive, assembly) {
+            (Some(receive), _) | (None, Some(&mut Assembly::Matched(receive))) => {
+                let record = &self.transfers[receive];
+                match record.buffer.dense().filter(|_| len <= record.buffer.len()) {
+                    _ if len != record.left => return,
+                    Some(start) => (start, Landing::Buffer { receive, len }),
+                    None if is_eager => {
+                        let piece =
+                            Box::new(Scratch::new(len).unwrap_or_else(|error| world::fail_inside(&error)));
+                        (tutti_transport::start_of(&piece), Landing::Piece(piece))
+                    }
+                    None => return,
+                }
+            }
+            (None, Some(Assembly::Early { bytes, len: whole, .. })) if is_eager && len == *whole => {
+                bytes.reserve_exact(len);
+                (bytes.as_mut_ptr(), Landing::Early)
+            }
+            (None, _) => return,
+        };
+        self.remote().landings.insert(link.peer(), landing);
+        // SAFETY: each of the three has that many bytes, and stays untouched until `landed`.
+        unsafe { far.land(bytes_at(start, len)) };
+    }
+
+    #[inline(never)]
+    pub(super) fn landed(&mut self, link: &Link) {
+        match self.remote().landings.remove(&link.peer()).expect("a tail has been given a place") {
+            Landing::Buffer { receive, len } => self.count_arrived(receive, len),
+            Landing::Piece(piece) => self.assemble(link, &piece),
+            Landing::Early => {
+                if let Some(Assembly::Early { bytes, len, .. }) = &mut self.peers[link.peer()].assembly {
+                    // SAFETY: the tail has filled that many.
+                    unsafe { bytes.set_len(*len) };
+                }
+                self.assemble(link, &[]);
+            }
+        }
+    }
+}
