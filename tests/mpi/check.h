@@ -81,6 +81,28 @@ static inline void start_at(int level) {
 
 static inline void start(void) { start_at(MPI_THREAD_SINGLE); }
 
+/* Whether a rank of MPI_COMM_WORLD shares memory with this one. The first call is collective. */
+static inline int is_on_this_host(int rank) {
+    static MPI_Comm host = MPI_COMM_NULL;
+    if (host == MPI_COMM_NULL) MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Group world, here;
+    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    MPI_Comm_group(host, &here);
+    int place;
+    MPI_Group_translate_ranks(world, 1, &rank, here, &place);
+    MPI_Group_free(&world);
+    MPI_Group_free(&here);
+    return place != MPI_UNDEFINED;
+}
+
+static inline int ranks_on_this_host(void) {
+    int count = 0;
+    for (int rank = 0; rank < world_size; rank++) count += is_on_this_host(rank);
+    return count;
+}
+
+static inline int is_one_host(void) { return ranks_on_this_host() == world_size; }
+
 /* Makes errors come back as codes, from MPI_COMM_WORLD and from calls without a communicator. */
 static inline void return_errors(void) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);

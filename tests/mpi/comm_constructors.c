@@ -62,6 +62,8 @@ static void splits(void) {
     if ((last - world_rank) % 2) CHECK(part == MPI_COMM_NULL);
     else check_members("split of a split", part, last, -2);
 
+    /* Several hosts are comm_hardware.c's. */
+    if (!is_one_host()) return;
     MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, -world_rank, MPI_INFO_NULL, &comm);
     check_members("shared", comm, last, -1);
     MPI_Comm_split_type(world, world_rank % 2 ? MPI_UNDEFINED : MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm);
@@ -70,6 +72,7 @@ static void splits(void) {
 }
 
 static void splits_by_hardware(void) {
+    if (!is_one_host()) return;
     MPI_Comm comm;
     MPI_Info info;
     MPI_Info_create(&info);

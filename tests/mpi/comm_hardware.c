@@ -37,9 +37,18 @@ int main(void) {
     MPI_Info hardware;
     MPI_Get_hw_resource_info(&hardware);
     check_hint(hardware, "hwloc://PU", "true");
-    int on_mine = (world_size - turn + processors - 1) / processors;
+    char own_name[MPI_MAX_PROCESSOR_NAME] = "", names[world_size][MPI_MAX_PROCESSOR_NAME];
+    int length, on_host = 0, on_mine = 0;
+    MPI_Get_processor_name(own_name, &length);
+    MPI_Allgather(own_name, sizeof own_name, MPI_CHAR, names, sizeof own_name, MPI_CHAR, MPI_COMM_WORLD);
+    for (int rank = 0; rank < world_size; rank++) {
+        CHECK_EQ(is_on_this_host(rank), !strcmp(names[rank], own_name));
+        on_host += is_on_this_host(rank);
+        on_mine += is_on_this_host(rank) && rank % processors == turn;
+    }
+    CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, "mpi_hw_resource_type", "mpi_shared_memory"), on_host);
     CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, "mpi_hw_resource_type", "hwloc://PU"), on_mine);
-    CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, "mpi_hw_resource_type", "machine"), world_size);
+    CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, "mpi_hw_resource_type", "machine"), on_host);
     CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, "mpi_hw_resource_type", "abacus"), 0);
     CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, "mpi_pset_name", "mpi://SELF"), 1);
     int unguided = size_of_split(MPI_COMM_TYPE_HW_UNGUIDED, NULL, NULL);

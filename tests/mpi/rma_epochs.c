@@ -82,7 +82,7 @@ static void load_after_fence(void) {
         if (world_rank == 0) MPI_Accumulate(sent, CELLS, MPI_INT, 1, 0, CELLS, MPI_INT, MPI_SUM, w.win);
         MPI_Win_fence(0, w.win);
         if (!theirs) MPI_Win_shared_query(w.win, 1, &size, &unit, &theirs);
-        if (world_rank == 0) CHECK_EQ(theirs[CELLS - 1], round);
+        if (world_rank == 0 && is_on_this_host(1)) CHECK_EQ(theirs[CELLS - 1], round);
     }
     close_window(&w);
 }

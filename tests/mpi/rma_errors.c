@@ -17,7 +17,8 @@ static void bad_windows(void) {
     CHECK_ERROR(MPI_Win_create(NULL, 4, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win), MPI_ERR_BASE, "null pointer");
     MPI_Aint too_much = world_rank ? 8 : 1l << 60;
     CHECK_CLASS(MPI_Win_allocate(too_much, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win), MPI_ERR_NO_MEM);
-    CHECK_CLASS(MPI_Win_allocate_shared(too_much, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win), MPI_ERR_NO_MEM);
+    int refusal = is_one_host() ? MPI_ERR_NO_MEM : MPI_ERR_RMA_SHARED;
+    CHECK_CLASS(MPI_Win_allocate_shared(too_much, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win), refusal);
 
     MPI_Win_allocate(4, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
     CHECK_ERROR(MPI_Free_mem(base), MPI_ERR_BASE, "only MPI_Win_free");

@@ -56,8 +56,9 @@ int main(void) {
     as_an_object(win);
     MPI_Win_free(&win);
 
-    MPI_Win_allocate_shared_c(8, 1LL << 33, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
-    MPI_Win_shared_query_c(win, world_rank, &size, &unit, &queried);
+    MPI_Comm host = is_one_host() ? MPI_COMM_WORLD : MPI_COMM_SELF;
+    MPI_Win_allocate_shared_c(8, 1LL << 33, MPI_INFO_NULL, host, &base, &win);
+    MPI_Win_shared_query_c(win, host == MPI_COMM_WORLD ? world_rank : 0, &size, &unit, &queried);
     CHECK(size == 8 && unit == 1LL << 33 && queried == base);
     MPI_Win_free(&win);
     return finish();

@@ -63,7 +63,7 @@ static void query(struct window *w) {
         int unit;
         char *base;
         MPI_Win_shared_query(w->win, rank, &size, &unit, &base);
-        int is_private = w->flavor == CREATED || (w->flavor == PARTLY_ALLOC_MEM && rank % 2 == 0);
+        int is_private = w->flavor == CREATED || (w->flavor == PARTLY_ALLOC_MEM && rank % 2 == 0) || !is_on_this_host(rank);
         CHECK_EQ(size, is_private && rank != world_rank ? 0 : w->size);
         if (size) CHECK_EQ(base[0], 1 + rank);
         if (w->flavor == SHARED) CHECK(base == w->base + (rank - world_rank) * w->size);

@@ -2,7 +2,9 @@
 /* variants: seccomp */
 /* Passive-target epochs finish while the target makes no MPI call, and a stream of shared locks starves no writer. */
 #include "window.h"
+#include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { LONG = 300000 };
@@ -99,19 +101,29 @@ static void load_after_flush(void) {
     for (int round = 1; world_rank == 0 && round <= 200; round++) {
         MPI_Get_accumulate(sent, CELLS, MPI_INT, got, CELLS, MPI_INT, 1, 0, CELLS, MPI_INT, MPI_SUM, w.win);
         MPI_Win_flush(1, w.win);
-        CHECK_EQ(theirs[CELLS - 1], round * sent[CELLS - 1]);
+        if (is_on_this_host(1)) CHECK_EQ(theirs[CELLS - 1], round * sent[CELLS - 1]);
     }
     end(LOCK_ALL, w.win);
     close_window(&w);
 }
 
+/* Through a file, since the hosts of a test share the machine's files and not a window's memory. */
+static void share_counter(void) {
+    char path[] = "/tmp/tutti-counter-XXXXXX";
+    int file = world_rank == 0 ? mkstemp(path) : -1;
+    if (world_rank == 0) CHECK(!ftruncate(file, sizeof *finished));
+    MPI_Bcast(path, sizeof path, MPI_CHAR, 0, MPI_COMM_WORLD);
+    if (world_rank != 0) file = open(path, O_RDWR);
+    finished = mmap(NULL, sizeof *finished, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    CHECK(finished != MAP_FAILED);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (world_rank == 0) unlink(path);
+}
+
 int main(void) {
     start();
     for (int i = 0; i < LONG; i++) sent[i] = i + world_rank;
-    struct window flags = open_window(SHARED, sizeof *finished);
-    MPI_Aint size;
-    int unit;
-    MPI_Win_shared_query(flags.win, 0, &size, &unit, &finished);
+    share_counter();
     for (enum flavor flavor = 0; flavor < FLAVORS; flavor++) {
         CASE("flavour %d", flavor);
         struct window w = open_window(flavor, sizeof sent + sizeof(int));
@@ -123,7 +135,6 @@ int main(void) {
         pass_lock_on(&w, LOCK_ALL);
         close_window(&w);
     }
-    close_window(&flags);
     load_after_flush();
     return finish();
 }

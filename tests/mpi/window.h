@@ -22,8 +22,9 @@ static inline int uses_alloc_mem(enum flavor flavor) {
     return flavor == OVER_ALLOC_MEM || (flavor == PARTLY_ALLOC_MEM && world_rank % 2);
 }
 
-/* A window of zeros on MPI_COMM_WORLD, ready for any epoch. */
+/* A window of zeros on MPI_COMM_WORLD, ready for any epoch. On several hosts, SHARED becomes ALLOCATED. */
 static inline struct window open_window(enum flavor flavor, MPI_Aint size) {
+    if (!is_one_host() && flavor == SHARED) flavor = ALLOCATED;
     struct window w = {MPI_WIN_NULL, flavor, NULL, size, (MPI_Aint *)calloc(world_size, sizeof(MPI_Aint))};
     if (flavor == ALLOCATED) {
         MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.base, &w.win);

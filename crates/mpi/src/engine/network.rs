@@ -19,6 +19,7 @@ pub(super) struct Remote {
     network: &'static Network,
     /// Whether the network serves this host's other ranks too.
     is_forced: bool,
+    side_links: HashMap<Process, Option<Link>>,
     landings: HashMap<usize, Landing>,
     /// The peers that have been told that this process is congested.
     warned: Vec<Process>,
@@ -40,9 +41,9 @@ enum Landing {
 
 impl Remote {
     pub fn new(network: Network, is_forced: bool) -> Box<Self> {
-        let (network, (landings, warned, unread, returned)) =
+        let (network, (side_links, landings, warned, unread, returned)) =
             (Box::leak(Box::new(network)), Default::default());
-        Box::new(Self { network, is_forced, landings, warned, unread, returned })
+        Box::new(Self { network, is_forced, side_links, landings, warned, unread, returned })
     }
 }
 
@@ -58,7 +59,7 @@ impl Engine {
         self.network().map_or([0, 0], Network::frames)
     }
 
-    /// A number that the ranks of this job have in common if they share memory. All ranks agree on it.
+    /// A number that the ranks of this job have in common if frames between them go through shared memory. All ranks agree on it.
     pub fn island_of(&self, rank: Process) -> usize {
         match &self.remote {
             None => 0,
@@ -70,6 +71,13 @@ impl Engine {
     /// Whether frames to `peer` take the network.
     pub fn is_far(&self, peer: Process) -> bool {
         (peer as usize) < world::size() && self.island_of(peer) != self.island_of(world::process())
+    }
+
+    /// A link through shared memory, which carries no frames, to a far peer that is on this host all the same.
+    pub(super) fn side_link(&mut self, peer: Process) -> Option<&Link> {
+        let (host, rank) = (self.host(), peer as usize);
+        let connect = || host.connect(world::job().local_index(rank)?, rank).ok();
+        self.remote().side_links.entry(peer).or_insert_with(connect).as_ref()
     }
 
     fn remote(&mut self) -> &mut Remote {

@@ -4,7 +4,7 @@ use super::Engine;
 use super::send::Opening;
 use crate::group::Process;
 use std::cell::Cell;
-use tutti_transport::{Bytes, Reach, Region};
+use tutti_transport::{Bytes, Link, Reach, Region};
 
 /// Frames of this kind and the later ones go to `rma::serve`.
 pub const ONE_SIDED: u8 = 64;
@@ -17,7 +17,7 @@ pub(super) struct Queued {
 }
 
 impl Queued {
-    pub fn post(&self, link: &tutti_transport::Link) -> bool {
+    pub fn post(&self, link: &Link) -> bool {
         link.post(self.kind, self.words, self.payload.len(), |out| {
             crate::buffer::copy_bytes(out, &self.payload)
         })
@@ -62,12 +62,12 @@ impl Engine {
     }
 
     /// Whether each of the two can map the other's heap.
-    pub fn shares_heap_with(&self, peer: Process) -> bool {
+    pub fn is_on_host(&self, peer: Process) -> bool {
         match self.neighbor_of(peer) {
             Some(neighbor) => {
                 neighbor.job().local_index((peer - neighbor.processes.start) as usize).is_some()
             }
-            None => (peer as usize) < crate::world::size() && !self.is_far(peer),
+            None => crate::world::job().local_index(peer as usize).is_some(),
         }
     }
 
@@ -78,9 +78,18 @@ impl Engine {
         self.link(peer).reach(region, len)
     }
 
-    /// Wakes a peer that waits for something other than a frame.
+    /// The same for memory that the program has asked to share, which it may even if `TUTTI_TRANSPORT` forces the network.
+    pub fn reach_on_host(&mut self, peer: Process, region: Region, len: usize) -> Option<Reach> {
+        if self.is_far(peer) {
+            self.side_link(peer)?.reach(region, len)
+        } else {
+            self.reach(peer, region, len)
+        }
+    }
+
+    /// Wakes a peer on this host that waits for something other than a frame.
     pub fn wake(&mut self, peer: Process) {
-        self.link(peer).wake();
+        if self.is_far(peer) { _ = self.side_link(peer).map(Link::wake) } else { self.link(peer).wake() }
     }
 
     pub fn wake_helper_of(&mut self, peer: Process) {

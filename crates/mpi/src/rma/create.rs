@@ -153,7 +153,10 @@ impl Win {
             flavor => flavor == Flavor::Shared,
         };
         // Each rank judges only its own neighbours, and all learn the verdict from the cards.
-        let is_mappable = is_mappable && self.group.iter().all(|process| engine().shares_heap_with(process));
+        let is_near = |process| {
+            engine().is_on_host(process) && (self.flavor == Flavor::Shared || !engine().is_far(process))
+        };
+        let is_mappable = is_mappable && self.group.iter().all(is_near);
         let control =
             is_mappable.then(|| self.share_control()).flatten().unwrap_or(Region::from_words([0, 0]));
         let window = if allocated.is_ok() { self.handle } else { Handle::NULL };

@@ -145,7 +145,7 @@ impl Object for Win {
 }
 
 fn mapped(process: Process, region: Region, len: usize) -> Option<*mut u8> {
-    match engine().reach(process, region, len)? {
+    match engine().reach_on_host(process, region, len)? {
         Reach::Mapped(start) => Some(start),
         Reach::Kernel { .. } => None,
     }
