@@ -145,16 +145,25 @@ pub enum SplitType {
     ResourceGuided,
 }
 
-/// All ranks share one host. A smaller resource groups those that are confined to one instance of it.
+/// The colour of the hardware on this host whose first processor is `instance`. Jobs number their hosts differently, but
+/// can be connected only within one.
+fn on_this_host(comm: &Comm, instance: Option<u32>) -> Option<u32> {
+    let host = if comm.spans_jobs() { 0 } else { world::job().here() as u32 };
+    instance.map(|instance| host * libc::CPU_SETSIZE as u32 + instance)
+}
+
+/// A resource smaller than a host groups the ranks that are confined to one instance of it.
 pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Info>>) -> Result<Handle> {
     let hint = |key| info.and_then(|info| info.get(key));
     let dividing = first_hardware_that_divides(comm, by == SplitType::HwUnguided)?;
     let color = match (by, hint("mpi_hw_resource_type").as_deref(), hint("mpi_pset_name").as_deref()) {
         (SplitType::Shared, ..)
-        | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => Some(0),
+        | (SplitType::HwGuided | SplitType::ResourceGuided, Some("mpi_shared_memory"), _) => {
+            on_this_host(comm, Some(0))
+        }
         (SplitType::ResourceGuided, _, Some(name)) => crate::session::pset_color(name, &comm.group),
         (SplitType::HwGuided | SplitType::ResourceGuided, Some(name), _) => {
-            environment::hardware_instance(name)
+            on_this_host(comm, environment::hardware_instance(name))
         }
         (SplitType::HwUnguided, ..) => dividing.and_then(|(name, instance)| {
             info.inspect(|info| info.set("mpi_hw_resource_type", name));
@@ -169,8 +178,8 @@ pub fn split_type(comm: &Rc<Comm>, by: SplitType, key: i32, info: Option<&Rc<Inf
 /// since one that passes `MPI_UNDEFINED` cannot know what the others ask for.
 fn first_hardware_that_divides(comm: &Comm, asks: bool) -> Result<Option<(&'static str, Option<u32>)>> {
     const ABSENT: i64 = -2;
-    let kinds =
-        environment::hardware_names().map(|name| (name, asks.then(|| environment::hardware_instance(name))));
+    let kinds = environment::hardware_names()
+        .map(|name| (name, asks.then(|| on_this_host(comm, environment::hardware_instance(name)))));
     let own = Buffer::of_items(
         &kinds.map(|(_, answer)| answer.map_or(ABSENT, |instance| instance.map_or(-1, i64::from))),
     )?;
