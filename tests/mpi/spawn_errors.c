@@ -24,7 +24,7 @@ int main(void) {
     CHECK_ERROR(spawn("true", 2, none, 0), MPI_ERR_SPAWN, "without calling MPI_Init");
     CHECK_ERROR(spawn("false", 2, none, 0), MPI_ERR_SPAWN, "exited with status 1");
     CHECK_ERROR(spawn("true", 2, info_with("wdir", "/no/such"), 0), MPI_ERR_SPAWN, "/no/such");
-    CHECK_ERROR(spawn("true", 1, info_with("host", "elsewhere"), 0), MPI_ERR_SPAWN, "elsewhere");
+    CHECK_ERROR(spawn("true", 1, info_with("host", "no name"), 0), MPI_ERR_SPAWN, "no name");
     CHECK_ERROR(spawn("true", 1, info_with("soft", "3"), 0), MPI_ERR_SPAWN, "soft");
     CHECK_ERROR(spawn("true", 1, info_with("env", "A"), 0), MPI_ERR_INFO_VALUE, "NAME=VALUE");
     CHECK_ERROR(spawn(NULL, 1, none, 0), MPI_ERR_ARG, "command");

@@ -5,6 +5,7 @@
 use crate::{Job, JobId};
 use serde::{Deserialize, Serialize};
 use std::cell::UnsafeCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,15 +13,29 @@ use std::time::{Duration, UNIX_EPOCH};
 use tutti_sys::{futex, host};
 
 pub const LONGEST_ADDRESS: usize = 256;
+/// Stations from here on are those of spawned jobs.
+pub const MOST_RANKS: usize = 1 << 24;
 
 /// Padded with NULs. DNS allows 253 bytes.
 type Name = [u8; 256];
+
+/// A job and all that descend from it by spawning are a family, whose ranks can reach each other over the network.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Lineage {
+    /// The random number of the first job.
+    pub family: u64,
+    /// What every connection proves that it knows.
+    pub secret: [u8; 32],
+    /// On the network a rank is known by its *station*, which is this plus its rank.
+    pub first_station: u32,
+}
 
 /// What all hosts of a job know of it before it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Charter {
     pub id: JobId,
-    pub secret: [u8; 32],
+    pub lineage: Lineage,
     pub host_names: Vec<String>,
     /// For each rank, which of the names is its host's.
     pub hosts: Vec<u32>,
@@ -34,15 +49,30 @@ impl Charter {
     /// A new job with all its ranks on this host.
     pub fn new(apps: Vec<u32>) -> io::Result<Self> {
         let birth = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let id = JobId { birth, random: host::random()?.max(1) };
         Ok(Self {
-            id: JobId { birth, random: host::random()?.max(1) },
-            secret: host::random_bytes()?,
+            id,
+            lineage: Lineage { family: id.random, secret: host::random_bytes()?, first_station: 0 },
             host_names: vec![String::from_utf8_lossy(&host::name()).into()],
             hosts: vec![0; apps.len()],
             apps,
             parent_port: String::new(),
         })
     }
+}
+
+/// A number that is the same for processes that can share memory: one user's, which see each other and each other's sockets.
+pub fn dwelling() -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let namespaces = ["net", "pid"].map(|kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).ok());
+    (
+        std::fs::read("/proc/sys/kernel/random/boot_id").ok(),
+        host::name(),
+        namespaces,
+        tutti_sys::socket::user(),
+    )
+        .hash(&mut hasher);
+    hasher.finish()
 }
 
 #[repr(C)]
@@ -59,7 +89,7 @@ const FILLED: u32 = 2;
 /// The part of the directory whose length is fixed. It lies in the board's header.
 #[repr(C)]
 pub(crate) struct Index {
-    secret: [u8; 32],
+    lineage: Lineage,
     ranks: usize,
     local_ranks: usize,
     hosts: usize,
@@ -71,7 +101,7 @@ impl Index {
     pub(crate) fn of(charter: &Charter, here: usize) -> Self {
         let local_ranks = charter.hosts.iter().filter(|&&host| host as usize == here).count();
         let (ranks, hosts) = (charter.hosts.len(), charter.host_names.len());
-        Self { secret: charter.secret, ranks, local_ranks, hosts, here }
+        Self { lineage: charter.lineage, ranks, local_ranks, hosts, here }
     }
 
     fn hosts_at(&self) -> usize {
@@ -167,7 +197,11 @@ impl Job {
 
     /// What every connection between the job's ranks proves that it knows.
     pub fn secret(&self) -> &[u8; 32] {
-        &self.index().secret
+        &self.lineage().secret
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.index().lineage
     }
 
     fn slot(&self, rank: usize) -> &Slot {
@@ -239,7 +273,7 @@ mod tests {
             (job.local_ranks(), job.local_index(3), job.local_index(2)),
             (&[1, 3, 4][..], Some(1), None)
         );
-        assert_eq!(job.secret(), &charter.secret);
+        assert_eq!(job.secret(), &charter.lineage.secret);
         assert!(job.record_address(0, &[7; LONGEST_ADDRESS + 1]).is_err());
         std::thread::scope(|scope| {
             let waiter = scope.spawn(|| job.address_of(4).unwrap());

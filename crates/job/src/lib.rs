@@ -12,7 +12,7 @@ pub mod watch;
 
 pub use board::{Job, JobId, RankLine, State, edition};
 pub use calls::call_name;
-pub use directory::{Charter, LONGEST_ADDRESS};
+pub use directory::{Charter, LONGEST_ADDRESS, Lineage, MOST_RANKS, dwelling};
 pub use join::{Locator, TICKET_VARIABLE};
 pub use mirror::Image;
 pub use settings::Settings;

@@ -22,13 +22,23 @@ pub struct App {
     pub directory: Option<OsString>,
 }
 
+/// Where a program is to run.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hosts {
+    Here,
+    List(String),
+    File(OsString),
+}
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     /// The job of the process that asks, as that process holds it.
     pub parent: Locator,
     /// The port that the new job connects to in `MPI_Init`.
     pub port: String,
-    pub apps: Vec<App>,
+    /// For the new job's [`Lineage`](crate::Lineage).
+    pub first_station: u32,
+    pub apps: Vec<(App, Hosts)>,
 }
 
 impl Request {
@@ -37,11 +47,18 @@ impl Request {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok().filter(|it: &Self| it.apps.iter().all(|app| !app.command.is_empty()))
+        postcard::from_bytes(bytes)
+            .ok()
+            .filter(|it: &Self| it.apps.iter().all(|(app, _)| !app.command.is_empty()))
     }
 }
 
 impl Job {
+    /// The name of the socket of [`Self::parent_port`].
+    pub fn parent_socket(&self) -> Option<&str> {
+        self.parent_port()?.split('@').next()
+    }
+
     /// The socket where the launchers of the jobs that this one spawns report to its supervisor.
     pub fn offspring_socket(&self) -> String {
         // Two names of one machine make two hosts of it.
@@ -61,8 +78,12 @@ mod tests {
         let app =
             App { ranks: 3, command, variables: vec![("A".into(), "".into())], directory: Some("/".into()) };
         let plain = App { ranks: 1, command: vec!["b".into()], ..App::default() };
-        let request =
-            Request { parent: Locator::from_words([1, 2, 3]), port: "p".into(), apps: vec![app, plain] };
+        let request = Request {
+            parent: Locator::from_words([1, 2, 3]),
+            port: "p".into(),
+            first_station: 7,
+            apps: vec![(app, Hosts::Here), (plain, Hosts::List("a:2".into()))],
+        };
         let bytes = request.encode();
         assert_eq!(Request::decode(&bytes), Some(request));
         assert!((0..bytes.len() - 1).all(|len| Request::decode(&bytes[..len]).is_none()));

@@ -40,7 +40,7 @@ use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
 use supervisor::Supervisor;
-use tutti_job::{Charter, VERSION};
+use tutti_job::VERSION;
 use tutti_sys::signals::{self, Inbox};
 use tutti_sys::wait;
 use verdict::Ending;
@@ -65,7 +65,8 @@ fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
         return launch_here(options, &dealt, parent);
     }
     let front = getpid().as_raw_pid();
-    guard(None, |relayed| cluster::head::run(options, &hosts, front, relayed))?.conclude()
+    guard(parent, |relayed| cluster::head::run(options, &hosts, parent, front, relayed))?
+        .conclude_for(parent, false)
 }
 
 fn launch_here(options: &Options, dealt: &Dealt, parent: Option<&Parent>) -> Result<u8> {
@@ -74,18 +75,14 @@ fn launch_here(options: &Options, dealt: &Dealt, parent: Option<&Parent>) -> Res
     let programs = options.groups.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     let (open_files, bindings) =
         (ranks::make_room_for(dealt.ranks())?, ranks::bind(&options.placement, dealt.ranks())?);
-    let parent_port = parent.map(|parent| parent.port.clone()).unwrap_or_default();
-    let job = ranks::make_job(&Charter { parent_port, ..Charter::new(options.apps(dealt))? }, 0)?;
+    let job = ranks::make_job(&options.charter(dealt, parent)?, 0)?;
     if options.placement.is_reported {
         io::stderr().write_all(placement::report(&job, bindings.as_deref())?.as_bytes()).ok();
     }
     let guarded = guard(parent, |relayed| {
         Supervisor::new(&job, &programs, options, relayed, parent)?.run(bindings.as_deref(), open_files)
     })?;
-    let report = guarded.ending().map(|it| Report { status: it.status(), is_finalized: job.is_finalized() });
-    let outcome = guarded.conclude();
-    parent.zip(report).inspect(|(parent, report)| parent.report(*report));
-    outcome
+    guarded.conclude_for(parent, job.is_finalized())
 }
 
 /// What each of the two processes returns from [`guard`] with.
@@ -139,8 +136,14 @@ fn front(supervisor: Pid, inbox: &Inbox, relay: &PipeWriter, mut parent: Option<
 }
 
 impl Guarded {
-    fn ending(&self) -> Option<Ending> {
-        if let Self::Front { ending, .. } = self { Some(*ending) } else { None }
+    /// The front tells the parent job, if there is one, how this one has ended.
+    fn conclude_for(self, parent: Option<&Parent>, is_finalized: bool) -> Result<u8> {
+        let ending = if let Self::Front { ending, .. } = self { Some(ending) } else { None };
+        let outcome = self.conclude();
+        parent
+            .zip(ending)
+            .inspect(|(parent, it)| parent.report(Report { status: it.status(), is_finalized }));
+        outcome
     }
 
     fn conclude(self) -> Result<u8> {

@@ -7,9 +7,10 @@ use super::cluster::reach::Wishes;
 use super::dealing::{Deal, Dealt, Share};
 use super::files::Redirection;
 use super::flags::{self, Flag};
-use super::hosts::{self, Host, Mention};
+use super::hosts::{self, Mention};
 use super::lists;
 use super::placement::{self, Placement};
+use super::spawned::Parent;
 use crate::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -17,6 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tutti_job::spawn::App;
+use tutti_job::{Charter, MOST_RANKS};
 
 pub type Variable = (OsString, OsString);
 
@@ -37,17 +39,24 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn on_this_host(groups: Vec<App>) -> Self {
-        let mut deal = Deal::default();
-        let here = vec![Mention { host: Host::here(), slots: None }];
-        deal.add_section(groups.iter().map(|group| group.ranks).sum(), here, true);
-        Self { groups, deal, ..Self::default() }
-    }
-
-    /// Each rank's group.
-    pub fn apps(&self, dealt: &Dealt) -> Vec<u32> {
+    pub fn charter(&self, dealt: &Dealt, parent: Option<&Parent>) -> Result<Charter> {
+        if dealt.ranks() > MOST_RANKS {
+            return Err(Error::usage(format!(
+                "a job cannot have {} ranks, only {MOST_RANKS}",
+                dealt.ranks()
+            )));
+        }
+        let used = dealt.hosts();
+        let number = |host| used.binary_search(&host).expect("it has a rank") as u32;
         let ranks = |group: &App| if group.ranks == 0 { dealt.ranks() } else { group.ranks };
-        self.groups.iter().zip(0..).flat_map(|(group, app)| std::iter::repeat_n(app, ranks(group))).collect()
+        let apps =
+            self.groups.iter().zip(0..).flat_map(|(group, app)| std::iter::repeat_n(app, ranks(group)));
+        let charter = Charter {
+            host_names: used.iter().map(|&host| self.deal.hosts[host].name.clone()).collect(),
+            hosts: dealt.places().map(number).collect(),
+            ..Charter::new(apps.collect())?
+        };
+        Ok(parent.iter().fold(charter, |charter, parent| parent.adopt(charter)))
     }
 }
 

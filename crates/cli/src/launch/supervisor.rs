@@ -48,14 +48,8 @@ impl<'a> Supervisor<'a> {
             self.run_ranks(bindings, open_files).inspect_err(|_| self.crew.ranks.kill_all(&[]))?;
         let (is_interrupted, is_hurried) = (self.verdict.is_interrupted(), self.verdict.is_hurried());
         let mut outcome = self.verdict.outcome();
-        if let Some(parent) = self.parent.filter(|_| outcome.status != 0) {
-            // A signal comes from the parent job, which reports it.
-            let message = outcome.message.filter(|_| !is_interrupted);
-            outcome.message = message.map(|message| format!("spawned job: {message}"));
-            if parent.takes_failure(outcome.message.as_deref().unwrap_or("the spawned job has been aborted"))
-            {
-                outcome = Outcome::default();
-            }
+        if let Some(parent) = self.parent {
+            outcome = parent.share(outcome, is_interrupted);
         }
         conclude(forwarder, outcome, &self.relayed, is_hurried)
     }

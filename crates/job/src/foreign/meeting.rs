@@ -4,17 +4,16 @@
 //! segment and hands it to the others.
 
 use super::{Place, Store, garbled};
-use crate::{Charter, Job, JobId, edition};
+use crate::{Charter, Job, JobId, Lineage, dwelling, edition};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
-use tutti_sys::{cpus, host, socket, wait};
+use tutti_sys::{cpus, socket, wait};
 
 /// What rank 0 tells all.
 #[derive(Serialize, Deserialize)]
@@ -22,7 +21,7 @@ struct Founding {
     /// First in every version.
     edition: String,
     id: JobId,
-    secret: [u8; 32],
+    lineage: Lineage,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,15 +32,6 @@ struct Card {
     app: u32,
     /// The first core that the rank may use, and how many. Launchers give two ranks the same cores or different ones.
     cores: (usize, usize),
-}
-
-/// Ranks in containers of their own count as being on different hosts, unless they see each other's sockets and processes.
-fn dwelling() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    let namespaces = ["net", "pid"].map(|kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).ok());
-    (std::fs::read("/proc/sys/kernel/random/boot_id").ok(), host::name(), namespaces, socket::user())
-        .hash(&mut hasher);
-    hasher.finish()
 }
 
 fn put(store: &mut (dyn Store + 'static), key: &str, value: &impl Serialize) -> io::Result<()> {
@@ -59,7 +49,7 @@ pub fn meet(store: &mut (dyn Store + 'static), place: Place) -> io::Result<Job> 
     let card = Card { dwelling: dwelling(), host_name: own.host_names[0].clone(), app: place.app, cores };
     put(store, "card", &card)?;
     if place.rank == 0 {
-        put(store, "job", &Founding { edition: edition(), id: own.id, secret: own.secret })?;
+        put(store, "job", &Founding { edition: edition(), id: own.id, lineage: own.lineage })?;
     }
     store.fence()?;
     let founding: Founding = get(store, 0, "job")?;
@@ -90,11 +80,11 @@ pub fn meet(store: &mut (dyn Store + 'static), place: Place) -> io::Result<Job> 
 fn lead(
     store: &mut (dyn Store + 'static),
     place: Place,
-    &Founding { id, secret, .. }: &Founding,
+    &Founding { id, lineage, .. }: &Founding,
     own_dwelling: u64,
     listener: &UnixListener,
 ) -> io::Result<Job> {
-    let mut charter = Charter { id, secret, host_names: Vec::new(), ..Charter::new(Vec::new())? };
+    let mut charter = Charter { id, lineage, host_names: Vec::new(), ..Charter::new(Vec::new())? };
     let (mut numbers, mut cores) = (HashMap::new(), HashMap::new());
     for rank in 0..place.size {
         let card: Card = get(store, rank, "card")?;

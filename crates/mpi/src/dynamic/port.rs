@@ -31,6 +31,10 @@ fn this_host() -> String {
     String::from_utf8_lossy(&host::name()).into_owned()
 }
 
+pub(super) fn on_this_host(socket: &str) -> String {
+    format!("{socket}@{}", this_host())
+}
+
 fn after(patience: Option<Duration>) -> Option<Instant> {
     Instant::now().checked_add(patience?)
 }
@@ -38,7 +42,7 @@ fn after(patience: Option<Duration>) -> Option<Instant> {
 impl Port {
     pub fn open() -> io::Result<Self> {
         let name = format!("{PREFIX}{:016x}{:016x}", host::random()?, host::random()?);
-        Ok(Self { listener: socket::listen(&name)?, name: format!("{name}@{}", this_host()) })
+        Ok(Self { listener: socket::listen(&name)?, name: on_this_host(&name) })
     }
 
     /// The next client that is still there. None, once the port is closed or `alarm` is readable.

@@ -8,7 +8,7 @@ use crate::comm::Comm;
 use crate::info::Info;
 use crate::lock::{self, Global};
 use crate::{Arg, Class, Handle, Input, Object, Output, Result, alloc_kinds, world};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,7 +18,8 @@ use std::path::Path;
 use std::process::Command;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
-use tutti_job::spawn::{App, OPTION, Request};
+use tutti_job::MOST_RANKS;
+use tutti_job::spawn::{App, Hosts, OPTION, Request};
 
 /// How long a launcher has to say why its job has failed.
 const EXPLANATION_PATIENCE: Duration = Duration::from_secs(5);
@@ -97,16 +98,20 @@ fn soft_limit(list: &str, most: i64) -> Option<i64> {
     list.split(',').try_fold(0, |best, triplet| Some(best.max(best_of(triplet)?)))
 }
 
-/// What the launcher is to start for one command, and how many processes were asked for.
-fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle>) -> Result<(App, usize)> {
+/// What the launcher is to start for one command and where, and how many processes were asked for.
+struct Wish {
+    app: App,
+    hosts: Hosts,
+    asked: usize,
+}
+
+fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle>) -> Result<Wish> {
     let (mut program, asked, info) = (to_os(command.read()?), maxprocs.value, info_of(info)?);
     ensure!(asked > 0, Arg, "{} is {asked}, but must be at least 1", maxprocs.name);
     let hint =
         |key: &str| info.as_ref()?.lookup(key.as_bytes()).map(|value| OsStr::from_bytes(&value).to_owned());
-    if let Some(host) = hint("host") {
-        let is_here = [b"localhost", &tutti_sys::host::name()[..]].contains(&host.as_bytes());
-        ensure!(is_here, Spawn, "host is {host:?} in info, but processes start on this host only");
-    }
+    let list = hint("host").map(|list| Hosts::List(list.to_string_lossy().into()));
+    let hosts = list.or_else(|| hint("hostfile").map(Hosts::File)).unwrap_or(Hosts::Here);
     let mut ranks = i64::from(asked);
     if let Some(soft) = hint("soft") {
         ranks = soft_limit(&soft.to_string_lossy(), ranks).ok_or_else(|| {
@@ -133,7 +138,8 @@ fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle
         variables.push((OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into()));
     }
     let command = [program].into_iter().chain(argv.read()).collect();
-    Ok((App { ranks: ranks as usize, command, variables, directory: hint("wdir") }, asked as usize))
+    let app = App { ranks: ranks as usize, command, variables, directory: hint("wdir") };
+    Ok(Wish { app, hosts, asked: asked as usize })
 }
 
 /// The root's socket to the launcher of a job that has yet to connect.
@@ -163,10 +169,24 @@ impl Launcher {
     }
 }
 
+/// The first of `count` stations for a new job. They follow those of the jobs that this process has spawned before, from a
+/// random start, so that those of another spawner are unlikely to be among them.
+fn take_stations(count: usize) -> io::Result<u32> {
+    static NEXT: Global<Cell<Option<u64>>> = Global::new(Cell::new(None));
+    const LAST_START: u64 = u32::MAX as u64 - MOST_RANKS as u64;
+    let first = match NEXT.get().filter(|&next| next <= LAST_START) {
+        Some(next) => next,
+        None => MOST_RANKS as u64 + tutti_sys::host::random()? % (LAST_START - MOST_RANKS as u64),
+    };
+    NEXT.set(Some(first + count as u64));
+    Ok(first as u32)
+}
+
 /// Starts the job, and waits for its rank 0 to call.
-fn launch(apps: Vec<App>, launcher: &mut Option<Launcher>) -> io::Result<UnixStream> {
-    let (port, program) = (Port::open()?, apps[0].command[0].clone());
-    let request = Request { parent: world::job().locator()?, port: port.name.clone(), apps };
+fn launch(apps: Vec<(App, Hosts)>, launcher: &mut Option<Launcher>) -> io::Result<UnixStream> {
+    let (port, program) = (Port::open()?, apps[0].0.command[0].clone());
+    let first_station = take_stations(apps.iter().map(|(app, _)| app.ranks).sum())?;
+    let request = Request { parent: world::job().locator()?, port: port.name.clone(), first_station, apps };
     let socket = launcher.insert(Launcher::start(&request)?).0.as_fd();
     port.next_client(None, Some(socket))?.ok_or_else(|| {
         let reason = launcher.take().and_then(|launcher| launcher.explanation());
@@ -181,13 +201,13 @@ fn start(
     comm: &Comm,
     root: i32,
     errcodes: &mut dyn Output<std::result::Result<(), Class>>,
-    read: impl FnOnce() -> Result<Vec<(App, usize)>>,
+    read: impl FnOnce() -> Result<Vec<Wish>>,
 ) -> Result<Handle> {
     let (root, mut apps, mut launcher) = (check_root(comm, root)?, Vec::new(), None);
     let counts = share(&Team::blocking(comm), root, || {
         let asked = read()?;
-        let counts = asked.iter().flat_map(|(app, asked)| [app.ranks as u64, *asked as u64]).collect();
-        apps.extend(asked.into_iter().map(|(app, _)| app));
+        let counts = asked.iter().flat_map(|it| [it.app.ranks as u64, it.asked as u64]).collect();
+        apps.extend(asked.into_iter().map(|it| (it.app, it.hosts)));
         Ok(counts)
     })?;
     let reach = || launch(std::mem::take(&mut apps), &mut launcher).map_err(|cause| error!(Spawn, "{cause}"));
@@ -233,9 +253,10 @@ pub fn spawn_multiple(
 
 /// For `MPI_Init`: connects a job that was spawned to its parents.
 pub(crate) fn meet_parent() -> Result {
-    let Some(name) = world::job().parent_port() else { return Ok(()) };
+    // If the parents are on another host, the launcher has a socket of that name here.
+    let Some(name) = world::job().parent_socket().map(port::on_this_host) else { return Ok(()) };
     let everybody = Comm::find(Comm::WORLD).expect("MPI_Init has made it");
-    let parent = port::meet(&everybody, 0, Class::Spawn, || port::call(name, None))?;
+    let parent = port::meet(&everybody, 0, Class::Spawn, || port::call(&name, None))?;
     parent.set_name(c"MPI_COMM_PARENT");
     PARENT.replace(Rc::downgrade(&parent));
     Ok(())

@@ -4,6 +4,7 @@ use super::input::Feed;
 use super::junction::Junction;
 use super::messages::{Down, Order, Post, Team, Up};
 use super::roll_call::Witness;
+use super::tunnel::Tunnel;
 use super::wire::{Interests, Wire};
 use crate::launch::crew::{Crew, Stragglers};
 use crate::launch::dealing::Capacity;
@@ -118,6 +119,7 @@ struct Agent<'a> {
     crew: Crew<'a>,
     taps: Taps,
     feed: Feed,
+    tunnel: Tunnel,
     witness: Witness<'a>,
     is_held: bool,
     /// What the head has been told, and the ranks of which it has yet to hear that they have an address, or are in the world.
@@ -136,6 +138,7 @@ impl<'a> Agent<'a> {
             crew: Crew::new(job)?,
             taps,
             feed: Feed::default(),
+            tunnel: Tunnel::at_agent(job),
             witness: Witness::new(job),
             is_held: false,
             stragglers: Stragglers::default(),
@@ -169,6 +172,7 @@ impl<'a> Agent<'a> {
                 }
             }
             Down::Input(bytes) => self.feed.take(bytes),
+            Down::Tunnel(passage) => self.tunnel.write(passage),
             Down::Signal(byte) => {
                 let Relayed { signal, from_keyboard } = byte.into();
                 self.crew.signal(Relayed {
@@ -189,13 +193,15 @@ impl<'a> Agent<'a> {
         let mut interests =
             Interests { readers: self.crew.sources(), writers: self.feed.writer().into_iter().collect() };
         let of_crew = interests.readers.len();
+        let reads_output = !self.is_held && !self.junction.is_congested();
         interests
             .readers
-            .extend((!self.is_held && !self.junction.is_congested()).then_some(self.taps.as_fd()));
+            .extend(reads_output.then_some(self.taps.as_fd()).into_iter().chain(self.tunnel.source()));
         let ready = self.junction.attend(interests, Some(deadline))?;
-        if ready.get(of_crew) == Some(&true) {
+        if reads_output && ready[of_crew] {
             self.taps.read_ready(passing_to(self.junction))?;
         }
+        self.tunnel.read().into_iter().for_each(|passage| self.junction.send(&Up::Tunnel(passage)));
         if self.feed.write() {
             self.junction.send(&Up::InputTaken);
         }

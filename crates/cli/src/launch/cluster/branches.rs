@@ -223,8 +223,9 @@ impl Branches {
         if !self.open.is_empty() {
             let lines = wire::encode(0, message);
             // Rank 0 is on the host that was named first, whose agent the head starts itself.
-            let is_for =
-                |branch: &&mut Branch| !matches!(message, Down::Input(_)) || branch.speakers.contains_key(&0);
+            let is_for = |branch: &&mut Branch| {
+                !matches!(message, Down::Input(_) | Down::Tunnel(_)) || branch.speakers.contains_key(&0)
+            };
             self.open.iter_mut().filter(is_for).for_each(|branch| branch.wire.queue(&lines));
         }
     }

@@ -7,6 +7,7 @@ use super::messages::{Down, Order, Post, Team, Up};
 use super::reach::Reach;
 use super::roll_call::RollCall;
 use super::screen::Screen;
+use super::tunnel::Tunnel;
 use super::wire::{Interests, Wire};
 use crate::launch::crew::Stragglers;
 use crate::launch::dealing::{Capacity, Dealt};
@@ -14,6 +15,7 @@ use crate::launch::options::Options;
 use crate::launch::ranks;
 use crate::launch::relay::{self, Relayed, STOPPING};
 use crate::launch::sinks::Sinks;
+use crate::launch::spawned::Parent;
 use crate::launch::supervisor;
 use crate::launch::verdict::{Outcome, TIMED_OUT, Verdict};
 use crate::{Error, Result};
@@ -22,22 +24,26 @@ use std::collections::HashMap;
 use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
-use tutti_job::{Charter, Job, Settings};
+use tutti_job::{Job, Settings};
 use tutti_sys::signals::Inbox;
 
-/// Keeps a slip of the keyboard from filling the memory.
-const MOST_RANKS: usize = 1 << 24;
 /// How long the agents have to end their ranks, when the user is waiting.
 const HURRY: Duration = Duration::from_secs(3);
 
 /// Runs the job on `hosts`, which are numbers in the deal.
-pub fn run(options: &Options, hosts: &[usize], front: i32, relayed: PipeReader) -> Result<u8> {
+pub fn run(
+    options: &Options,
+    hosts: &[usize],
+    parent: Option<&Parent>,
+    front: i32,
+    relayed: PipeReader,
+) -> Result<u8> {
     let variables =
         std::env::vars_os().chain(options.variables.iter().chain(&options.groups[0].variables).cloned());
     let settings = Settings::from_variables(variables).map_err(Error::usage)?;
     let mut branches = start_agents(options, &settings, hosts)?;
     let dealt = muster(&mut branches, options, hosts, &relayed)?;
-    let charter = charter(options, &dealt)?;
+    let charter = options.charter(&dealt, parent)?;
     let job = ranks::make_job(&charter, charter.host_names.len())?;
     job.adopt(front, 0);
     job.supervise();
@@ -54,12 +60,17 @@ pub fn run(options: &Options, hosts: &[usize], front: i32, relayed: PipeReader) 
         verdict: Verdict::new(&job, None),
         roll_call: RollCall::new(&job, options.timeout),
         alerts: Inbox::of(&[Signal::CHILD])?,
+        tunnel: Tunnel::at_head(&job),
         stragglers: HashMap::new(),
         relayed: &relayed,
         grace_seconds: settings.grace_seconds,
     };
     head.run()?;
-    let (outcome, is_hurried) = head.end()?;
+    let is_interrupted = head.verdict.is_interrupted();
+    let (mut outcome, is_hurried) = head.end()?;
+    if let Some(parent) = parent {
+        outcome = parent.share(outcome, is_interrupted);
+    }
     supervisor::conclude(forwarder, outcome, &relayed, is_hurried)
 }
 
@@ -147,19 +158,6 @@ fn stopped(options: &Options, host: usize, relayed: Relayed) -> Outcome {
     Outcome { status, message: message.map(|message| format!("{message}, which the agent on {name} got")) }
 }
 
-fn charter(options: &Options, dealt: &Dealt) -> Result<Charter> {
-    if dealt.ranks() > MOST_RANKS {
-        return Err(Error::usage(format!("a job cannot have {} ranks, only {MOST_RANKS}", dealt.ranks())));
-    }
-    let used = dealt.hosts();
-    let number = |host| used.binary_search(&host).expect("it has a rank") as u32;
-    Ok(Charter {
-        host_names: used.iter().map(|&host| options.deal.hosts[host].name.clone()).collect(),
-        hosts: dealt.places().map(number).collect(),
-        ..Charter::new(options.apps(dealt))?
-    })
-}
-
 struct Head<'a> {
     options: &'a Options,
     /// It has no rank of its own, and a copy of each one's line.
@@ -167,6 +165,7 @@ struct Head<'a> {
     branches: Branches,
     screen: Screen,
     input: Source,
+    tunnel: Tunnel,
     verdict: Verdict<'a>,
     roll_call: RollCall<'a>,
     /// From `tutti status`.
@@ -206,21 +205,27 @@ impl Head<'_> {
 
     /// Sleeps until something happens. Sees to input and output, and gives the other messages and any signal.
     fn attend(&mut self, deadline: Option<Instant>) -> Result<(Vec<Up>, Option<Relayed>)> {
-        let readers =
-            [self.relayed.as_fd(), self.alerts.as_fd()].into_iter().chain(self.input.reader()).collect();
+        let input = self.input.reader();
+        let readers = [self.relayed.as_fd(), self.alerts.as_fd()]
+            .into_iter()
+            .chain(input)
+            .chain(self.tunnel.source())
+            .collect();
         let deadline = deadline.into_iter().chain(self.screen.next_look()).min();
         let ready = self.branches.wait(Interests { readers, ..Interests::default() }, deadline, true)?;
         if ready[1] {
             self.alerts.take()?;
         }
-        if let Some(bytes) = ready.get(2).filter(|&&is_ready| is_ready).and_then(|_| self.input.read()) {
+        if let Some(bytes) = input.filter(|_| ready[2]).and_then(|_| self.input.read()) {
             self.branches.send(&Down::Input(bytes));
         }
+        self.tunnel.read().into_iter().for_each(|passage| self.branches.send(&Down::Tunnel(passage)));
         let mut news = Vec::new();
         for message in self.branches.attend(true).0 {
             match message {
                 _ if !message.fits(self.options.deal.hosts.len(), self.job.size()) => {}
                 Up::Output(piece) => self.screen.show(piece),
+                Up::Tunnel(passage) => self.tunnel.write(passage),
                 Up::InputTaken => self.input.is_wanted = true,
                 message => news.push(message),
             }

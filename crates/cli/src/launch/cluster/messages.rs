@@ -1,6 +1,7 @@
 //! What the head and the agents tell each other.
 
 use super::reach::Reach;
+use super::tunnel::Passage;
 use crate::launch::crew::{Departure, Stragglers};
 use crate::launch::dealing::Capacity;
 use crate::launch::hosts::Host;
@@ -49,6 +50,7 @@ pub enum Down {
     Addresses(Addresses),
     /// For rank 0. No bytes are the end.
     Input(Vec<u8>),
+    Tunnel(Passage),
     /// As [`relay`](super::super::relay) encodes it.
     Signal(u8),
     /// Whether output is to wait, since its reader is slow.
@@ -81,6 +83,7 @@ pub enum Up {
     Addresses(Addresses),
     Output(Piece),
     InputTaken,
+    Tunnel(Passage),
     Images(Vec<Image>),
     /// The images before this have the answers.
     Answered(Question),
@@ -94,7 +97,12 @@ impl Up {
     /// Whether it names only hosts and ranks that there are.
     pub fn fits(&self, hosts: usize, ranks: usize) -> bool {
         match self {
-            Self::Beat | Self::Done | Self::Failed { .. } | Self::InputTaken | Self::Answered(_) => true,
+            Self::Beat
+            | Self::Done
+            | Self::Failed { .. }
+            | Self::InputTaken
+            | Self::Tunnel(_)
+            | Self::Answered(_) => true,
             Self::Ready(host, capacity) => *host < hosts && capacity.ranks > 0,
             Self::Stopped(host, _) | Self::Stragglers(host, _) => *host < hosts,
             Self::Addresses(addresses) => addresses.iter().all(|(rank, _)| *rank < ranks),

@@ -13,4 +13,5 @@ mod messages;
 pub mod reach;
 mod roll_call;
 mod screen;
+mod tunnel;
 mod wire;
