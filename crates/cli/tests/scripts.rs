@@ -101,6 +101,19 @@ fn ranks_are_bound_on_request_and_as_reported() {
 }
 
 #[test]
+fn older_spellings_place_ranks_as_the_newer_do() {
+    let tree = tree();
+    let report = |options| tree.output(&format!("mpirun {options} --report-bindings true 2>&1"));
+    for (older, newer) in [
+        ("-n 3 --bind-to-core --display-map", "-n 3 --bind-to core"),
+        ("-npersocket 3", "--map-by ppr:3:socket"),
+        ("--pernode", "-n 1"),
+    ] {
+        assert_eq!(report(older), report(newer), "{older}");
+    }
+}
+
+#[test]
 fn output_goes_to_files() {
     let tree = tree();
     let job = "-n 2 sh -c 'echo out $PMI_RANK; echo err $PMI_RANK >&2'";
@@ -123,7 +136,7 @@ fn manuals_and_completions_have_the_options() {
         );
         tree.output(&format!("bash -c '{script}'"))
     };
-    assert_eq!(complete("--rep", "mpirun"), "--report-bindings\n");
+    assert_eq!(complete("--report-b", "mpirun"), "--report-bindings\n");
     assert_eq!(complete("so", "--bind-to"), "socket\n");
     assert_eq!(complete("do", "tutti"), "doctor\n");
 }

@@ -20,6 +20,11 @@ pub enum Flag {
     Parameter,
     BindTo,
     MapBy,
+    /// `--bind-to` with this part.
+    BindToPart(&'static str),
+    /// `--map-by` with this mapping.
+    MapByPart(&'static str),
+    RanksPerSocket,
     CoresPerRank,
     CpuList,
     ReportBindings,
@@ -109,10 +114,22 @@ pub const SECTIONS: &[Section] = sections! {
         "-V" "--version", "", "show the version" => Flag::Version;
         "-h" "--help", "", "show this help" => Flag::Help;
     }
+    "Open MPI's older spellings" {
+        "--bind-to-core", "", "the same as --bind-to core" => Flag::BindToPart("core");
+        "--bind-to-socket", "", "the same as --bind-to socket" => Flag::BindToPart("socket");
+        "--bycore", "", "the same as --map-by core" => Flag::MapByPart("core");
+        "--byslot", "", "the same as --map-by slot" => Flag::MapByPart("slot");
+        "--bynode", "", "the same as --map-by node" => Flag::MapByPart("node");
+        "--pernode", "", "the same as --map-by ppr:1:node" => Flag::MapByPart("ppr:1:node");
+        "--npersocket", "N", "the same as --map-by ppr:N:socket" => Flag::RanksPerSocket;
+    }
     "Accepted, and without effect" {
         "--oversubscribe" "--allow-run-as-root" "--use-hwthread-cpus" "--quiet" "-q" "-envall" "-genvall"
             "--enable-orterun-prefix-by-default" "--noprefix" "-disable-x" "-localonly",
             "", "nothing here needs to be allowed or passed on" => Flag::Needless(0);
+        "-v" "--verbose" "--display-map" "--display-allocation" "-print-all-exitcodes" "--report-state-on-timeout"
+            "--get-stack-traces", "", "these ask another launcher for its own reports" => Flag::Needless(0);
+        "--display" "--tune" "-demux" "-topolib", "VALUE", "these concern another launcher's workings" => Flag::Needless(1);
         "-envlist" "-genvlist", "LIST", "ranks inherit the whole environment" => Flag::Needless(1);
         "-iface" "-rmk" "--rank-by", "VALUE", "interfaces and the batch system are found, and ranks follow the mapping"
             => Flag::Needless(1);
@@ -125,7 +142,9 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
 
 pub fn help(command: &str) -> String {
     let mut text = format!("Usage: {command} {USAGE}\n");
-    for section in SECTIONS.iter().filter(|section| !matches!(section.rows[0].flag, Flag::Needless(_))) {
+    let is_shown =
+        |section: &&Section| !matches!(section.rows[0].flag, Flag::Needless(_) | Flag::BindToPart(_));
+    for section in SECTIONS.iter().filter(is_shown) {
         text += &format!("\n{}:\n", section.title);
         for row in section.rows {
             // A variant of the first spelling would only widen the column.

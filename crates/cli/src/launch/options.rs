@@ -60,6 +60,13 @@ impl Options {
     }
 }
 
+impl Options {
+    fn map_by(&mut self, mapping: &str) -> Result<()> {
+        self.deal.is_cyclic = mapping.to_lowercase().starts_with("node");
+        self.placement.map_by(mapping)
+    }
+}
+
 pub enum Request {
     Help,
     Version,
@@ -217,10 +224,7 @@ impl Parser {
             Flag::HostFile => self.hostfile = Some(values.next("a file")?.into()),
             Flag::RanksPerHost => self.ranks_per_host = Some(values.count("ranks")?),
             Flag::BindTo => values.parse("a part, such as core", |text| options.placement.bind_to(text))?,
-            Flag::MapBy => values.parse("a part, such as socket", |text| {
-                options.deal.is_cyclic = text.to_lowercase().starts_with("node");
-                options.placement.map_by(text)
-            })?,
+            Flag::MapBy => values.parse("a part, such as socket", |text| options.map_by(text))?,
             Flag::Launcher => options.wishes.launcher = Some(values.text("a name, such as ssh")?),
             Flag::Prefix => options.wishes.prefix = Some(values.next("a directory")?.into()),
             Flag::Variable(name) => _ = options.wishes.variables.insert(name.into(), values.text("a value")?),
@@ -230,6 +234,9 @@ impl Parser {
                     options.wishes.variables.insert(format!("{family}_MCA_{name}"), value.clone());
                 }
             }
+            Flag::BindToPart(part) => options.placement.bind_to(part)?,
+            Flag::MapByPart(mapping) => options.map_by(mapping)?,
+            Flag::RanksPerSocket => options.map_by(&format!("ppr:{}:socket", values.count("ranks")?))?,
             Flag::CoresPerRank => options.placement.cpus_per_rank = Some(values.count("cores")?),
             Flag::CpuList => values
                 .parse("a list of processors", |list| placement::confine_to(&placement::allowed_of(list)?))?,
