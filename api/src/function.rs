@@ -68,11 +68,7 @@ impl Function {
     }
 
     /// The standard ABI has only the functions of MPI-5.0, and none that involves Fortran's handles or statuses.
-    /// Open MPI's lacks those that describe Fortran's types, since its programs have other ideas of which exist.
     pub fn is_in(&self, abi: &str) -> bool {
-        if abi == "openmpi" {
-            return !(self.name.starts_with("MPI_Abi_") && self.name.contains("_fortran_"));
-        }
         let mut kinds = self.parameters.iter().map(|parameter| parameter.kind).chain(self.returns);
         abi != "standard"
             || !self.removed && !kinds.any(|kind| matches!(kind.types.c, "MPI_Fint" | "MPI_F08_status"))

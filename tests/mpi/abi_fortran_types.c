@@ -3,14 +3,13 @@
 
 int main(void) {
     start();
-#ifdef TUTTI_OPEN_MPI_ABI
-    /* Libraries import it weakly, and would believe in types that their header lacks. */
-    extern int MPI_Abi_get_fortran_info(MPI_Info *) __attribute__((weak));
-    CHECK(!MPI_Abi_get_fortran_info);
-#else
     return_errors();
     MPI_Info info;
     MPI_Abi_get_fortran_info(&info);
+#ifdef TUTTI_OPEN_MPI_ABI
+    check_hint(info, "mpi_real2_supported", "false");
+    MPI_Abi_get_fortran_info(&info);
+#endif
     check_hint(info, "mpi_real16_supported", "true");
     MPI_Abi_get_fortran_info(&info);
     MPI_Info_set(info, "mpi_integer_size", "8");
@@ -27,6 +26,5 @@ int main(void) {
     CHECK(is_set && yes == 1 && no == 0);
     CHECK_OK(MPI_Abi_set_fortran_booleans(sizeof yes, &yes, &no));
     CHECK_ERROR(MPI_Abi_set_fortran_booleans(sizeof yes, &yes, &no), MPI_ERR_ABI, "already");
-#endif
     return finish();
 }

@@ -65,7 +65,7 @@ impl Api {
         if abi == "mpich" {
             return bindings;
         }
-        bindings.retain(|binding| !binding.is_large() && binding.function.is_in(abi));
+        bindings.retain(|binding| !binding.is_large());
         for Binding { function, arguments, own_entry } in &mut bindings {
             for (index, argument) in arguments.iter().enumerate().filter(|(_, it)| it.is_array()) {
                 if let Role::Handle(handle) = argument.role {

@@ -19,10 +19,13 @@ fn sizes() -> [(String, String); 4] {
     SIZES.map(|(name, size)| (format!("mpi_{name}_size"), size.to_string()))
 }
 
-pub fn info() -> Info {
+/// `unnamed` are the optional types that the caller's header has no name for.
+pub fn info(unnamed: &[&str]) -> Info {
     let info = Info::default();
     sizes().iter().for_each(|(key, size)| info.set(key, size));
-    OPTIONAL.split(' ').for_each(|name| info.set(&format!("mpi_{name}_supported"), "true"));
+    for name in OPTIONAL.split(' ') {
+        info.set(&format!("mpi_{name}_supported"), if unnamed.contains(&name) { "false" } else { "true" });
+    }
     info
 }
 

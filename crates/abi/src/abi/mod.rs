@@ -70,6 +70,8 @@ pub trait Abi:
     const VERSION: (i32, i32);
     /// The error classes of fault tolerance, if the ABI's header has them. Tutti raises none.
     const FAILURE_CLASSES: Range<i32> = 0..0;
+    /// Fortran's optional types that the ABI's programs have no name for.
+    const UNNAMED_TYPES: &[&str] = &[];
 
     /// `MPI_UNWEIGHTED` and `MPI_WEIGHTS_EMPTY`.
     fn weights() -> [*const i32; 2];
