@@ -20,6 +20,7 @@ pub mod fortran_types;
 pub mod group;
 pub mod handle;
 pub mod hold;
+mod idle;
 pub mod info;
 pub mod io;
 pub mod lock;

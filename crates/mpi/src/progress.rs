@@ -1,27 +1,19 @@
-//! The executor: it runs operations of several steps, and waits without wasting a core.
+//! The executor: it runs operations of several steps, and everything else that waits.
 //!
 //! There are no wakers. A future is polled in turn with the rings, so pending means only "ask again".
 
-use crate::engine::{self, Transfer, activity, engine};
+use crate::engine::{Transfer, activity, engine};
+use crate::idle::Idler;
 use crate::lock::{self, Global};
-use crate::stall::{self, Stall};
 use crate::status::{Outcome, Status};
-use crate::tool::event::Event;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
-use tutti_transport::doorbell::Ticket;
 
-/// Fruitless rounds spent spinning, when there is a core to spare: some 20 microseconds.
-const SPIN_ROUNDS: u32 = 1024;
 /// After so many polls, frames that were left for their collectives are taken out of the rings, to reach those behind.
-const PATIENCE: u32 = 32;
-/// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
-const LOOKS_A_POLL: u32 = 16;
-const AWAKE: Duration = Duration::from_millis(2);
+pub(crate) const PATIENCE: u32 = 32;
 
 static TASKS: Global<RefCell<VecDeque<Rc<Task>>>> = Global::new(RefCell::new(VecDeque::new()));
 /// Tasks that have not ended, those being polled included.
@@ -108,7 +100,7 @@ pub async fn finished(transfer: Option<Transfer>) -> Outcome {
 
 /// Advances everything by one round.
 #[inline]
-fn advance(in_collective: bool) {
+pub(crate) fn advance(in_collective: bool) {
     let before = activity();
     let waiting = TASKS.borrow().len();
     for _ in 0..waiting {
@@ -173,89 +165,5 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
             return value;
         }
         idler.round(true);
-    }
-}
-
-/// Spins at first, then yields the core, then sleeps.
-struct Idler {
-    activity: u32,
-    /// Rounds since the last activity.
-    rounds: u32,
-    rest: Rest,
-    stall: Option<Box<Stall>>,
-}
-
-enum Rest {
-    NotYet,
-    Yielding {
-        since: Instant,
-    },
-    /// The bell is armed. The rounds until the sleep give a frame that missed it the time to show.
-    Drowsy {
-        since: Instant,
-        ticket: Ticket,
-    },
-}
-
-impl Idler {
-    #[inline(always)]
-    fn new() -> Self {
-        Self { activity: engine::activity(), rounds: 0, rest: Rest::NotYet, stall: None }
-    }
-
-    #[inline(always)]
-    fn round(&mut self, in_collective: bool) {
-        let may_spin = self.rounds < SPIN_ROUNDS && !engine().is_crowded() && !lock::is_shared();
-        if in_collective && may_spin && engine().is_idle() && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL)
-        {
-            self.rounds += 1;
-            return std::hint::spin_loop();
-        }
-        self.poll(in_collective, may_spin);
-    }
-
-    #[inline(never)]
-    fn poll(&mut self, in_collective: bool, may_spin: bool) {
-        self.stall.iter_mut().for_each(|stall| stall.note_attempt());
-        advance(in_collective);
-        if activity() != self.activity {
-            *self = Self::new();
-            return lock::give_way();
-        }
-        self.rounds = self.rounds.saturating_add(1) % (1 << 30);
-        if may_spin { std::hint::spin_loop() } else { self.rest() }
-    }
-
-    #[inline(never)]
-    fn rest(&mut self) {
-        // Two spans of patience, so that every ring has been emptied since the last decision.
-        if !self.rounds.is_multiple_of(2 * PATIENCE) {
-            lock::unlocked(std::thread::yield_now);
-            if engine().is_crowded() {
-                engine().prefetch_links();
-            }
-            if (self.rounds + 1).is_multiple_of(2 * PATIENCE) {
-                self.stall.iter().for_each(|stall| stall.listen());
-            }
-            return;
-        }
-        let limit = self.stall.as_mut().map_or(stall::ONSET, |stall| stall.look());
-        let bell = engine().host().bell();
-        match self.rest {
-            Rest::NotYet => self.rest = Rest::Yielding { since: Instant::now() },
-            Rest::Yielding { since } if since.elapsed() < AWAKE => {}
-            Rest::Drowsy { since, ticket } if !bell.has_rung(ticket) => {
-                let bedtime = Instant::now();
-                lock::unlocked(|| bell.sleep(ticket, limit));
-                Event::Slept.raise([bedtime.elapsed().as_nanos() as i64]);
-                if since.elapsed() >= stall::ONSET && !bell.has_rung(ticket) {
-                    self.stall.get_or_insert_with(|| Box::new(Stall::begin())).wake();
-                    crate::dynamic::watch();
-                }
-            }
-            Rest::Yielding { since } | Rest::Drowsy { since, .. } => {
-                self.rest = Rest::Drowsy { since, ticket: bell.arm() }
-            }
-        }
     }
 }

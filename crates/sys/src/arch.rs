@@ -28,6 +28,17 @@ pub fn prefetch_to_read<T>(address: *const T) {
     }
 }
 
+/// Pushes a cache line that another core will read soon out to the cache that they share, if the processor can.
+#[inline(always)]
+pub fn hand_over<T>(address: *const T) {
+    // SAFETY: as for a prefetch. A processor that lacks the instruction does nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("cldemote [{}]", in(reg) address.addr(), options(nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// Starts taking a cache line from other cores, to be written soon. Any address will do.
 #[inline(always)]
 pub fn prefetch_to_write<T>(address: *const T) {

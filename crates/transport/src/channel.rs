@@ -13,6 +13,10 @@ pub const EXPRESS_KIND: u8 = 0;
 /// While a payload of this length is read, the next frame has time to arrive.
 const LONG: usize = 8 << 10;
 
+/// A baton this short is read sooner from the shared cache than from its writer's. A longer one, or a stream through the
+/// ring, would lose more time to the pushing than that gains.
+const HANDED_OVER: usize = 1 << 10;
+
 pub struct Channel {
     writer: Writer,
     reader: Reader,
@@ -76,8 +80,11 @@ impl Channel {
         if !self.writer.write([kind, self.express.sent()], words, len, elsewhere, fill) {
             return false;
         }
-        if baton.is_some() {
+        if let Some((_, payload)) = elsewhere {
             self.batons.pass();
+            if len <= HANDED_OVER {
+                payload.iter().step_by(64).for_each(|byte| tutti_sys::arch::hand_over(byte));
+            }
         } else if let Some(words) = brief {
             self.express.learn_sent(words);
         }

@@ -7,7 +7,7 @@
 //! A frame has 16 bytes: its payload, and a label with the upper half of its second word. The rest of its two words, the
 //! prefix, is one of four that both ends remember from earlier brief frames, which went through the ring.
 
-use crate::keenness::Keenness;
+use crate::pacing::Pacing;
 use crate::sync::AtomicU64;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -71,7 +71,7 @@ pub struct Express {
     seen: [(Cell<Label>, Cell<u64>); ENTRIES],
     sent_prefixes: [Cell<[u64; 2]>; PREFIXES],
     taken_prefixes: [Cell<[u64; 2]>; PREFIXES],
-    keenness: Keenness,
+    pacing: Pacing,
 }
 
 impl Express {
@@ -81,7 +81,7 @@ impl Express {
         // SAFETY: the caller's contract.
         let [ours, theirs] = sides.map(|side| unsafe { &raw const (*line).0[side] });
         let unknown = || [const { Cell::new([u64::MAX; 2]) }; PREFIXES];
-        let (sent, delivered, taken, seen, keenness) = Default::default();
+        let (sent, delivered, taken, seen, pacing) = Default::default();
         Self {
             ours,
             theirs,
@@ -89,7 +89,7 @@ impl Express {
             delivered,
             taken,
             seen,
-            keenness,
+            pacing,
             sent_prefixes: unknown(),
             taken_prefixes: unknown(),
         }
@@ -141,7 +141,7 @@ impl Express {
         let middle =
             u64::from(ring_frames & RING_FRAMES_MASK) | (len as u64) << 10 | (prefix(words).0 as u64) << 14;
         self.publish(Label(u64::from(number) | middle << 16 | words[1] >> 32 << 32));
-        self.keenness.expect_answer(number);
+        self.pacing.expect_answer();
     }
 
     #[inline(always)]
@@ -180,7 +180,7 @@ impl Express {
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         self.next().is_some()
-            || self.keenness.look(
+            || self.pacing.look(
                 #[inline(always)]
                 |is_keen| self.look(is_keen),
             )

@@ -6,7 +6,7 @@ pub mod batons;
 pub mod channel;
 pub mod doorbell;
 pub mod express;
-mod keenness;
+mod pacing;
 pub mod ring;
 mod sync;
 

@@ -9,6 +9,7 @@ mod matching;
 mod neighbors;
 mod network;
 mod one_sided;
+mod race;
 mod receive;
 mod rendezvous;
 mod send;
@@ -27,6 +28,7 @@ use crate::lock::Global;
 use crate::tool::event::Event;
 use matching::{Posted, Unexpected};
 use neighbors::Neighbor;
+use race::Races;
 use receive::{Assembly, Body};
 use send::{Opening, Stream};
 use std::cell::{Cell, RefCell, RefMut};
@@ -81,6 +83,9 @@ pub struct Engine {
     /// The bytes of the unexpected messages.
     kept: usize,
     transfers: Transfers,
+    races: Races,
+    /// The latest send that was offered. It may be long over.
+    last_offer: Option<Id>,
 }
 
 #[derive(Default)]
@@ -93,6 +98,10 @@ struct Peer {
     is_listed_as_backlogged: bool,
     /// Where the rest of the message goes whose first piece has come.
     assembly: Option<Assembly>,
+    /// How many more messages that fit the ring go without an offer, since the peer finds the ring faster.
+    respite: u32,
+    /// The way for the next long message to the peer, if this process chooses it.
+    lead: Option<race::Way>,
 }
 
 impl Engine {
@@ -111,6 +120,8 @@ impl Engine {
             unexpected: Unexpected::new(),
             kept: 0,
             transfers: Transfers::new(),
+            races: Races::new(),
+            last_offer: None,
         }
     }
 

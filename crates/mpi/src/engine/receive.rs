@@ -11,6 +11,7 @@ use crate::stall::{self, Want};
 use crate::{Status, lock};
 use std::cell::Cell;
 use std::ops::RangeInclusive;
+use std::time::Instant;
 use tutti_transport::{Bytes, Frame, Link, start_of};
 
 /// The most bytes that fit in a [`Body`] itself.
@@ -305,7 +306,8 @@ impl Engine {
             }
             (_, None) => {
                 let (send, offer) = Offer::from_words(frame.words());
-                self.keep(envelope, awaited(send, Content::Offered(offer)));
+                let body = self.fetch_early(link, send, offer).map(Body::Whole);
+                self.keep(envelope, body.unwrap_or_else(|| awaited(send, Content::Offered(offer))));
             }
         }
         frame.release();
@@ -329,7 +331,11 @@ impl Engine {
                 record.buffer.write(record.len.min(record.buffer.len()) - record.left, frame.payload());
                 self.count_arrived(id, frame.payload().len());
             }
-            wire::STREAM => self.stream(peer, Stream { send: id, receive: second }, third as usize),
+            wire::STREAM => {
+                let [.., respite] = frame.words::<4>();
+                self.peers[link.peer()].respite = self.peers[link.peer()].respite.max(respite as u32);
+                self.stream(peer, Stream { send: id, receive: second }, third as usize)
+            }
             wire::HELP => self.help(link, frame.words()),
             wire::HELPED => self.count_copied(id, second as usize, third != 0),
             // After a copy of its own has failed, the sender will be asked for a stream.
@@ -423,6 +429,9 @@ impl Engine {
         let record = &mut self.transfers[id];
         record.left -= len;
         if record.left == 0 {
+            if record.is_racing {
+                self.races.arrive(Instant::now());
+            }
             self.complete(id, Phase::Received);
         }
     }

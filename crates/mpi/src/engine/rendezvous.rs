@@ -5,26 +5,44 @@
 //! * Directly, with the receiver copying one half and the sender the other. If the sender is busy elsewhere, the
 //!   receiver claims that half too. The copies are plain ones where the buffers are in the shared heap, and are made by
 //!   the kernel where not.
+//!
+//! `race` finds out whether the ring or the kernel is faster. For its sake, messages that could go at once are offered too.
 
 use super::network::TAKES_TAIL;
+use super::race::{self, Entrant, Way};
 use super::send::Manner;
-use super::transfer::Id;
+use super::transfer::{Id, Phase};
 use super::{Engine, SHORT, wire};
 use crate::buffer::Buffer;
 use crate::group::Process;
 use crate::tool::event::Event;
+use crate::world;
 use std::ops::Range;
+use std::time::Instant;
 use tutti_sys::remote::Direction;
-use tutti_transport::{Link, Near, Reach, Region};
+use tutti_transport::{Link, Near, Reach, Region, bytes_at};
 
 /// From this length on, one copy out of the shared heap is worth a handshake.
 const MAPPED_LIMIT: usize = 16 << 10;
 const PAGE: usize = 4096;
+/// A peer that is between two calls comes back within so many looks.
+const LOOKS_FOR_PEER: u32 = 32;
+
+// The flags beside an offer's send.
+const ATTENDED: u64 = 1 << 32;
+const OPTIONAL: u64 = 1 << 33;
+const LEADS: u64 = 1 << 34;
+const LEADS_BY_KERNEL: u64 = 1 << 35;
 
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
     pub len: usize,
     attended: bool,
+    /// It could have been sent at once, so its sender must not have to wait for a receive.
+    is_optional: bool,
+    /// The way that its sender has just chosen for a message in the other direction. The kernel is fast only while each
+    /// half stays in one cache, which takes both directions, so the lower rank chooses for both.
+    lead: Option<Way>,
     /// Where the bytes are, if they have no gaps.
     region: Option<Region>,
 }
@@ -33,7 +51,21 @@ impl Offer {
     /// The send that an `OFFER` frame names, and its offer.
     pub fn from_words([_, _, len, send, address, heap]: [u64; 6]) -> (Id, Self) {
         let region = (address != 0).then(|| Region::from_words([address, heap]));
-        (send as Id, Self { len: len as usize, attended: send >> 32 != 0, region })
+        let lead = (send & LEADS != 0).then_some(if send & LEADS_BY_KERNEL != 0 {
+            Way::Kernel
+        } else {
+            Way::Pipeline
+        });
+        (
+            send as Id,
+            Self {
+                len: len as usize,
+                attended: send & ATTENDED != 0,
+                is_optional: send & OPTIONAL != 0,
+                lead,
+                region,
+            },
+        )
     }
 }
 
@@ -49,20 +81,54 @@ impl Engine {
         buffer.dense().map(|start| self.host().region(start, buffer.len()))
     }
 
-    pub(super) fn should_offer(&self, link: &Link, buffer: &Buffer, manner: Manner) -> bool {
+    pub(super) fn must_offer(&self, link: &Link, buffer: &Buffer, manner: Manner) -> bool {
         buffer.len() > if manner.synchronous || link.is_congested() { SHORT } else { self.eager_limit() }
             || buffer.len() >= MAPPED_LIMIT
                 && self.region(buffer).is_some_and(|region| region.heap_offset.is_some())
                 && link.near().is_some()
     }
 
-    pub(super) fn offer(&mut self, id: Id, manner: Manner) {
+    /// Whether a message that could go at once might be faster by the kernel.
+    pub(super) fn may_offer(&mut self, link: &Link, buffer: &Buffer) -> bool {
+        if buffer.len() < race::SHORTEST || self.crowded {
+            return false;
+        }
+        let respite = &mut self.peers[link.peer()].respite;
+        std::mem::replace(respite, respite.saturating_sub(1)) == 0
+            && self
+                .region(buffer)
+                .is_some_and(|region| matches!(link.reach(region, 0), Some(Reach::Kernel { .. })))
+            && is_at_hand(link)
+    }
+
+    pub(super) fn offer(&mut self, id: Id, manner: Manner, is_optional: bool) {
+        self.last_offer = Some(id);
         let record = &self.transfers[id];
-        let ([context, rest], send) =
-            (record.envelope.to_words(), u64::from(id) | u64::from(manner.attended) << 32);
+        let [context, rest] = record.envelope.to_words();
+        let lead = self.peers[record.peer as usize].lead.take();
+        let flags = [
+            (manner.attended, ATTENDED),
+            (is_optional, OPTIONAL),
+            (lead.is_some(), LEADS),
+            (lead == Some(Way::Kernel), LEADS_BY_KERNEL),
+        ];
+        let send = flags.iter().filter(|flag| flag.0).fold(u64::from(id), |send, flag| send | flag.1);
         let [address, heap] = self.region(&record.buffer).map_or([0, 0], Region::to_words);
         Event::MessageOffered.raise([record.len as i64, record.peer.into(), record.envelope.tag().into()]);
         self.control(record.peer, wire::OFFER, [context, rest, record.len as u64, send, address, heap]);
+    }
+
+    /// Takes over an optional message that has no receive yet, and lets its sender go on.
+    pub(super) fn fetch_early(&mut self, link: &Link, send: Id, offer: Offer) -> Option<Box<[u8]>> {
+        let source = link.reach(offer.region.filter(|_| offer.is_optional)?, offer.len)?;
+        let mut bytes = Box::<[u8]>::new_uninit_slice(offer.len);
+        // SAFETY: the sender lends that many bytes until it hears `DONE`, and a copy that succeeds writes them all.
+        let bytes = unsafe {
+            source.copy(Direction::Read, 0, bytes_at(bytes.as_mut_ptr().cast(), offer.len)).ok()?;
+            bytes.assume_init()
+        };
+        self.control(link.peer() as Process, wire::DONE, [send.into()]);
+        Some(bytes)
     }
 
     /// Starts moving an offered message into the receive `id`, which has accepted it.
@@ -71,14 +137,25 @@ impl Engine {
         let (peer, len) = (record.peer, offer.len.min(record.buffer.len()));
         (record.left, record.send) = (len, send);
         let link = self.link(peer);
-        let worked = match self.choose(link, offer, &self.transfers[id].buffer, len) {
-            Method::Pipeline => return self.ask_for_stream(id),
+        let worked = match self.choose(link, offer, id, len) {
+            Method::Pipeline => {
+                let respite = match (offer.is_optional, self.transfers[id].is_racing) {
+                    (true, true) => self.races.respite(),
+                    (true, false) if offer.lead.is_none() || self.transfers[id].buffer.dense().is_none() => {
+                        race::RESPITE_OUT_OF_RACE
+                    }
+                    _ => 0,
+                };
+                // It holds for the answers too.
+                let peer = &mut self.peers[link.peer()];
+                peer.respite = peer.respite.max(if peer.lead.is_some() { respite } else { 0 });
+                return self.ask_for_stream(id, respite);
+            }
             Method::Alone(source) => self.pull(id, source, 0..len),
             Method::Halves(near, source, destination) => {
                 // Each process takes the same half whichever way the message goes, which keeps it in that core's cache.
                 let (lower, upper) = (0..len / 2 / PAGE * PAGE, len / 2 / PAGE * PAGE..len);
-                let (mine, theirs) =
-                    if crate::world::process() < peer { (lower, upper) } else { (upper, lower) };
+                let (mine, theirs) = if world::process() < peer { (lower, upper) } else { (upper, lower) };
                 let [address, heap] = destination.to_words();
                 near.put_up(job(send));
                 self.control(
@@ -95,31 +172,47 @@ impl Engine {
         }
     }
 
-    fn ask_for_stream(&mut self, id: Id) {
+    fn ask_for_stream(&mut self, id: Id, respite: u32) {
         let record = &mut self.transfers[id];
         (record.left, record.has_faulted) = (record.len.min(record.buffer.len()), false);
         let receive = u64::from(id) | record.buffer.dense().map_or(0, |_| TAKES_TAIL);
-        let (peer, words) = (record.peer, [record.send.into(), receive, record.left as u64]);
+        let (peer, words) = (record.peer, [record.send.into(), receive, record.left as u64, respite.into()]);
         self.control(peer, wire::STREAM, words);
     }
 
-    fn choose<'a>(&self, link: &'a Link, offer: Offer, buffer: &Buffer, len: usize) -> Method<'a> {
-        let (Some(near), Some(source), Some(destination)) = (link.near(), offer.region, self.region(buffer))
-        else {
-            return Method::Pipeline;
-        };
-        let is_alone = self.crowded || len < 2 * PAGE || link.peer() == crate::world::process() as usize;
-        // The kernel copies at half the speed of a pipeline, but does not need the sender.
-        let is_attended = || offer.attended || crate::world::is_in_mpi(link.peer() as Process);
-        if source.heap_offset.is_none() && !is_alone && is_attended() {
+    fn choose<'a>(&mut self, link: &'a Link, offer: Offer, id: Id, len: usize) -> Method<'a> {
+        let ends = link.near().zip(offer.region).zip(self.region(&self.transfers[id].buffer));
+        let Some(((near, source), destination)) = ends else { return Method::Pipeline };
+        let Some(reach) = link.reach(source, len) else { return Method::Pipeline };
+        if self.crowded || len < 2 * PAGE || link.peer() == world::process() as usize {
+            return Method::Alone(reach);
+        }
+        let halves = Method::Halves(near, reach, destination);
+        if let Reach::Mapped(_) = reach {
+            return if destination.heap_offset.is_some() { halves } else { Method::Alone(reach) };
+        }
+        // A sender that has a message to receive itself has no time to help.
+        let is_sending = |send: Id| matches!(self.transfers[send].phase, Phase::Unmatched | Phase::Sending);
+        let is_exchange = self.last_offer.is_some_and(is_sending);
+        let by_kernel = if is_exchange { Method::Alone(reach) } else { halves };
+        // The kernel does not need the sender.
+        if !offer.attended && !is_at_hand(link) {
+            return by_kernel;
+        }
+        if len < race::SHORTEST {
             return Method::Pipeline;
         }
-        match link.reach(source, len) {
-            None => Method::Pipeline,
-            Some(reach) if is_alone => Method::Alone(reach),
-            Some(reach @ Reach::Mapped(_)) if destination.heap_offset.is_none() => Method::Alone(reach),
-            Some(reach) => Method::Halves(near, reach, destination),
+        let way = offer.lead.filter(|_| !is_exchange).unwrap_or_else(|| {
+            self.transfers[id].is_racing = true;
+            self.races.enter(Entrant { len, is_exchange, is_optional: offer.is_optional }, Instant::now())
+        });
+        let peer = &mut self.peers[link.peer()];
+        peer.lead = (!is_exchange && (world::process() as usize) < link.peer()).then_some(way);
+        if way == Way::Pipeline {
+            return Method::Pipeline;
         }
+        peer.respite = 0;
+        by_kernel
     }
 
     fn pull(&mut self, id: Id, source: Reach, part: Range<usize>) -> bool {
@@ -148,7 +241,7 @@ impl Engine {
         let record = &mut self.transfers[id];
         record.has_faulted |= !worked;
         if record.has_faulted && record.left == len {
-            self.ask_for_stream(id)
+            self.ask_for_stream(id, 0)
         } else {
             self.count_arrived(id, len)
         }
@@ -158,4 +251,14 @@ impl Engine {
 /// A send keeps its id until `DONE`, which follows `HELP`, so a late helper cannot claim another message's half.
 fn job(send: Id) -> u64 {
     u64::from(send) + 1
+}
+
+/// Whether the peer is in MPI, or about to be.
+fn is_at_hand(link: &Link) -> bool {
+    (0..LOOKS_FOR_PEER).any(|_| {
+        world::is_in_mpi(link.peer() as Process) || {
+            std::hint::spin_loop();
+            false
+        }
+    })
 }

@@ -72,11 +72,12 @@ impl Engine {
         manner: Manner,
     ) -> Option<Transfer> {
         let link = self.link(peer);
-        let is_offered = self.should_offer(link, &buffer, manner);
+        let is_optional = !self.must_offer(link, &buffer, manner);
+        let is_offered = !is_optional || self.may_offer(link, &buffer);
         let phase = if is_offered || manner.synchronous { Phase::Unmatched } else { Phase::Sending };
         let id = self.transfers.open(phase, peer, envelope, buffer);
         if is_offered {
-            self.offer(id, manner);
+            self.offer(id, manner, is_optional);
         } else if manner.synchronous || !self.lend_eager(link, id) {
             self.enqueue(
                 peer,

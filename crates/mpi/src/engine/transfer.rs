@@ -42,6 +42,8 @@ pub(super) struct Record {
     pub send: Id,
     /// The kernel could not copy a part.
     pub has_faulted: bool,
+    /// The receive is being timed.
+    pub is_racing: bool,
     is_detached: bool,
 }
 
@@ -76,6 +78,7 @@ impl Transfers {
             phase,
             send: 0,
             has_faulted: false,
+            is_racing: false,
             is_detached: false,
         };
         self.under_way += 1;

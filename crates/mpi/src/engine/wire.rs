@@ -14,9 +14,9 @@ pub const SYNCHRONOUS: u8 = 1;
 pub const FIRST: u8 = 2;
 /// the next piece of the message that the last `FIRST` opened
 pub const MORE: u8 = 3;
-/// envelope, length, send and whether the sender waits for it, region
+/// envelope, length, send and its flags, region
 pub const OFFER: u8 = 4;
-/// send, receive, length: asks for `DATA`
+/// send, receive, length, respite: asks for `DATA`
 pub const STREAM: u8 = 5;
 /// receive; the next piece
 pub const DATA: u8 = 6;

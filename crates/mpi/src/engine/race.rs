@@ -1,0 +1,185 @@
+//! Which way long messages move faster: through the ring, or copied by the kernel.
+//!
+//! Either can be three times as fast as the other. It depends on the processor, on the kernel, and on whose cache the
+//! program has left its buffers in. So the receiver times the way that leads, and now and then lets the other challenge it.
+//!
+//! A *lap* lasts while any such receive is under way, and goes one way. A *heat* is a few laps, and counts as its fastest,
+//! since the first is cold and any may be interrupted.
+
+use std::time::{Duration, Instant};
+
+/// From this length on, a message may be worth a handshake and a system call.
+pub const SHORTEST: usize = 16 << 10;
+/// The respite for a sender whose optional message had only one way, as when its receive has gaps.
+pub const RESPITE_OUT_OF_RACE: u32 = 64;
+/// Each has lengths four times those of the one before.
+const CLASSES: usize = 6;
+const LAPS_A_HEAT: u32 = 4;
+/// A lap of this many bytes says as much as two.
+const LONG_LAP: usize = 2 << 20;
+/// The most heats between two challenges.
+const LONGEST_LEAD: u32 = 128;
+/// A challenger must be this much faster.
+const MARGIN: f32 = 1.05;
+/// If the leader's time changes by this factor, the program has gone on to something else.
+const CHANGE: f32 = 1.3;
+/// What a message that need not have been offered would save through the ring.
+const HANDSHAKE: Duration = Duration::from_nanos(700);
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Way {
+    Pipeline,
+    Kernel,
+}
+
+#[derive(Clone, Copy)]
+pub struct Entrant {
+    pub len: usize,
+    /// This process is sending a long message too.
+    pub is_exchange: bool,
+    /// The sender has offered it only for the race.
+    pub is_optional: bool,
+}
+
+/// The race among messages of one kind. Times are nanoseconds a byte.
+#[derive(Clone, Copy)]
+struct Race {
+    leader: Way,
+    leaders_time: f32,
+    is_challenged: bool,
+    /// The heats between two challenges, and how many of them are left.
+    lead: u32,
+    heats_left: u32,
+    laps: u32,
+    fastest: f32,
+}
+
+impl Race {
+    fn new(leader: Way) -> Self {
+        Self {
+            leader,
+            leaders_time: 0.0,
+            is_challenged: false,
+            lead: 1,
+            heats_left: 0,
+            laps: 0,
+            fastest: f32::MAX,
+        }
+    }
+
+    fn way(&self) -> Way {
+        if (self.leader == Way::Kernel) != self.is_challenged { Way::Kernel } else { Way::Pipeline }
+    }
+
+    fn end_lap(&mut self, bytes: usize, time: Duration) {
+        self.fastest = self.fastest.min(time.as_nanos() as f32 / bytes as f32);
+        self.laps += if bytes < LONG_LAP { 1 } else { 2 };
+        if self.laps < LAPS_A_HEAT {
+            return;
+        }
+        let time = self.fastest;
+        (self.laps, self.fastest) = (0, f32::MAX);
+        if self.is_challenged {
+            if time * MARGIN < self.leaders_time {
+                (self.leader, self.leaders_time, self.lead) = (self.way(), time, 1);
+            }
+            self.lead = LONGEST_LEAD.min(4 * self.lead);
+            (self.heats_left, self.is_challenged) = (self.lead, false);
+            return;
+        }
+        if time > self.leaders_time * CHANGE || time * CHANGE < self.leaders_time {
+            // Not at once, or a noisy machine would give the loser every other heat.
+            (self.lead, self.heats_left) = (LONGEST_LEAD.min(self.lead / 2 + 1), self.heats_left / 16);
+        }
+        (self.leaders_time, self.is_challenged) = (time, self.heats_left == 0);
+        self.heats_left = self.heats_left.saturating_sub(1);
+    }
+}
+
+struct Lap {
+    race: usize,
+    way: Way,
+    began: Instant,
+    bytes: usize,
+    optional: u32,
+    under_way: usize,
+}
+
+pub struct Races {
+    races: [Option<Race>; 2 * CLASSES],
+    /// It leads a new race at first.
+    latest_leader: Way,
+    lap: Option<Lap>,
+}
+
+impl Races {
+    pub const fn new() -> Self {
+        Self { races: [None; _], latest_leader: Way::Pipeline, lap: None }
+    }
+
+    /// The way for a message of at least [`SHORTEST`] bytes, which must [`arrive`](Self::arrive) later.
+    pub fn enter(&mut self, entrant: Entrant, now: Instant) -> Way {
+        let lap = self.lap.get_or_insert_with(|| {
+            let class = ((entrant.len / SHORTEST).ilog2() as usize / 2).min(CLASSES - 1);
+            let race = 2 * class + usize::from(entrant.is_exchange);
+            let way = self.races[race].get_or_insert(Race::new(self.latest_leader)).way();
+            Lap { race, way, began: now, bytes: 0, optional: 0, under_way: 0 }
+        });
+        lap.bytes += entrant.len;
+        lap.optional += u32::from(entrant.is_optional);
+        lap.under_way += 1;
+        lap.way
+    }
+
+    /// For an optional message that has just entered: how many more its sender should send without an offer. The heats
+    /// until the next challenge need not be run then.
+    pub fn respite(&mut self) -> u32 {
+        let race = self
+            .lap
+            .as_ref()
+            .filter(|lap| lap.way == Way::Pipeline)
+            .and_then(|lap| self.races[lap.race].as_mut());
+        // Such messages are brief, and a challenge costs them two heats.
+        race.filter(|race| !race.is_challenged)
+            .map_or(0, |race| std::mem::take(&mut race.heats_left) * 4 * LAPS_A_HEAT)
+    }
+
+    pub fn arrive(&mut self, now: Instant) {
+        self.lap.iter_mut().for_each(|lap| lap.under_way -= 1);
+        let Some(lap) = self.lap.take_if(|lap| lap.under_way == 0) else { return };
+        let handshakes = if lap.way == Way::Kernel { HANDSHAKE * lap.optional } else { Duration::ZERO };
+        let race = self.races[lap.race].as_mut().expect("a lap is of a race");
+        race.end_lap(lap.bytes, now - lap.began + handshakes);
+        self.latest_leader = race.leader;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 2,000 messages take the kernel's way, if each way takes this many microseconds.
+    fn kernels_share(races: &mut Races, pipeline: u64, kernel: u64) -> usize {
+        let is_kernels = |number: &usize| {
+            let start = Instant::now();
+            let way = races.enter(Entrant { len: 1 << 20, is_exchange: false, is_optional: false }, start);
+            let interruption = if number.is_multiple_of(7) { 1000 } else { 0 };
+            races.arrive(
+                start
+                    + Duration::from_micros(
+                        interruption + if way == Way::Kernel { kernel } else { pipeline },
+                    ),
+            );
+            way == Way::Kernel
+        };
+        (0..2000).filter(is_kernels).count()
+    }
+
+    #[test]
+    fn the_faster_way_takes_nearly_all_messages_also_after_a_change() {
+        let races = &mut Races::new();
+        assert!(kernels_share(races, 100, 35) > 1950);
+        assert!(kernels_share(races, 100, 150) < 100);
+        assert!(kernels_share(races, 300, 150) > 1900);
+    }
+}

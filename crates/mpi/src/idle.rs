@@ -1,0 +1,141 @@
+//! Waiting without wasting a core: spinning at first, then yielding, then sleeping.
+
+use crate::engine::{activity, engine};
+use crate::lock::{self, Global};
+use crate::progress::{PATIENCE, advance};
+use crate::stall::{self, Stall};
+use crate::tool::event::Event;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+use tutti_transport::doorbell::Ticket;
+
+/// Fruitless rounds spent spinning, when there is a core to spare: some 20 microseconds.
+const SPIN_ROUNDS: u32 = 1024;
+/// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
+const LOOKS_A_POLL: u32 = 16;
+/// Two spans of patience, so that every ring has been emptied between two decisions.
+const ROUNDS_A_DECISION: u32 = 2 * PATIENCE;
+const AWAKE: Duration = Duration::from_millis(2);
+/// Far longer than a store stays in a store buffer.
+const DROWSY: Duration = Duration::from_micros(15);
+/// A yield that lasts this long has met a process that keeps the core for as long as it may.
+const HOGGED: Duration = Duration::from_micros(1500);
+const LONGEST_SHYNESS: Duration = Duration::from_millis(100);
+
+/// Until when waits sleep without yielding first, and for how long they last did.
+///
+/// A rank that yields to a busy process waits out that one's time slice, whereas one that sleeps is run when it is woken.
+static SHYNESS: Global<Cell<Option<(Instant, Duration)>>> = Global::new(Cell::new(None));
+
+/// Yields the core, unless that has lately cost whole time slices. Tells whether it did.
+fn try_yield() -> bool {
+    let before = Instant::now();
+    if SHYNESS.get().is_some_and(|(until, _)| before < until) {
+        return false;
+    }
+    lock::unlocked(std::thread::yield_now);
+    let lost = before.elapsed();
+    if lost > HOGGED {
+        // Once may be chance.
+        let recent = SHYNESS.get().filter(|&(until, span)| before < until + span + HOGGED);
+        let span = recent.map_or(Duration::ZERO, |(_, span)| LONGEST_SHYNESS.min(2 * span + HOGGED));
+        SHYNESS.set(Some((before + lost + span, span)));
+    }
+    true
+}
+
+pub struct Idler {
+    activity: u32,
+    /// Rounds since the last activity.
+    rounds: u32,
+    rest: Rest,
+    stall: Option<Box<Stall>>,
+}
+
+enum Rest {
+    NotYet,
+    Yielding {
+        since: Instant,
+    },
+    /// The bell is armed. The rounds until the sleep give a frame that missed it the time to show.
+    Drowsy {
+        since: Instant,
+        armed: Instant,
+        ticket: Ticket,
+    },
+}
+
+impl Rest {
+    fn drowsy(since: Instant) -> Self {
+        Self::Drowsy { since, ticket: engine().host().bell().arm(), armed: Instant::now() }
+    }
+}
+
+impl Idler {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { activity: activity(), rounds: 0, rest: Rest::NotYet, stall: None }
+    }
+
+    /// For after an attempt that has failed.
+    #[inline(always)]
+    pub fn round(&mut self, in_collective: bool) {
+        let may_spin = self.rounds < SPIN_ROUNDS && !engine().is_crowded() && !lock::is_shared();
+        if in_collective && may_spin && engine().is_idle() && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL)
+        {
+            self.rounds += 1;
+            return std::hint::spin_loop();
+        }
+        self.poll(in_collective, may_spin);
+    }
+
+    #[inline(never)]
+    fn poll(&mut self, in_collective: bool, may_spin: bool) {
+        self.stall.iter_mut().for_each(|stall| stall.note_attempt());
+        advance(in_collective);
+        if activity() != self.activity {
+            *self = Self::new();
+            return lock::give_way();
+        }
+        self.rounds = self.rounds.saturating_add(1) % (1 << 30);
+        if may_spin { std::hint::spin_loop() } else { self.rest() }
+    }
+
+    #[inline(never)]
+    fn rest(&mut self) {
+        if self.rounds.is_multiple_of(ROUNDS_A_DECISION) {
+            return self.decide();
+        }
+        if matches!(self.rest, Rest::Drowsy { .. }) {
+            lock::give_way();
+        } else if !try_yield() {
+            self.rest = Rest::drowsy(Instant::now());
+            self.rounds = self.rounds.next_multiple_of(ROUNDS_A_DECISION);
+        } else if engine().is_crowded() {
+            engine().prefetch_links();
+        }
+        if (self.rounds + 1).is_multiple_of(ROUNDS_A_DECISION) {
+            self.stall.iter().for_each(|stall| stall.listen());
+        }
+    }
+
+    fn decide(&mut self) {
+        let limit = self.stall.as_mut().map_or(stall::ONSET, |stall| stall.look());
+        let bell = engine().host().bell();
+        match self.rest {
+            Rest::NotYet => self.rest = Rest::Yielding { since: Instant::now() },
+            Rest::Yielding { since } if since.elapsed() < AWAKE => {}
+            Rest::Drowsy { armed, .. } if armed.elapsed() < DROWSY => {}
+            Rest::Drowsy { since, ticket, .. } if !bell.has_rung(ticket) => {
+                let bedtime = Instant::now();
+                lock::unlocked(|| bell.sleep(ticket, limit));
+                Event::Slept.raise([bedtime.elapsed().as_nanos() as i64]);
+                if since.elapsed() >= stall::ONSET && !bell.has_rung(ticket) {
+                    self.stall.get_or_insert_with(|| Box::new(Stall::begin())).wake();
+                    crate::dynamic::watch();
+                }
+            }
+            Rest::Yielding { since } | Rest::Drowsy { since, .. } => self.rest = Rest::drowsy(since),
+        }
+    }
+}
