@@ -110,6 +110,12 @@ fn a_request_that_is_passed_by_value_is_an_error() {
 }
 
 #[test]
+fn a_crash_in_a_call_points_to_the_checker() {
+    let program = program("start(); MPI_Send((void *)4096, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);");
+    expect_failure(&run(&mut program.on(1)), 139, "(SIGSEGV) in MPI_Send\n  the usual cause");
+}
+
+#[test]
 fn a_wait_that_can_still_end_is_no_deadlock() {
     for (case, ranks) in [("slow", 3), ("stopped", 2), ("late-thread", 2)] {
         assert_eq!(waits(case, ranks).expect_success().stderr, "", "{case}");

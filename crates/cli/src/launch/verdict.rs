@@ -185,6 +185,10 @@ impl<'a> Verdict<'a> {
             _ if lacked_memory => {
                 (failure(&format!("{place}, as the kernel ran out of memory")), Duration::ZERO)
             }
+            (_, Ending::Signal(signal)) if signal == Signal::SEGV.as_raw() && !place.is_empty() => {
+                let hint = "the usual cause is a bad address or count, which mpirun --check can find";
+                (failure(&format!("{place}\n  {hint}")), Duration::ZERO)
+            }
             (_, Ending::Signal(_)) => (failure(&place), Duration::ZERO),
         };
         self.blame(Some(rank), outcome, patience);

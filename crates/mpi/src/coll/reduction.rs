@@ -200,7 +200,7 @@ pub fn reduce_scatter<'a>(
             }
             // In place, the result would overwrite input that has yet to be sent.
             let aside = if input.aliases(output) { Buffer::scratch(output.len())? } else { output.clone() };
-            team.reduce_shares(reduction, input.bytes(), aside.bytes(), share, Keep::Own).await?;
+            team.reduce_long(reduction, input.bytes(), aside.bytes(), share, Keep::Own).await?;
             output.copy_from(&aside, aside.len());
             Ok(())
         };

@@ -7,7 +7,7 @@ use super::Tag;
 use crate::buffer::{Buffer, copy_bytes};
 use crate::comm::Comm;
 use crate::engine::{Context, Envelope, Lane, Manner, SHORT, Transfer, engine, note_activity};
-use crate::group::Group;
+use crate::group::{Group, Process};
 use crate::progress::{finished, until};
 use crate::report::{self, Warning};
 use crate::stall::{self, Want};
@@ -111,6 +111,11 @@ impl<'a> Team<'a> {
     #[inline(always)]
     pub fn size(&self) -> usize {
         self.group.size()
+    }
+
+    #[inline(always)]
+    pub(super) fn process(&self, rank: usize) -> Process {
+        self.group.process(rank)
     }
 
     #[inline(always)]
@@ -332,7 +337,7 @@ impl<'a> Team<'a> {
 }
 
 #[cold]
-fn disagreement(from: usize, len: usize, room: usize) -> Error {
+pub(super) fn disagreement(from: usize, len: usize, room: usize) -> Error {
     let class = if len > room { crate::Class::Truncate } else { crate::Class::NotSame };
     Error::new(
         class,

@@ -18,6 +18,7 @@ mod transfer;
 mod wire;
 
 pub use one_sided::ONE_SIDED;
+pub use race::{Entrant, Races, Way};
 pub use receive::Arrival;
 pub use send::Manner;
 pub use transfer::Transfer;
@@ -28,7 +29,6 @@ use crate::lock::Global;
 use crate::tool::event::Event;
 use matching::{Posted, Unexpected};
 use neighbors::Neighbor;
-use race::Races;
 use receive::{Assembly, Body};
 use send::{Opening, Stream};
 use std::cell::{Cell, RefCell, RefMut};
@@ -101,7 +101,7 @@ struct Peer {
     /// How many more messages that fit the ring go without an offer, since the peer finds the ring faster.
     respite: u32,
     /// The way for the next long message to the peer, if this process chooses it.
-    lead: Option<race::Way>,
+    lead: Option<Way>,
 }
 
 impl Engine {

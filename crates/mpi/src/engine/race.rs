@@ -35,7 +35,7 @@ pub enum Way {
 #[derive(Clone, Copy)]
 pub struct Entrant {
     pub len: usize,
-    /// This process is sending a long message too.
+    /// As much goes out of this process as comes in.
     pub is_exchange: bool,
     /// The sender has offered it only for the race.
     pub is_optional: bool,
@@ -113,7 +113,7 @@ pub struct Races {
 }
 
 impl Races {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self { races: [None; _], latest_leader: Way::Pipeline, lap: None }
     }
 

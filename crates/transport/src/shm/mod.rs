@@ -98,14 +98,14 @@ impl Host {
         let host = Self::map(segment, offset, me, members)?;
         segment.grow_to(host.layout.end())?;
         let (door, pid) = (host.door(me), std::process::id());
-        // These are published by this process's first frame.
-        door.pid.store(pid as i32, Relaxed);
         door.heap_len.store(host.layout.heap_len, Relaxed);
         if kernel_copy {
             IDENTITY.store(u64::from(pid) << 32 | me as u64, Relaxed);
             door.identity.store(IDENTITY.load(Relaxed), Relaxed);
             door.identity_address.store(IDENTITY.as_ptr().addr(), Relaxed);
         }
+        // Pairs with the load in `Near::reach`.
+        door.pid.store(pid as i32, Release);
         Ok(host)
     }
 

@@ -13,7 +13,7 @@ use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use tutti_sys::remote::{self, Direction};
 use tutti_sys::segment::Mapping;
 
@@ -143,7 +143,8 @@ impl Near {
         if let Some(start) = region.heap_offset.and_then(|offset| self.map_heap(offset, len)) {
             return Some(Reach::Mapped(start));
         }
-        let pid = self.door.pid.load(Relaxed);
+        // Pairs with the store in `Host::join`. Until then the peer has not said what it allows.
+        let pid = Some(self.door.pid.load(Acquire)).filter(|&pid| pid != 0)?;
         self.kernel_copies
             .get_or_init(|| self.try_kernel_copy(pid))
             .then_some(Reach::Kernel { pid, address: region.address })

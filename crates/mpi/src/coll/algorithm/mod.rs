@@ -1,5 +1,6 @@
 //! The algorithms, within one group. `n` is its size, and a hop is one frame's latency.
 
+mod direct;
 mod reduce;
 mod scan;
 mod spread;

@@ -2,6 +2,7 @@
 //! and the same inputs give the same bits on every rank and in every run.
 
 use super::RADIX;
+use super::direct::Shared;
 use crate::Result;
 use crate::buffer::{Scratch, copy_bytes};
 use crate::coll::team::{Ranks, Team};
@@ -115,10 +116,8 @@ impl Team<'_> {
         if input.len() <= TREE_LIMIT {
             return self.allreduce_by_tree(reduction, input, output).await;
         }
-        // Two ranks that each reduce everything move no more bytes than two that share the work, and save a hop.
-        let (shares, keep) = if self.size() <= 2 { (1, Keep::Own) } else { (self.size(), Keep::All) };
-        let share = |rank| even_share(input.len(), reduction.unit(), rank % shares, shares);
-        Box::pin(self.reduce_shares(reduction, input, output, share, keep)).await
+        Box::pin(self.reduce_long(reduction, input, output, self.even_shares(reduction, input), Keep::All))
+            .await
     }
 
     /// Up the tree, all to all among the ranks at its top, and down again: one hop for up to 8 ranks, and 2 more for each
@@ -153,18 +152,17 @@ impl Team<'_> {
     /// `output` counts only at the root, where it may be `input`.
     #[inline]
     pub async fn reduce(&self, reduction: &Reduction, input: &Bytes, output: &Bytes, root: usize) -> Result {
-        let len = input.len();
-        if len <= TREE_LIMIT {
+        if input.len() <= TREE_LIMIT {
             return self.reduce_by_tree(reduction, input, output, root).await;
         }
-        if self.size() > 2 {
-            let share = |rank| even_share(len, reduction.unit(), rank, self.size());
-            return Box::pin(self.reduce_shares(reduction, input, output, share, Keep::Root(root))).await;
-        }
-        // One rank copies while the other reduces.
-        self.await_reader(len, root, (root + 1) % self.size()).await?;
-        let share = |rank| 0..if rank == root { len } else { 0 };
-        Box::pin(self.reduce_shares(reduction, input, output, share, Keep::Own)).await
+        Box::pin(self.reduce_long(
+            reduction,
+            input,
+            output,
+            self.even_shares(reduction, input),
+            Keep::Root(root),
+        ))
+        .await
     }
 
     /// Up the tree, whose top is folded at the root: one hop for each factor of 8 ranks.
@@ -192,17 +190,52 @@ impl Team<'_> {
         self.fold(reduction, self.siblings(span), own, output).await
     }
 
-    /// Each rank reduces its `share` of everybody's input, straight out of the rings, and passes it on as `keep` says.
-    /// A rank moves each byte of its input at most twice, however many ranks there are.
-    ///
-    /// It goes piece by piece, so that all stays in cache. Pieces are sent one step before they are needed, which hides
-    /// the hops. `input` may be `output`, unless shares are kept and start at different places.
-    pub async fn reduce_shares(
+    /// Nearly equal shares of whole elements.
+    fn even_shares(&self, reduction: &Reduction, input: &Bytes) -> impl Fn(usize) -> Range<usize> + use<> {
+        let (len, each) =
+            (input.len(), (input.len() / reduction.unit()).div_ceil(self.size()) * reduction.unit());
+        move |rank| len.min(rank * each)..len.min((rank + 1) * each)
+    }
+
+    /// Each rank reduces its `share` of everybody's input, and passes it on as `keep` says. `input` may be `output`, unless
+    /// shares are kept.
+    pub async fn reduce_long(
         &self,
         reduction: &Reduction,
         input: &Bytes,
         output: &Bytes,
         share: impl Fn(usize) -> Range<usize>,
+        keep: Keep,
+    ) -> Result {
+        let (len, is_pair) = (input.len(), self.size() <= 2);
+        let by_ring = async {
+            let whole_at = |rank| 0..if keep == Keep::All || keep == Keep::Root(rank) { len } else { 0 };
+            match keep {
+                // One rank copies while the other reduces.
+                Keep::Root(root) if is_pair => self.await_reader(len, root, (root + 1) % self.size()).await?,
+                // Two ranks that each reduce everything move no more bytes than two that share the work, and save a hop.
+                Keep::All if is_pair => {}
+                _ => return self.reduce_shares(reduction, input, output, &share, keep).await,
+            }
+            self.reduce_shares(reduction, input, output, &whole_at, Keep::Own).await
+        };
+        if !self.may_go_directly(len) {
+            return by_ring.await;
+        }
+        self.reduce_either_way(Shared { reduction, input, output, share: &share, keep }, by_ring).await
+    }
+
+    /// The same, straight out of the rings.
+    /// A rank moves each byte of its input at most twice, however many ranks there are.
+    ///
+    /// It goes piece by piece, so that all stays in cache. Pieces are sent one step before they are needed, which hides
+    /// the hops.
+    async fn reduce_shares(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+        share: &dyn Fn(usize) -> Range<usize>,
         keep: Keep,
     ) -> Result {
         let longest = self.all().iter().map(|rank| share(rank).len()).max().unwrap_or(0);
@@ -251,10 +284,4 @@ impl Team<'_> {
     pub(super) fn reduction_piece(&self, len: usize, reduction: &Reduction) -> usize {
         (self.piece_len().min(len) / reduction.unit()).max(1) * reduction.unit()
     }
-}
-
-/// The `index`th of `count` nearly equal shares of whole elements.
-fn even_share(len: usize, unit: usize, index: usize, count: usize) -> Range<usize> {
-    let each = (len / unit).div_ceil(count) * unit;
-    len.min(index * each)..len.min((index + 1) * each)
 }
