@@ -23,6 +23,8 @@ fn other_exports(library: &str, abi: &str) -> BTreeSet<String> {
             "{name} or its twin is missing"
         );
     }
+    // The queries about GPUs, which `gpu.rs` tests.
+    exported.retain(|name| !(name.contains("MPIX_") && name.ends_with("_support")));
     exported
 }
 

@@ -92,6 +92,18 @@ typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
 /* Functions, each with its twin for profilers. */
 
 @PROTOTYPES@
+/* Extensions that tell whether buffers may be on a GPU. */
+
+#define MPIX_GPU_SUPPORT_CUDA 0
+#define MPIX_GPU_SUPPORT_ZE 1
+#define MPIX_GPU_SUPPORT_HIP 2
+
+int MPIX_GPU_query_support(int gpu_type, int *is_supported);
+int MPIX_Query_cuda_support(void);
+int MPIX_Query_hip_support(void);
+int MPIX_Query_rocm_support(void);
+int MPIX_Query_ze_support(void);
+
 #ifdef __cplusplus
 }
 #endif

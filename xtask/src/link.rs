@@ -60,6 +60,20 @@ fn open_mpi_aliases() -> Vec<(String, String)> {
     ["", "COMM_", "TYPE_", "WIN_"].into_iter().flat_map(of).chain(cxx).collect()
 }
 
+/// Both families' ways to ask about GPUs, which every ABI has.
+fn gpu_aliases(abi: &str) -> Vec<(String, String)> {
+    let others = ["hip", "rocm", "ze"]
+        .map(|vendor| (format!("Query_{vendor}_support"), "tutti_has_other_gpus".into()));
+    let own = [
+        ("Query_cuda_support".into(), "tutti_has_cuda".into()),
+        ("GPU_query_support".into(), format!("tutti_{abi}_query_gpu")),
+    ];
+    let twins = |(name, symbol): (String, String)| {
+        ["", "P"].map(|prefix| (format!("{prefix}MPIX_{name}"), symbol.clone()))
+    };
+    own.into_iter().chain(others).flat_map(twins).collect()
+}
+
 /// `nodelete` keeps `dlclose` from unmapping code that a thread or an exit handler still needs.
 const OPTIONS: &str =
     "-Wl,--gc-sections,--as-needed,--no-undefined,-O1,--hash-style=gnu,-z,nodelete,-z,noexecstack,-z,relro";
@@ -71,6 +85,7 @@ pub fn shared_object(api: &Api, library: &Library, built: &Path) -> Result<PathB
     let twins =
         |it: &Function| ["", "P"].map(|prefix| (format!("{prefix}{}", it.name), it.symbol(library.abi)));
     let mut aliases: Vec<_> = api.functions_in(library.abi).flat_map(twins).collect();
+    aliases.extend(gpu_aliases(library.abi));
     if library.abi == OPEN_MPI.abi {
         aliases.extend(open_mpi_aliases());
     }

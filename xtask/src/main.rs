@@ -66,6 +66,7 @@ fn install(tree: &Tree, built: &Path) -> Result<()> {
     let library = link::shared_object(&api, &link::MPICH, built)?;
 
     tree.file("include/mpi.h", header::generate(&api, "mpich", include_str!("../../api/include/mpich.h")))?;
+    tree.file("include/mpi-ext.h", include_str!("../../api/include/mpi-ext.h").into())?;
     install_library(tree, &library, "libmpi.so", MPICH.c)?;
     let standard = header::generate(&api, "standard", include_str!("../../api/include/standard.h"));
     tree.file("include/mpi_abi.h", standard)?;
@@ -91,6 +92,7 @@ fn install_for_existing_programs(api: &Api, tree: &Tree, built: &Path) -> Result
     install(link::shared_object(api, &link::OPEN_MPI, built)?, OPEN_MPI.c)?;
     install(link::fortran_object(api, &link::OPEN_MPI, built)?, OPEN_MPI.fortran)?;
     let header = header::generate(api, "openmpi", include_str!("../../api/include/openmpi.h"));
+    tree.symlink("include/tutti/openmpi/mpi-ext.h", "../../mpi-ext.h")?;
     tree.file("include/tutti/openmpi/mpi.h", header)
 }
 

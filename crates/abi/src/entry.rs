@@ -6,6 +6,7 @@ use crate::kind::{Kind, Serves};
 use std::backtrace::Backtrace;
 use std::io::Write;
 use std::mem::{ManuallyDrop, MaybeUninit};
+use tutti_mpi::buffer::device;
 use tutti_mpi::errhandler::{self, Action};
 use tutti_mpi::lock::{self, Entered};
 use tutti_mpi::{Error, Handle, Result, world};
@@ -18,7 +19,7 @@ pub fn call<A: Abi>(
     work: impl FnOnce() -> Result,
 ) -> i32 {
     let entered = lock::enter(number);
-    match work() {
+    match work().and_then(|()| device::take_failure()) {
         Ok(()) => A::MPI_SUCCESS,
         Err(error) => raise::<A>(entered, number, owner(), error),
     }

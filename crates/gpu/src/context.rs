@@ -167,18 +167,20 @@ impl Lane {
     }
 
     pub fn wait(&self) -> Result {
-        if !self.is_busy.take() {
-            return Ok(());
+        if self.is_busy.get() {
+            // SAFETY: the stream is this context's.
+            self.context.enter(|driver| unsafe { driver.cuStreamSynchronize(self.stream) })?;
+            self.is_busy.set(false);
         }
-        // SAFETY: the stream is this context's.
-        self.context.enter(|driver| unsafe { driver.cuStreamSynchronize(self.stream) })
+        Ok(())
     }
 }
 
 impl Drop for Lane {
-    /// Work is left only after an error, which has been reported.
+    /// A lane whose work cannot be seen to end is not used again.
     fn drop(&mut self) {
-        self.wait().ok();
-        self.context.idle_lanes.borrow_mut().push((self.stream, self.block));
+        if self.wait().is_ok() {
+            self.context.idle_lanes.borrow_mut().push((self.stream, self.block));
+        }
     }
 }

@@ -45,15 +45,21 @@ impl Kernel {
             }
             Self::Reduce(operation, scalar) => {
                 let (stored, kind) = types(scalar).expect("`reduction` has checked it");
-                let (load, store) = match scalar {
-                    Scalar::F16 => (
-                        "ld.b16 %half, [%left]; cvt.f32.f16 %a, %half; ld.b16 %half, [%right]; cvt.f32.f16 %b, %half;".into(),
-                        "cvt.rn.f16.f32 %half, %a; st.b16 [%out], %half;".into(),
-                    ),
-                    _ => (format!("ld.{stored} %a, [%left]; ld.{stored} %b, [%right];"), format!("st.{stored} [%out], %a;")),
+                let combined = combine(operation, kind).expect("`reduction` has checked it");
+                let work = if scalar == Scalar::F16 {
+                    // A conversion would change the bits of a NaN that is merely chosen.
+                    let narrow = match operation {
+                        Operation::Max | Operation::Min => "selp.b16 %x, %x, %y, %p",
+                        _ => "cvt.rn.f16.f32 %x, %a",
+                    };
+                    let load =
+                        "ld.b16 %x, [%left]; cvt.f32.f16 %a, %x; ld.b16 %y, [%right]; cvt.f32.f16 %b, %y";
+                    format!("{load}; {combined} {narrow}; st.b16 [%out], %x;")
+                } else {
+                    format!(
+                        "ld.{stored} %a, [%left]; ld.{stored} %b, [%right]; {combined} st.{stored} [%out], %a;"
+                    )
                 };
-                let work = [load, combine(operation, kind).expect("`reduction` has checked it"), store]
-                    .join("\n    ");
                 let text = include_str!("reduce.ptx").replace("@UNIT", &scalar.size().to_string());
                 text.replace("@KIND", kind).replace("@WORK", &work)
             }

@@ -29,6 +29,7 @@ static OWN_PLACE: OnceLock<(&Job, usize)> = OnceLock::new();
 #[derive(Clone, Copy)]
 pub enum Warning {
     ConcurrentCalls,
+    NoGdrCopy,
     ShortBlock,
     UnmatchedCollective,
 }

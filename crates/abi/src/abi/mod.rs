@@ -1,5 +1,6 @@
 //! An ABI is a type with constants and conversions.
 
+mod gpu;
 mod integers;
 mod mpich;
 mod openmpi;

@@ -1,10 +1,11 @@
 //! Packing into the user's own buffers, natively and as external32.
 
 use super::{DATATYPES, Datatype, Named, or_undefined};
-use crate::buffer::{Buffer, Data};
-use crate::{Address, Arg, Object, Result};
+use crate::buffer::{Buffer, Data, Image, committed_map};
+use crate::{Address, Arg, Result};
 use std::ffi::CStr;
 use tutti_datatype::external32::{self, Converter};
+use tutti_transport::start_of;
 
 /// The three arguments that describe a packed buffer and a place in it.
 pub struct Packed<'a> {
@@ -77,28 +78,33 @@ pub fn pack_external_size(datarep: &CStr, count: usize, datatype: &Datatype) -> 
     Ok(or_undefined(count.checked_mul(external32::size(&datatype.map))))
 }
 
-/// Checks the arguments of a conversion, and gives `convert` the data's base and the external bytes.
-fn external(
-    datarep: &CStr,
-    data: Data,
-    packed: Packed,
-    convert: impl FnOnce(Converter, *mut u8, *mut [u8]) -> usize,
-) -> Result {
+/// Checks the arguments of a conversion. The converter works on the host, so what is on a GPU goes by way of a copy.
+fn external(datarep: &CStr, data: Data, packed: Packed, packs: bool) -> Result {
     ensure_external32(datarep)?;
-    data.check()?;
-    let datatype = Datatype::get(data.datatype)?;
-    let bytes = packed.take(data.count.value as usize * external32::size(&datatype.map))?;
-    let bytes = std::ptr::slice_from_raw_parts_mut(bytes.dense().expect("bytes have no gaps"), bytes.len());
-    convert(Converter::new(&datatype.map), data.address.value.pointer(), bytes);
+    let (native, map, count) = (data.check()?, committed_map(data.datatype)?, data.count.value as usize);
+    let external = packed.take(count * external32::size(&map))?;
+    let image = native.device().map(|_| Image::new(count, &map)).transpose()?;
+    let base = image.as_ref().map_or(data.address.value.pointer(), |image| image.base);
+    let near = if external.dense().is_some() { external.clone() } else { Buffer::scratch(external.len())? };
+    let bytes = std::ptr::slice_from_raw_parts_mut(start_of(near.bytes()), near.len());
+    if packs {
+        image.iter().for_each(|image| image.buffer.copy_from(&native, native.len()));
+        // SAFETY: both buffers are checked and lent to this call, and the bytes hold exactly the data's elements.
+        unsafe { Converter::new(&map).pack(base, &mut *bytes) };
+        external.copy_from(&near, near.len());
+    } else {
+        near.copy_from(&external, near.len());
+        // SAFETY: as above.
+        unsafe { Converter::new(&map).unpack(base, &*bytes) };
+        image.iter().for_each(|image| native.copy_from(&image.buffer, native.len()));
+    }
     Ok(())
 }
 
 pub fn pack_external(datarep: &CStr, data: Data, to: Packed) -> Result {
-    // SAFETY: both buffers are checked and lent to this call, and the bytes hold exactly the data's elements.
-    external(datarep, data, to, |mut converter, base, bytes| unsafe { converter.pack(base, &mut *bytes) })
+    external(datarep, data, to, true)
 }
 
 pub fn unpack_external(datarep: &CStr, from: Packed, data: Data) -> Result {
-    // SAFETY: as in `pack_external`.
-    external(datarep, data, from, |mut converter, base, bytes| unsafe { converter.unpack(base, &*bytes) })
+    external(datarep, data, from, false)
 }

@@ -6,7 +6,7 @@ use super::hints::Hints;
 use super::two_phase::Channels;
 use super::view::{Part, View};
 use super::{Direction, File, agree};
-use crate::buffer::{Buffer, Data};
+use crate::buffer::{Buffer, Data, Image};
 use crate::coll::Team;
 use crate::datatype::Datatype;
 use crate::progress::{Task, block_on, wait_until};
@@ -203,6 +203,9 @@ impl Access {
         let (channels, mut others_go_on) = (channels.as_ref(), true);
         let moved = match &self.load.typed {
             None => self.part(channels, 0, &self.load.memory, false, &mut others_go_on).await,
+            Some(typed) if self.load.memory.device().is_some() => {
+                Box::pin(self.converted_on_host(channels, typed, &mut others_go_on)).await
+            }
             Some(typed) => self.converted(channels, typed, &mut others_go_on).await,
         };
         let mut helped = Ok(0);
@@ -210,6 +213,26 @@ impl Access {
             helped = helped.and(self.part(channels, 0, &Buffer::EMPTY, false, &mut others_go_on).await);
         }
         moved.and_then(|moved| helped.and(Ok(moved)))
+    }
+
+    /// Converters cannot reach a GPU, so they get a copy.
+    async fn converted_on_host(
+        &self,
+        channels: Option<&Channels<'_>>,
+        typed: &Typed,
+        others_go_on: &mut bool,
+    ) -> Result<usize> {
+        let (memory, map) = (&self.load.memory, typed.datatype.map());
+        let image = Image::new(memory.len() / map.size(), map)?;
+        if self.direction == Direction::Write {
+            image.buffer.copy_from(memory, memory.len());
+        }
+        let typed = Typed { base: image.base, datatype: typed.datatype.clone(), handle: typed.handle };
+        let moved = self.converted(channels, &typed, others_go_on).await?;
+        if self.direction == Direction::Read {
+            memory.copy_from(&image.buffer, moved);
+        }
+        Ok(moved)
     }
 
     async fn converted(

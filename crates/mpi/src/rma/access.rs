@@ -331,6 +331,7 @@ impl<'a> Place<'a> {
     fn memory(self, near: Near) -> Buffer {
         // SAFETY: the place lies in the window, which cannot be freed during an epoch.
         unsafe { Buffer::from_plan(near.base.wrapping_offset(self.offset), self.len, self.plan) }
+            .located(0..self.len)
     }
 }
 

@@ -64,7 +64,7 @@ fn access(engine: &mut Engine, peer: Process, frame: &Frame) {
         engine.post_or_queue(peer, wire::REFUSED, [win.handle.0.into(), address as u64], 0, |_| ());
     } else {
         // SAFETY: only `part` is used, which the origin, or the test above, has found to lie in the window.
-        let memory = unsafe { Buffer::from_plan(base, part.end, plan) };
+        let memory = unsafe { Buffer::from_plan(base, part.end, plan) }.located(part.clone());
         let update = || request.update.apply(&memory, part.start, frame.payload());
         if request.fetches {
             // The answer also confirms the update, so it leaves only afterwards.

@@ -53,9 +53,11 @@ impl Update {
             Operation::NoOp => {}
             _ if self.compares => {
                 let (new, expected) = operand.split_at(operand.len() / 2);
-                if memory.bytes() == expected {
-                    memory.write(0, new);
-                }
+                with_packed(memory, 0..new.len(), |old| {
+                    if old == expected {
+                        memory.write(0, new);
+                    }
+                });
             }
             Operation::Replace => memory.write(at, operand),
             _ if memory.dense().is_some() => self.combine(&memory.bytes()[at..][..operand.len()], operand),

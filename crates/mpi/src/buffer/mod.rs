@@ -1,13 +1,19 @@
 //! The user's memory, checked once and then safe to read and write as a stream of packed bytes.
 
+pub mod device;
+mod scratch;
+
+pub use scratch::{Image, Scratch};
+
 use crate::datatype::Datatype;
 use crate::{Address, Arg, Handle, Object, Result};
 use bytemuck::Pod;
-use smallvec::SmallVec;
-use std::cell::Cell;
+use device::OnDevice;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::rc::Rc;
 use tutti_datatype::{Plan, TypeMap};
+use tutti_gpu::Memory;
 use tutti_transport::{Bytes, bytes_at, start_of};
 
 /// No data can lie below this address, so a buffer that starts there came from a null pointer.
@@ -63,9 +69,11 @@ fn negative_count(name: &str, value: i64) -> crate::Error {
 #[derive(Clone)]
 enum Shape {
     Dense,
-    Scattered(Rc<Plan>),
     /// Dense, in the library's own memory.
     Owned(#[expect(dead_code, reason = "it keeps the memory alive")] Rc<Scratch>),
+    Scattered(Rc<Plan>),
+    /// The processor cannot touch it, so it counts as having gaps even if it has none.
+    Device(Rc<OnDevice>),
 }
 
 /// Memory that holds `len` packed bytes, perhaps with gaps between them. A clone is the same memory.
@@ -87,9 +95,13 @@ impl Buffer {
             return Ok(Self::EMPTY);
         }
         let base = address.value.pointer().wrapping_offset(offset);
-        // The special addresses are the last two and 0, so one compare finds all three.
-        if address.value.pointer().addr().wrapping_add(2) <= 2 || len > isize::MAX as usize {
-            Self::check_unusual(address.name, address.value, offset, count, map)?;
+        // The special addresses are the last two and 0, so one compare finds all three. The other finds a length that
+        // is too great, and a process that may have a GPU.
+        if (address.value.pointer().addr().wrapping_add(2) <= 2
+            || (len | device::alarm()) > isize::MAX as usize)
+            && let Some(device) = Self::check_unusual(address.name, address.value, offset, count, map)?
+        {
+            return Ok(Self::on_device(device));
         }
         let plan = map.plan();
         Ok(match plan.dense(count) {
@@ -98,8 +110,21 @@ impl Buffer {
         })
     }
 
+    #[inline(always)]
+    pub(crate) fn on_device(device: Rc<OnDevice>) -> Self {
+        let (base, len) = device.memory.place();
+        Self { base: std::ptr::without_provenance_mut(base), len, shape: Shape::Device(device) }
+    }
+
     #[cold]
-    fn check_unusual(name: &str, address: Address, offset: isize, count: usize, map: &TypeMap) -> Result {
+    #[inline(never)]
+    fn check_unusual(
+        name: &str,
+        address: Address,
+        offset: isize,
+        count: usize,
+        map: &TypeMap,
+    ) -> Result<Option<Rc<OnDevice>>> {
         let (size, first) = (map.size(), offset.wrapping_add(map.true_lb()) as usize);
         let fits = count.saturating_mul(size) <= isize::MAX as usize;
         ensure!(fits, Count, "{name} would hold {count} elements of {size} bytes, more than any memory");
@@ -110,12 +135,12 @@ impl Buffer {
             "{name} is MPI_BUFFER_AUTOMATIC, which is not allowed here"
         );
         ensure!(
-            first >= NULL_PAGE,
+            address != Address::BOTTOM || first >= NULL_PAGE,
             Buffer,
             "{name} is a null pointer, but should hold {} bytes",
             count * size
         );
-        Ok(())
+        device::locate(name, address, offset, count, map)
     }
 
     /// One value of the user's that comes with no datatype.
@@ -127,6 +152,7 @@ impl Buffer {
             "{} is a null pointer or a constant, but should hold {len} bytes",
             address.name
         );
+        ensure!(!device::holds(address.value)?, Arg, "{} is on a GPU, but must be on the host", address.name);
         Ok(Self { base: address.value.pointer(), len, shape: Shape::Dense })
     }
 
@@ -179,6 +205,16 @@ impl Buffer {
         Self { base, len, shape: plan.map_or(Shape::Dense, Shape::Scattered) }
     }
 
+    /// Finds out whether the bytes `part` of a buffer from [`Self::from_plan`] are on a GPU. No others may then be used.
+    #[inline(always)]
+    pub fn located(self, part: Range<usize>) -> Self {
+        if device::alarm() == 0 {
+            return self;
+        }
+        let plan = if let Shape::Scattered(plan) = &self.shape { Some(plan) } else { None };
+        device::locate_part(self.base.expose_provenance(), plan, part).map_or(self, Self::on_device)
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -193,14 +229,28 @@ impl Buffer {
     /// pass where there are no gaps, because programs that send bytes rely on it.
     #[inline(always)]
     pub fn admits(&self, len: usize) -> bool {
-        len == self.len
-            || len < self.len && !matches!(&self.shape, Shape::Scattered(plan) if plan.splits_element(len))
+        len == self.len || len < self.len && !self.plan().is_some_and(|plan| plan.splits_element(len))
     }
 
-    /// The first byte, if there are no gaps.
+    /// `None` if there are no gaps, wherever the memory is.
+    #[inline]
+    pub fn plan(&self) -> Option<&Plan> {
+        match &self.shape {
+            Shape::Dense | Shape::Owned(_) => None,
+            Shape::Scattered(plan) => Some(plan),
+            Shape::Device(device) => device.memory.plan(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> Option<&Memory> {
+        if let Shape::Device(device) = &self.shape { Some(&device.memory) } else { None }
+    }
+
+    /// The first byte, if there are no gaps and the memory is the host's.
     #[inline]
     pub fn dense(&self) -> Option<*mut u8> {
-        (!matches!(self.shape, Shape::Scattered(_))).then_some(self.base)
+        matches!(self.shape, Shape::Dense | Shape::Owned(_)).then_some(self.base)
     }
 
     /// The memory of a dense buffer.
@@ -224,14 +274,17 @@ impl Buffer {
         self.base == other.base && self.len > 0 && other.len > 0
     }
 
-    /// A part of a dense buffer.
+    /// A part of a buffer without gaps.
     #[inline]
     pub fn slice(&self, at: usize, len: usize) -> Self {
+        if let Shape::Device(device) = &self.shape {
+            return Self::on_device(device.slice(at..at + len));
+        }
         assert!(self.dense().is_some() && at + len <= self.len);
         Self { base: self.base.wrapping_add(at), len, shape: self.shape.clone() }
     }
 
-    /// A dense copy.
+    /// A dense copy on the host.
     pub fn to_scratch(&self) -> Result<Self> {
         let copy = Self::scratch(self.len)?;
         copy.copy_from(self, self.len);
@@ -247,6 +300,7 @@ impl Buffer {
         unsafe {
             match &self.shape {
                 Shape::Scattered(plan) => pack_in_cache(plan, self.base, at, to, len),
+                Shape::Device(device) => device.read(at, out),
                 _ => copy(self.base.add(at), to, len),
             }
         }
@@ -260,6 +314,7 @@ impl Buffer {
         unsafe {
             match &self.shape {
                 Shape::Scattered(plan) => plan.unpack(self.base, at, start_of(bytes), bytes.len()),
+                Shape::Device(device) => device.write(at, bytes),
                 _ => copy(start_of(bytes), self.base.add(at), bytes.len()),
             }
         }
@@ -272,6 +327,14 @@ impl Buffer {
         // SAFETY: as in `read`, for both buffers.
         unsafe {
             match (&self.shape, &from.shape) {
+                (Shape::Dense | Shape::Owned(_), Shape::Dense | Shape::Owned(_))
+                    if self.base == from.base => {}
+                (Shape::Dense | Shape::Owned(_), Shape::Dense | Shape::Owned(_)) => {
+                    copy(from.base, self.base, len)
+                }
+                (Shape::Device(_), _) | (_, Shape::Device(_)) => {
+                    device::copy(self.clone(), from.clone(), len)
+                }
                 (Shape::Scattered(to), Shape::Scattered(plan))
                     if self.base == from.base && Rc::ptr_eq(to, plan) => {}
                 (Shape::Scattered(to), Shape::Scattered(plan)) => {
@@ -279,11 +342,15 @@ impl Buffer {
                 }
                 (Shape::Scattered(to), _) => to.unpack(self.base, 0, from.base, len),
                 (_, Shape::Scattered(plan)) => plan.pack(from.base, 0, self.base, len),
-                _ if self.base == from.base => {}
-                _ => copy(from.base, self.base, len),
             }
         }
     }
+}
+
+/// The offsets that the data of `count` elements lies between. There is at least one.
+fn reach(count: usize, map: &TypeMap) -> Range<isize> {
+    let last = map.extent().wrapping_mul(count as isize - 1);
+    map.true_lb().wrapping_add(last.min(0))..(map.true_lb() + map.true_extent()).wrapping_add(last.max(0))
 }
 
 /// Packs by way of a block that stays in the first-level cache. `to` is usually a ring, whose lines another core holds:
@@ -305,38 +372,6 @@ unsafe fn pack_in_cache(plan: &Plan, base: *const u8, at: usize, to: *mut u8, le
             plan.pack(base, at + done, block, part);
             to.add(done).copy_from_nonoverlapping(block, part);
         }
-    }
-}
-
-/// Temporary memory, aligned for any predefined type, to be written before it is read. A little needs no allocation.
-pub struct Scratch {
-    memory: SmallVec<[Cell<MaybeUninit<u128>>; 8]>,
-    len: usize,
-}
-
-impl Scratch {
-    #[inline]
-    pub fn new(len: usize) -> Result<Self> {
-        let mut memory = SmallVec::new();
-        let reserved = memory.try_reserve_exact(len.div_ceil(size_of::<u128>()));
-        ensure!(reserved.is_ok(), NoMem, "there is no memory for a temporary buffer of {len} bytes");
-        Ok(Self { memory, len })
-    }
-
-    pub fn copy_of(bytes: &Bytes) -> Result<Self> {
-        let copy = Self::new(bytes.len())?;
-        copy_bytes(&copy, bytes);
-        Ok(copy)
-    }
-}
-
-impl std::ops::Deref for Scratch {
-    type Target = Bytes;
-
-    #[inline]
-    fn deref(&self) -> &Bytes {
-        // SAFETY: that many bytes are reserved, and are cells.
-        unsafe { bytes_at(self.memory.as_ptr().cast_mut().cast(), self.len) }
     }
 }
 

@@ -1,0 +1,198 @@
+//! Buffers on a GPU, as [`Buffer`] sees them.
+//!
+//! Reading and writing a buffer cannot fail, so that the protocols need not know of GPUs and always run to their end. If
+//! the driver does fail, its error is kept, and is returned by the MPI call that was under way.
+
+use super::{Buffer, Scratch, reach};
+use crate::coll::pieces;
+use crate::lock::Global;
+use crate::report::{self, Warning};
+use crate::{Address, Error, Result, world};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use tutti_datatype::{Plan, TypeMap};
+use tutti_gpu::watch::{self, Watch};
+use tutti_gpu::{Export, Gpus, Memory, Options, Pipeline};
+use tutti_transport::Bytes;
+
+/// What passes at a time between a GPU and host memory with gaps.
+const PIECE: usize = 64 << 10;
+
+static WATCH: Global<RefCell<Option<Watch>>> = Global::new(RefCell::new(None));
+static GPUS: Global<OnceCell<Option<Gpus>>> = Global::new(OnceCell::new());
+static FAILURE: Global<Cell<Option<Error>>> = Global::new(Cell::new(None));
+
+/// 0 if no buffer can be on a GPU, and otherwise a number with the top bit set.
+#[inline(always)]
+pub fn alarm() -> usize {
+    // SAFETY: the watch belongs to whoever holds the lock.
+    unsafe { watch::suspicion() }.wrapping_neg()
+}
+
+/// The driver's first error since the last time that this was asked.
+#[inline(always)]
+pub fn take_failure() -> Result {
+    // SAFETY: nothing else runs while the cell is looked into.
+    if unsafe { &*FAILURE.as_ptr() }.is_none() { Ok(()) } else { FAILURE.take().map_or(Ok(()), Err) }
+}
+
+pub(crate) fn note_failure(result: tutti_gpu::Result) {
+    if let Err(cause) = result {
+        FAILURE.set(FAILURE.take().or(Some(explain("the buffer", cause))));
+    }
+}
+
+fn explain(name: &str, cause: tutti_gpu::Error) -> Error {
+    match cause {
+        tutti_gpu::Error::Driver(cause) => error!(Other, "{name} is on a GPU, and {cause}"),
+        tutti_gpu::Error::Layout(cause) => error!(Buffer, "{name} {cause}"),
+    }
+}
+
+/// `None` until the program has loaded the driver.
+fn gpus() -> Option<&'static Gpus> {
+    if let Some(gpus) = GPUS.get() {
+        return gpus.as_ref();
+    }
+    let mut watch = WATCH.borrow_mut();
+    let watch = watch.get_or_insert_default();
+    let path = watch.look()?;
+    let options = Options { shares_memory: true, kept_mappings: 64, gdrcopy: Some(String::new()) };
+    let warn = |text: &str| report::warn(Warning::NoGdrCopy, || text.into());
+    let gpus = GPUS.get_or_init(|| Gpus::new(&path, options, warn));
+    watch.stop(gpus.is_some());
+    gpus.as_ref()
+}
+
+/// Whether buffers may be on a GPU, should the program allocate any.
+pub fn is_supported() -> bool {
+    tutti_gpu::has_driver()
+}
+
+/// Whether the program has loaded the driver.
+pub fn is_in_use() -> bool {
+    gpus().is_some() && tutti_gpu::has_driver()
+}
+
+/// Lets go of the memory of other ranks, before they can free it.
+pub fn finalize() {
+    GPUS.get().into_iter().flatten().for_each(Gpus::unmap_all);
+}
+
+pub(crate) fn holds(address: Address) -> Result<bool> {
+    let found = gpus().map_or(Ok(false), |gpus| gpus.is_on_device(address.pointer().addr()));
+    found.map_err(|cause| explain("the memory", cause))
+}
+
+/// The data that the arguments of [`Buffer::new`] describe, unless it is all on the host.
+pub(crate) fn locate(
+    name: &str,
+    address: Address,
+    offset: isize,
+    count: usize,
+    map: &TypeMap,
+) -> Result<Option<Rc<OnDevice>>> {
+    let Some(gpus) = gpus() else { return Ok(None) };
+    let (base, len) = (address.pointer().wrapping_offset(offset).expose_provenance(), count * map.size());
+    let (plan, Range { start, end }) = (map.plan(), reach(count, map));
+    let span = base.wrapping_add_signed(start)..base.wrapping_add_signed(end);
+    // SAFETY: the contract of `Address`.
+    let found = unsafe {
+        match plan.dense(count) {
+            Some(_) => gpus.locate(span.start, len, None, span),
+            None if address == Address::BOTTOM => gpus.locate_runs(base, plan, 0..len),
+            None => gpus.locate(base, len, Some(plan), span),
+        }
+    };
+    Ok(found.map_err(|cause| explain(name, cause))?.map(OnDevice::new))
+}
+
+/// The same for a part of a window, which is served where no error can be returned.
+#[cold]
+#[inline(never)]
+pub(crate) fn locate_part(base: usize, plan: Option<&Rc<Plan>>, part: Range<usize>) -> Option<Rc<OnDevice>> {
+    let gpus = gpus().filter(|_| !part.is_empty())?;
+    // SAFETY: the contract of `Buffer::from_plan`.
+    let found = unsafe {
+        match plan {
+            None => gpus.locate(base, part.end, None, base + part.start..base + part.end),
+            Some(plan) => gpus.locate_runs(base, plan, part),
+        }
+    };
+    found.unwrap_or_else(|cause| world::fail_inside(&explain("the window", cause))).map(OnDevice::new)
+}
+
+pub(crate) struct OnDevice {
+    pub memory: Memory,
+    pipeline: RefCell<Option<Pipeline>>,
+    _export: Option<Export>,
+}
+
+impl OnDevice {
+    pub fn new(memory: Memory) -> Rc<Self> {
+        Rc::new(Self { memory, pipeline: RefCell::new(None), _export: None })
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn slice(&self, part: Range<usize>) -> Rc<Self> {
+        Self::new(self.memory.slice(part))
+    }
+
+    /// For one message of `len` bytes, which are read or written once and in order. It keeps `export` while it lasts.
+    pub fn streamed(memory: &Memory, len: usize, export: Option<Export>) -> Buffer {
+        let pipeline = RefCell::new(Some(Pipeline::new(memory.clone(), 0..len)));
+        Buffer::on_device(Rc::new(Self { memory: memory.clone(), pipeline, _export: export }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn read(&self, at: usize, out: &Bytes) {
+        self.pass(at, out, Pipeline::read, Memory::read);
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn write(&self, at: usize, bytes: &Bytes) {
+        self.pass(at, bytes, Pipeline::write, Memory::write);
+    }
+
+    fn pass(
+        &self,
+        at: usize,
+        bytes: &Bytes,
+        in_stream: fn(&mut Pipeline, usize, &Bytes) -> tutti_gpu::Result,
+        alone: fn(&Memory, usize, &Bytes) -> tutti_gpu::Result,
+    ) {
+        let mut pipeline = self.pipeline.borrow_mut();
+        note_failure(match pipeline.as_mut().filter(|pipeline| pipeline.expects(at, bytes.len())) {
+            _ if bytes.is_empty() => Ok(()),
+            Some(stream) => in_stream(stream, at, bytes).inspect_err(|_| *pipeline = None),
+            None => alone(&self.memory, at, bytes),
+        });
+    }
+}
+
+/// [`Buffer::copy_from`] where either is on a GPU. They come by value, so that the caller's can stay in registers.
+#[cold]
+#[inline(never)]
+pub(crate) fn copy(to: Buffer, from: Buffer, len: usize) {
+    match (to.device(), from.device()) {
+        _ if to.aliases(&from)
+            && to.plan().map(std::ptr::from_ref) == from.plan().map(std::ptr::from_ref) => {}
+        (Some(to), Some(from)) => note_failure(to.copy_from(from, len)),
+        _ if to.dense().is_some() => from.read(0, &to.bytes()[..len]),
+        _ if from.dense().is_some() => to.write(0, &from.bytes()[..len]),
+        _ => {
+            let streamed =
+                |it: &Buffer| it.device().map_or(it.clone(), |memory| OnDevice::streamed(memory, len, None));
+            let (to, from) = (streamed(&to), streamed(&from));
+            let passing = Scratch::new(PIECE).unwrap_or_else(|error| world::fail_inside(&error));
+            for piece in pieces(len, PIECE) {
+                from.read(piece.start, &passing[..piece.len()]);
+                to.write(piece.start, &passing[..piece.len()]);
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+/* On the doubles and two ranks: which way the bytes go, and what becomes of the driver's errors. */
+#include "gpu.h"
+
+long double_calls(const char *name);
+void double_fail(const char *name, long spared);
+
+enum { LONG = 1 << 20 };
+
+/* The work makes Tutti call a function of the driver's so many times. */
+#define CHECK_CALLS(name, count, ...)                  \
+    do {                                               \
+        long before = double_calls(name);              \
+        __VA_ARGS__;                                   \
+        CHECK_EQ(double_calls(name) - before, count);  \
+    } while (0)
+
+static int swap(void *from, void *to, int count, MPI_Datatype type) {
+    int peer = 1 - world_rank;
+    return MPI_Sendrecv(from, count, type, peer, 0, to, count, type, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static void ways(char *a, char *b, char *host) {
+    CHECK_CALLS("cuIpcOpenMemHandle_v2", 1, swap(a, b, LONG, MPI_BYTE), swap(a + 8, b, LONG, MPI_BYTE));
+    CHECK_CALLS("cuMemcpyAsync", 1, swap(a, b, LONG, MPI_BYTE));
+
+    MPI_Datatype vector = shaped(VECTOR, 48 * 1000);
+    CHECK_CALLS("cuMemcpyAsync", 0, CHECK_CALLS("cuLaunchKernel", 2, swap(a, b, 1, vector)));
+    CHECK_CALLS("cuModuleLoadData", 0, CHECK_CALLS("cuMemAlloc_v2", 0, swap(a, b, 1, vector)));
+    MPI_Type_free(&vector);
+
+    CHECK_CALLS("cuMemcpyAsync", 4, swap(a, host, LONG, MPI_BYTE));
+    CHECK_CALLS("cuMemHostAlloc", 0, CHECK_CALLS("cuMemcpyAsync", 4, swap(host, b, LONG, MPI_BYTE)));
+
+    CHECK_CALLS("cuMemcpyAsync", 2, CHECK_CALLS("cuLaunchKernel", 1, MPI_Allreduce(a, b, LONG / 8, MPI_LONG, MPI_SUM, MPI_COMM_WORLD)));
+
+    CHECK_CALLS("gdr_pin_buffer", 2, for (int i = 0; i < 20; i++) swap(a, b, 8, MPI_BYTE));
+    CHECK_CALLS("cuMemcpyAsync", 0, CHECK_CALLS("gdr_copy_to_mapping", 1, swap(a, b, 8, MPI_BYTE)));
+    /* More pages than stay pinned. */
+    char *wide = allocate(PLAIN, 300 << 16);
+    for (int i = 0; i < 300 * 8; i++) MPI_Pack(host, 1, MPI_INT, wide + (i / 8 << 16), 4, &(int){0}, MPI_COMM_WORLD);
+    CHECK(double_calls("gdr_unpin_buffer") > 100);
+}
+
+/* Each call of each function fails in turn. The message then arrives all the same, or the caller hears why not. */
+static void failures(enum kind to, enum shape shape, int size) {
+    const char *names[] = {"cuPointerGetAttributes", "cuPointerSetAttribute", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuMemcpyAsync",
+                           "cuStreamSynchronize", "cuLaunchKernel", "cuMemGetAddressRange_v2", "cuIpcGetMemHandle", "cuIpcOpenMemHandle_v2",
+                           "cuIpcCloseMemHandle"};
+    MPI_Datatype type = shaped(shape, size);
+    for (int i = 0; i < LENGTH(names); i++) {
+        for (int spared = 0, more = 1; more; spared++) {
+            CASE("call %d of %s, for %d bytes in shape %d", spared, names[i], size, shape);
+            struct twins a = twins(PLAIN, room(size)), b = twins(to, room(size));
+            MPI_Request requests[2];
+            long failing = double_calls(names[i]) + spared + 1;
+            /* A refused argument starts nothing, so those are found before the call that counts. */
+            double_fail(names[i], spared);
+            int code = MPI_Recv_init(b.memory, 1, type, 1 - world_rank, 0, MPI_COMM_WORLD, &requests[0]);
+            if (code) MPI_Recv_init(b.memory, 1, type, 1 - world_rank, 0, MPI_COMM_WORLD, &requests[0]);
+            int second = MPI_Send_init(a.memory, 1, type, 1 - world_rank, 0, MPI_COMM_WORLD, &requests[1]);
+            if (second) MPI_Send_init(a.memory, 1, type, 1 - world_rank, 0, MPI_COMM_WORLD, &requests[1]);
+            int codes[] = {code, second, MPI_Startall(2, requests), 0};
+            codes[3] = MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+            MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
+            int flags[] = {double_calls(names[i]) >= failing, codes[2] || codes[3]};
+            double_fail(names[i], -1);
+            for (int j = 0; j < LENGTH(codes); j++)
+                if (codes[j]) CHECK_ERROR(codes[j], MPI_ERR_OTHER, "failed with CUDA_ERROR_ECC_UNCORRECTABLE: the double");
+            MPI_Allreduce(MPI_IN_PLACE, flags, 2, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+            swap(a.twin, b.twin, 1, type);
+            if (!flags[1]) CHECK_ALIKE(b);
+            free_twins(a), free_twins(b);
+            more = flags[0];
+        }
+    }
+    MPI_Type_free(&type);
+}
+
+static void mistakes(char *a, char *host) {
+    CASE("mistakes");
+    MPI_Datatype far;
+    CHECK_ERROR(MPI_Send(a + 8, 2 * LONG, MPI_BYTE, 0, 0, MPI_COMM_WORLD), MPI_ERR_BUFFER, "on the GPU has only 2097152 bytes");
+    MPI_Type_create_hvector(2, 1, 1 << 30, MPI_INT, &far);
+    MPI_Type_commit(&far);
+    CHECK_ERROR(MPI_Send(a, 1, far, 0, 0, MPI_COMM_WORLD), MPI_ERR_BUFFER, "buf covers");
+    MPI_Type_free(&far);
+    MPI_Type_create_hvector(2, 1, a - host, MPI_INT, &far);
+    MPI_Type_commit(&far);
+    CHECK_CLASS(MPI_Send(host, 1, far, 0, 0, MPI_COMM_WORLD), MPI_ERR_BUFFER);
+    MPI_Type_free(&far);
+    double_fail("cuMemcpyAsync", 0);
+    CHECK_ERROR(MPI_Pack(a, LONG, MPI_BYTE, host, LONG, &(int){0}, MPI_COMM_WORLD), MPI_ERR_OTHER, "cuMemcpyAsync failed");
+}
+
+int main(void) {
+    start();
+    start_device();
+    char *a = allocate(PLAIN, 2 * LONG), *b = allocate(PLAIN, 2 * LONG), *host = calloc(1, LONG);
+    ways(a, b, host);
+    return_errors();
+    failures(PLAIN, DENSE, 48), failures(PLAIN, RAGGED, 48 * 200), failures(HOST, DENSE, 48 * 3000);
+    mistakes(a, host);
+    return finish();
+}
