@@ -53,7 +53,7 @@ impl Error {
     /// Names the object whose error handler applies, for a call that has none among its arguments.
     #[cold]
     pub fn on(mut self, object: Handle) -> Self {
-        self.0.object = Some(object);
+        self.0.object = crate::comm::revive(object).or(Some(object));
         self
     }
 

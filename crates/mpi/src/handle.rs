@@ -184,11 +184,27 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn remove(&mut self, handle: Handle) -> Option<T> {
+        self.retire(handle).inspect(|_| self.vacant.push(handle.index() as u32))
+    }
+
+    /// Removes a value, and leaves its slot unused until [`reuse`](Self::reuse).
+    #[inline]
+    pub fn retire(&mut self, handle: Handle) -> Option<T> {
         let slot = self.slots.get_mut(handle.index()).filter(|slot| slot.handle == handle)?;
         let value = slot.value.take()?;
         slot.handle = handle.next_generation();
-        self.vacant.push(handle.index() as u32);
         Some(value)
+    }
+
+    /// Puts a value back into the slot of a retired handle, and gives its new one.
+    pub fn revive(&mut self, retired: Handle, value: T) -> Handle {
+        self.replace(retired, Some(value));
+        self.slots[retired.index()].handle
+    }
+
+    pub fn reuse(&mut self, retired: Handle) {
+        self.retire(self.slots[retired.index()].handle);
+        self.vacant.push(retired.index() as u32);
     }
 
     /// Puts a value under a handle, or takes it away for a while, with no change to the handle.
@@ -200,8 +216,8 @@ impl<T> Table<T> {
         self.slots.len() - self.vacant.len()
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.slots.iter_mut().filter_map(|slot| slot.value.as_mut())
+    pub fn most_ever(&self) -> usize {
+        self.slots.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {

@@ -1,11 +1,13 @@
 //! Communicators.
 
 mod create;
+mod freed;
 mod from_groups;
 mod inter;
 
 pub(crate) use create::fresh_context;
 pub use create::{SplitType, create, create_group, dup, idup, private, split, split_by, split_type, subset};
+pub(crate) use freed::revive;
 pub use from_groups::{from_group, from_groups};
 pub use inter::{intercomm_create, merge};
 
@@ -18,7 +20,6 @@ use crate::handle::{Kind, Registry, registry};
 use crate::info::Info;
 use crate::lock::Global;
 use crate::p2p::buffered;
-use crate::request;
 use crate::session::Session;
 use crate::tool::event::Event;
 use crate::topology::Topology;
@@ -267,26 +268,7 @@ impl Comm {
         this.buffer.detach();
         Event::CommunicatorFreed.raise([this.size() as i64, this.rank as i64]);
         Session::of(&this).inspect(|session| session.adopt(this.context()));
-        Self::unregister(comm.value);
-        this.keep_for_requests()
-    }
-
-    /// Gives a freed communicator a handle that only its requests know, so that their errors still reach its handler.
-    fn keep_for_requests(self: Rc<Self>) -> Result {
-        static KEPT: Global<RefCell<Vec<Handle>>> = Global::new(RefCell::new(Vec::new()));
-        if request::count() == 0 {
-            KEPT.take().iter_mut().for_each(Self::unregister);
-            return Ok(());
-        }
-        let owners = request::owners();
-        KEPT.borrow_mut()
-            .extract_if(.., |kept| !owners.contains(kept))
-            .for_each(|mut done| Self::unregister(&mut done));
-        if owners.contains(&self.handle) {
-            let (old, new) = (self.handle, self.register()?);
-            request::change_owner(old, new);
-            KEPT.borrow_mut().push(new);
-        }
+        freed::retire(std::mem::replace(comm.value, Handle::NULL));
         Ok(())
     }
 }

@@ -1,8 +1,10 @@
 //! Waiting for requests, testing them and asking after them: one, all, any or some.
 
-use super::{REQUESTS, State, complete, complete_plain, observe, state};
+use super::{REQUESTS, State, Work, complete, complete_plain, observe, state};
 use crate::arg::UNDEFINED;
+use crate::engine::{activity, engine};
 use crate::progress::{self, wait_until};
+use crate::stall;
 use crate::status::Outcome;
 use crate::{Arg, Error, Handle, Output, Result, Status};
 
@@ -66,21 +68,24 @@ pub fn get_status(
 pub struct Requests<'a>(pub Action, pub &'a mut [Handle]);
 
 impl Requests<'_> {
-    /// Checks every handle, and tells whether any request is active.
+    /// Checks every handle, and shows `look` each request with its index.
     #[inline(always)]
-    fn check(&self) -> Result<bool> {
+    fn check(&self, mut look: impl FnMut(usize, &Work)) -> Result {
         let requests = REQUESTS.borrow();
-        self.1.iter().enumerate().try_fold(false, |any, (index, &handle)| match requests.find(handle) {
-            Some(request) => Ok(any | !matches!(request.work, super::Work::Inactive)),
-            None if handle == Handle::NULL => Ok(any),
-            None => Err(bad_element(index, handle)),
-        })
+        for (index, &handle) in self.1.iter().enumerate() {
+            match requests.find(handle) {
+                Some(request) => look(index, &request.work),
+                None if handle == Handle::NULL => {}
+                None => return Err(bad_element(index, handle)),
+            }
+        }
+        Ok(())
     }
 
     /// `flag` tells whether all were over.
     #[inline(always)]
     pub fn all(self, flag: &mut bool, statuses: &mut dyn Output<Outcome>) -> Result {
-        self.check()?;
+        self.check(|_, _| ())?;
         statuses.expect(self.1.len())?;
         let Self(action, handles) = self;
         let is_settled = |handle: Handle| state(handle) != Some(State::Pending);
@@ -111,12 +116,12 @@ impl Requests<'_> {
 
     /// `index` names one that was over, and `flag` tells whether there was one or none is active.
     pub fn any(self, index: &mut i32, flag: &mut bool, status: &mut Option<Status>) -> Result {
-        (*index, *flag) = (UNDEFINED, !self.check()?);
-        if *flag {
-            *status = Some(Status::VOID);
+        (*index, *flag) = (UNDEFINED, false);
+        let Some(found) = self.survey()? else {
+            (*flag, *status) = (true, Some(Status::VOID));
             return Ok(());
-        }
-        let Some(over) = self.first_over() else { return Ok(()) };
+        };
+        let Some(over) = found.or_else(|| self.await_first()) else { return Ok(()) };
         (*index, *flag) = (over as i32, true);
         self.0.collect(&mut self.1[over]).deliver(status)
     }
@@ -129,14 +134,12 @@ impl Requests<'_> {
         count: &mut i32,
     ) -> Result {
         *count = UNDEFINED;
-        if !self.check()? {
-            return Ok(());
-        }
+        let Some(found) = self.survey()? else { return Ok(()) };
         indices.expect(self.1.len())?;
         statuses.expect(self.1.len())?;
         *count = 0;
         let mut report = Report::new(statuses);
-        for index in self.first_over().unwrap_or(self.1.len())..self.1.len() {
+        for index in found.or_else(|| self.await_first()).unwrap_or(self.1.len())..self.1.len() {
             if state(self.1[index]) == Some(State::Over) {
                 indices.set(*count as usize, index)?;
                 report.add(*count as usize, index, self.0.collect(&mut self.1[index]))?;
@@ -146,13 +149,30 @@ impl Requests<'_> {
         report.end()
     }
 
-    fn first_over(&self) -> Option<usize> {
-        let mut scanned_at = None;
+    /// Checks every handle. Unless no request is active, gives the first that is over, if any.
+    #[inline(always)]
+    fn survey(&self) -> Result<Option<Option<usize>>> {
+        let (engine, mut found) = (engine(), None);
+        self.check(|index, work| {
+            if found.flatten().is_none() {
+                match work.state(&engine) {
+                    State::Idle => {}
+                    State::Pending => found = Some(None),
+                    State::Over => found = Some(Some(index)),
+                }
+            }
+        })?;
+        Ok(found)
+    }
+
+    /// For when a survey has just found none over.
+    #[inline(always)]
+    fn await_first(&self) -> Option<usize> {
+        let mut scanned_at = activity();
         self.0.attempt(|| {
             // A long array is scanned again only when something has happened.
-            let activity = Some(crate::engine::activity());
             let is_news =
-                std::mem::replace(&mut scanned_at, activity) != activity || crate::stall::is_listening();
+                std::mem::replace(&mut scanned_at, activity()) != activity() || stall::is_listening();
             is_news.then(|| self.1.iter().position(|&handle| state(handle) == Some(State::Over)))?
         })
     }

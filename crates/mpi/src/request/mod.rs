@@ -8,7 +8,7 @@ pub use completion::{Action, Requests, get_status, test, wait};
 pub use generalized::{CancelFn, FreeFn, QueryFn, complete_generalized, start_generalized};
 pub use surround::surround;
 
-use crate::engine::{Transfer, engine};
+use crate::engine::{Engine, Transfer, engine};
 use crate::handle::{Kind, Table};
 use crate::lock::Global;
 use crate::progress::Task;
@@ -105,12 +105,9 @@ pub fn owners() -> hashbrown::HashSet<Handle> {
     REQUESTS.borrow().iter().map(|(_, request)| request.owner).collect()
 }
 
-pub fn change_owner(old: Handle, new: Handle) {
-    REQUESTS
-        .borrow_mut()
-        .values_mut()
-        .filter(|request| request.owner == old)
-        .for_each(|request| request.owner = new);
+/// The most that have been live at once.
+pub fn most_ever() -> usize {
+    REQUESTS.borrow().most_ever()
 }
 
 /// `None` if the handle is no request.
@@ -118,16 +115,7 @@ pub fn change_owner(old: Handle, new: Handle) {
 fn state(handle: Handle) -> Option<State> {
     let requests = REQUESTS.borrow();
     let Some(request) = requests.find(handle) else { return (handle == Handle::NULL).then_some(State::Idle) };
-    let is_over = match &request.work {
-        Work::Inactive => return Some(State::Idle),
-        Work::Sent | Work::ProcNull => true,
-        Work::Transfer(transfer) => engine().has_ended(transfer),
-        Work::Both { send, receive } => receive.iter().chain([send]).all(|half| engine().has_ended(half)),
-        Work::Task(task) => or_want(task.is_over(), Want::Task),
-        Work::Partitioned(round) => or_want(round.task.is_over(), Want::Task),
-        Work::Generalized(generalized) => or_want(generalized.is_complete(), Want::Generalized),
-    };
-    Some(if is_over { State::Over } else { State::Pending })
+    Some(request.work.state(&engine()))
 }
 
 #[inline(always)]
@@ -139,6 +127,20 @@ fn or_want(is_over: bool, want: Want) -> bool {
 }
 
 impl Work {
+    #[inline(always)]
+    fn state(&self, engine: &Engine) -> State {
+        let is_over = match self {
+            Self::Inactive => return State::Idle,
+            Self::Sent | Self::ProcNull => true,
+            Self::Transfer(transfer) => engine.has_ended(transfer),
+            Self::Both { send, receive } => receive.iter().chain([send]).all(|half| engine.has_ended(half)),
+            Self::Task(task) => or_want(task.is_over(), Want::Task),
+            Self::Partitioned(round) => or_want(round.task.is_over(), Want::Task),
+            Self::Generalized(generalized) => or_want(generalized.is_complete(), Want::Generalized),
+        };
+        if is_over { State::Over } else { State::Pending }
+    }
+
     /// The outcome of work that is over and is not a single transfer. This may run user code.
     fn plain_outcome(&self) -> Outcome {
         match self {
