@@ -70,6 +70,20 @@ fn arguments_variables_and_the_directory_arrive_exactly() {
 }
 
 #[test]
+fn ssh_gets_the_users_options_and_many_hosts_make_a_tree() {
+    let tree = tree();
+    tree.output("echo me@a port=2222 slots=1 >nodes; OMPI_MCA_plm_rsh_args='-o ConnectionAttempts=10' mpirun -f nodes true");
+    let expected =
+        "launcher -o ConnectionAttempts=10 -T -x -o BatchMode=yes -o ConnectTimeout=10 -l me -p 2222 a ";
+    assert!(calls(&tree).starts_with(expected), "{}", calls(&tree));
+
+    let script = "TUTTI_SSH_FANOUT=2 mpirun -H 'n[1-9]' sh -c 'echo $HOST' | sort | xargs";
+    assert_eq!(tree.output(script), "n1 n2 n3 n4 n5 n6 n7 n8 n9\n");
+    assert_eq!(calls(&tree).matches("launcher ").count(), 1 + 2);
+    expect_report(&tree, "TUTTI_SSH_FANOUT=1 mpirun -H a,b,down,c true", 1, &["cannot start on down"]);
+}
+
+#[test]
 fn input_and_output_cross_hosts_whole() {
     let tree = tree();
     assert_eq!(
@@ -125,6 +139,16 @@ fn a_death_ends_the_job_with_the_hosts_name() {
         7,
         "rank 1 on b exited with status 7",
     );
+}
+
+#[test]
+fn silence_ends_the_job_but_a_pause_does_not() {
+    let tree = tree();
+    let silent = once_started("TUTTI_SILENCE_SECONDS=2", ":", "kill -STOP $agent");
+    expect_report(&tree, &silent, 1, &["lost the host b: nothing has come from it for 2 s"]);
+    let paused =
+        once_started("", "trap exit USR1", "kill -STOP $agent; sleep 2; kill -CONT $agent; kill -USR1 $job");
+    assert_eq!(tree.output(&paused), "");
 }
 
 #[test]

@@ -179,6 +179,10 @@ settings! {
     interfaces: String = "TUTTI_INTERFACES" or "";
     /// How long another host may leave the network silent before the job is ended. 0 is for ever.
     silence_seconds: u32 = "TUTTI_SILENCE_SECONDS" or "25";
+    /// The command that `mpirun` reaches other hosts with, in place of `ssh`, or of `srun` in a Slurm allocation.
+    ssh: String = "TUTTI_SSH" or "" for commands;
+    /// How many hosts one host calls by ssh. With more, they call each other, as a tree.
+    ssh_fanout: u32 = "TUTTI_SSH_FANOUT" or "64" for commands;
     /// How long ranks have to end by themselves after `mpirun` is told to stop.
     grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3" for commands;
     /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.

@@ -239,7 +239,9 @@ fn remove_user() {
     WORLD.users.update(|users| users - 1);
     if !is_running() {
         engine().network().inspect(|network| network.set_open(false));
+        crate::stall::count_frames();
         WORLD.job.get().inspect(|job| job.line(process() as usize).set_state(State::Finalized));
+        tutti_job::foreign::take_leave();
     } else if is_finalized() {
         comm::show_predefined(false);
     }

@@ -89,7 +89,7 @@ pub(super) fn meet(
             let len = between_leaders(&Buffer::of_items(&[words.len()])?, size_of::<usize>())?.item(0);
             Ok(between_leaders(&words, len)?.items())
         };
-        return dynamic::introduce(team, group, leader, &mut swap, Class::Other);
+        return dynamic::introduce(team, leader, &mut swap, Class::Other);
     }
     let members = Buffer::of_items(&group.iter().collect::<Vec<_>>())?;
     let remote = Group::list(swap(&members, theirs.item::<u64>(1) as usize * size_of::<Process>())?.items());

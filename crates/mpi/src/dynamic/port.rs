@@ -133,7 +133,7 @@ pub(super) fn meet(
         };
         swap_over(socket.as_fd(), words).map_err(|cause| broken(class, &cause))
     };
-    let (context, remote) = introduce(&Team::blocking(comm), comm.group(), root, &mut swap, class)?;
+    let (context, remote) = introduce(&Team::blocking(comm), root, &mut swap, class)?;
     comm.join_to(context, remote)
 }
 
@@ -187,7 +187,7 @@ pub fn join(fd: i32) -> Result<Handle> {
             error!(Arg, "fd is {fd}, but {}", broken(Class::Arg, &cause).cause())
         })
     };
-    match introduce(&Team::blocking(&own), own.group(), 0, &mut swap, Class::Other) {
+    match introduce(&Team::blocking(&own), 0, &mut swap, Class::Other) {
         Ok((context, remote)) => Ok(own.join_to(context, remote)?.handle()),
         Err(error) if is_broken.get() => Err(error),
         Err(_) => Ok(Handle::NULL),

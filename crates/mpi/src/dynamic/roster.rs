@@ -1,7 +1,7 @@
-//! Introducing two groups whose processes may be of any jobs.
+//! Introducing two groups whose processes may be of any jobs, and on any hosts.
 //!
-//! A leader describes its group by its own numbers for the members, and a card for each of their jobs. Every member of
-//! the other group can reach each job by its card, and translates the numbers into its own.
+//! Every process gets a card from each member of the other group, and gives that member a number of its own. It reaches
+//! those of its host through their job's segment. If there are others, the members' addresses on the network follow.
 
 use super::{share, ties};
 use crate::buffer::Buffer;
@@ -11,101 +11,160 @@ use crate::engine::{Context, engine};
 use crate::group::{Group, Process};
 use crate::progress::block_on;
 use crate::{Class, Error, Result, world};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
-use tutti_job::{Job, JobId, Locator};
+use tutti_job::{JobId, LONGEST_ADDRESS, Locator, MOST_RANKS};
 
 /// Sends words to the other leader, and gives that one's.
 pub type Swap<'a> = dyn FnMut(&[u64]) -> Result<Vec<u64>> + 'a;
 
-/// A job's random number, the sender's number for its rank 0, its size, and the three words of a [`Locator`].
-type Card = [u64; 6];
+/// The length, which is 0 if there is no network to be had, and the bytes.
+type Address = [u64; 1 + LONGEST_ADDRESS / 8];
+
+struct Card {
+    job: JobId,
+    size: u64,
+    rank: u64,
+    family: u64,
+    station: u64,
+    dwelling: u64,
+    /// A hash of the name that its job has for its host.
+    host: u64,
+    /// Where it holds its host's part of its job.
+    locator: Locator,
+}
+
+impl Card {
+    fn own() -> [u64; 11] {
+        let (job, rank) = (world::job(), u64::from(world::process()));
+        let (JobId { birth, random }, lineage) = (job.id(), job.lineage());
+        let host = BuildHasherDefault::<DefaultHasher>::new().hash_one(job.host_name(job.here()));
+        // Those who need it will say that it leads nowhere.
+        let [holder, descriptor, inode] = job.locator().map(Locator::to_words).unwrap_or_default();
+        let (size, station) = (job.size() as u64, u64::from(lineage.first_station) + rank);
+        [
+            birth,
+            random,
+            size,
+            rank,
+            lineage.family,
+            station,
+            tutti_job::dwelling(),
+            host,
+            holder,
+            descriptor,
+            inode,
+        ]
+    }
+
+    fn read(
+        &[birth, random, size, rank, family, station, dwelling, host, ref locator @ ..]: &[u64; 11],
+    ) -> Self {
+        let (job, locator) = (JobId { birth, random }, Locator::from_words(*locator));
+        Self { job, size, rank, family, station, dwelling, host, locator }
+    }
+
+    /// A job may have two names for one machine, and then has two segments there.
+    fn is_near(&self, other: &Self) -> bool {
+        self.dwelling == other.dwelling && (self.host == other.host || self.family != other.family)
+    }
+}
 
 /// What all jobs call a process, in an order that all agree on.
 pub fn identity(process: Process) -> (JobId, Process) {
     match engine().neighbor_of(process) {
-        Some(neighbor) => (neighbor.job().id(), process - neighbor.processes.start),
+        Some(neighbor) => (neighbor.id, process - neighbor.processes.start),
         None => (world::job().id(), process),
     }
-}
-
-/// The number of cards, the cards, and the members.
-fn describe(group: &Group) -> io::Result<Vec<u64>> {
-    let engine = engine();
-    let neighbors = engine.neighbors().iter().map(|it| (it.processes.start, it.job()));
-    let mut cards: Vec<Card> = Vec::new();
-    for (first, job) in [(0, world::job())].into_iter().chain(neighbors) {
-        if (first..first + job.size() as Process).any(|process| group.contains(process)) {
-            let [holder, descriptor, inode] = job.locator()?.to_words();
-            cards.push([job.id().random, first.into(), job.size() as u64, holder, descriptor, inode]);
-        }
-    }
-    Ok([cards.len() as u64].into_iter().chain(cards.concat()).chain(group.iter().map(u64::from)).collect())
-}
-
-/// This process's number for rank 0 of the job, which is reachable from now on.
-fn reach([random, _, size, locator @ ..]: Card) -> io::Result<Process> {
-    let (own, mut engine) = (world::job(), engine());
-    let is_it = |job: &Job| job.id().random == random && job.size() as u64 == size;
-    if is_it(own) {
-        return Ok(0);
-    }
-    if let Some(known) = engine.neighbors().iter().find(|it| is_it(it.job())) {
-        return Ok(known.processes.start);
-    }
-    let job = Locator::from_words(locator).open()?;
-    if is_it(&job) { engine.add_neighbor(own, job) } else { Err(garbled()) }
 }
 
 fn garbled() -> io::Error {
     io::Error::other("its description is not valid")
 }
 
-/// The group that another process has described. The words may have come over a socket of the user's.
-fn admit(words: &[u64]) -> io::Result<Group> {
-    let (&count, rest) = words.split_first().ok_or_else(garbled)?;
-    let len = (count as usize).saturating_mul(size_of::<Card>() / size_of::<u64>());
-    let (cards, members) = rest.split_at_checked(len).filter(|it| !it.1.is_empty()).ok_or_else(garbled)?;
-    let jobs: Vec<_> =
-        cards.as_chunks().0.iter().map(|&card| Ok((card, reach(card)?))).collect::<io::Result<_>>()?;
-    let translate = |&member: &u64| {
-        jobs.iter().find_map(|&([_, theirs, size, ..], ours)| {
-            member.checked_sub(theirs).filter(|&rank| rank < size).map(|rank| ours + rank as Process)
-        })
-    };
-    members.iter().map(translate).collect::<Option<_>>().map(Group::list).ok_or_else(garbled)
+/// This process's number for another, which is reachable from now on. The card may have come over a socket of the user's.
+fn admit(own: &Card, card: &Card, address: Option<&Address>) -> io::Result<Process> {
+    if card.rank >= card.size || card.size > MOST_RANKS as u64 || card.job == own.job && card.size != own.size
+    {
+        return Err(garbled());
+    }
+    if card.job == own.job {
+        return Ok(card.rank as Process);
+    }
+    let mut engine = engine();
+    let process = engine.number(card.job, card.size as usize).ok_or_else(garbled)? + card.rank as Process;
+    if own.is_near(card) {
+        engine.reach_through_memory(process, || card.locator.open())?;
+    } else {
+        let [len, words @ ..] = address.filter(|_| card.family == own.family).ok_or_else(|| {
+            io::Error::other(
+                "they are on different hosts or in different containers, and neither has spawned the other",
+            )
+        })?;
+        let address = bytemuck::cast_slice(words).get(..*len as usize).ok_or_else(garbled)?;
+        engine.reach_through_network(process, card.station as usize, address)?;
+    }
+    Ok(process)
+}
+
+/// Gives each member's words, in order.
+fn gather(team: &Team, own: &[u64]) -> Result<Vec<u64>> {
+    let own = Buffer::of_items(own)?;
+    let all = Buffer::scratch(own.len() * team.size())?;
+    let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
+    block_on(team.allgather(&own, &blocks))?;
+    Ok(all.items())
 }
 
 /// The context and the remote group of a new intercommunicator. Only the leader uses `swap`.
 ///
 /// If any process cannot reach the other group, all of both groups fail with `class`.
-pub fn introduce(
-    team: &Team,
-    group: &Group,
-    leader: usize,
-    swap: &mut Swap,
-    class: Class,
-) -> Result<(Context, Group)> {
+pub fn introduce(team: &Team, leader: usize, swap: &mut Swap, class: Class) -> Result<(Context, Group)> {
     let unreachable = |cause: &dyn std::fmt::Display| {
-        Error::new(class, format_args!("the two groups cannot share memory: {cause}"))
+        Error::new(class, format_args!("the two groups cannot reach each other: {cause}"))
     };
     ties::release_ended();
+    let ours = gather(team, &Card::own())?;
     let theirs = share(team, leader, || {
-        let (context, ours) = (fresh_context().0, describe(group).map_err(|cause| unreachable(&cause))?);
+        let context = fresh_context().0;
         let mut theirs = swap(&[&[context], &ours[..]].concat())?;
         let first = theirs.first_mut().ok_or_else(|| unreachable(&garbled()))?;
         *first = context.min(*first);
         Ok(theirs)
     })?;
-    let remote = admit(&theirs[1..]);
+    let context = Context(theirs[0]);
+    let [ours, theirs] =
+        [&ours[..], &theirs[1..]].map(|words| Vec::from_iter(words.as_chunks().0.iter().map(Card::read)));
+    let own = &ours[team.rank];
 
-    // This also keeps each leader, through whom the others reach its jobs, here until they have.
-    let (own, all) = (Buffer::of_items(&[u8::from(remote.is_err())])?, Buffer::scratch(team.size())?);
-    block_on(team.allgather(&own, &(0..team.size()).map(|rank| all.slice(rank, 1)).collect::<Vec<_>>()))?;
-    let have_failed = all.items::<u8>().contains(&1);
+    // All members of both groups come to the same answer.
+    let is_spread =
+        ours.iter().chain(&theirs).any(|card| (card.dwelling, card.host) != (own.dwelling, own.host));
+    let (mut opened, mut addresses) = (Ok(()), Vec::new());
+    if is_spread {
+        let is_far_kin = |card: &Card| card.job != own.job && card.family == own.family && !own.is_near(card);
+        let mut address: Address = [0; _];
+        if theirs.iter().any(is_far_kin) {
+            opened = engine().open_to_other_hosts(&world::settings()?).map(|bytes| {
+                address[0] = bytes.len() as u64;
+                bytemuck::cast_slice_mut(&mut address[1..])[..bytes.len()].copy_from_slice(bytes);
+            });
+        }
+        let ours = gather(team, &address)?;
+        addresses = share(team, leader, || swap(&ours))?;
+    }
+    let members =
+        theirs.iter().enumerate().map(|(at, card)| admit(own, card, addresses.as_chunks().0.get(at)));
+    let remote = opened.and_then(|()| members.collect::<io::Result<Vec<_>>>());
+    let remote =
+        remote.and_then(|members| if members.is_empty() { Err(garbled()) } else { Ok(Group::list(members)) });
+
+    // This also keeps each process, through which others reach its job, here until they have.
+    let have_failed = gather(team, &[remote.is_err().into()])?.contains(&1);
     let others_failed = share(team, leader, || swap(&[have_failed.into()]))? != [0];
     let remote = remote.map_err(|cause| unreachable(&cause))?;
     if have_failed || others_failed {
         return Err(unreachable(&"another process has failed to reach the other group"));
     }
-    Ok((Context(theirs[0]), remote))
+    Ok((context, remote))
 }

@@ -8,7 +8,7 @@ use crate::progress::wait_until;
 use crate::rma::Win;
 use crate::{Arg, Handle, Object, Result, coll, comm, world};
 use std::cell::Cell;
-use tutti_job::State;
+use tutti_job::{Job, RankLine, State};
 
 /// The process that was found dead at the last look.
 static SUSPECT: Global<Cell<Option<Process>>> = Global::new(Cell::new(None));
@@ -36,12 +36,12 @@ fn is_connected(processes: std::ops::Range<Process>) -> bool {
 }
 
 /// Gives back the descriptors and mappings of the jobs that have ended. Those of a job that lives are kept, since it may
-/// connect again, and its rings go on from where they were.
+/// connect again, and its rings go on from where they were. So are those of a job that may live on another host.
 pub(super) fn release_ended() {
     let ended: Vec<_> = engine()
         .neighbors()
         .iter()
-        .filter(|it| it.job().has_ended())
+        .filter(|it| it.part_here().is_some_and(|job| job.hosts() == 1 && job.has_ended()))
         .map(|it| it.processes.clone())
         .collect();
     for processes in ended.into_iter().filter(|processes| !is_connected(processes.clone())) {
@@ -55,9 +55,8 @@ pub(crate) fn settle() {
     wait_until(|| {
         let engine = engine();
         let may_receive = |process| {
-            let line =
-                engine.neighbor_of(process).map(|it| it.job().line((process - it.processes.start) as usize));
-            line.is_some_and(|line| line.state() == State::Running && !line.has_ended())
+            let is_running = |line: &RankLine| line.state() == State::Running && !line.has_ended();
+            engine.neighbor_of(process).is_some_and(|it| it.line(process).is_none_or(is_running))
         };
         (engine.neighbors().is_empty() || !engine.is_sending_to(may_receive)).then_some(())
     });
@@ -70,7 +69,7 @@ pub(crate) fn watch() {
         crate::report::end_job_with(&format!("{name} has ended without calling MPI_Finalize"));
     }
     let dead: Vec<_> = (engine().neighbors().iter())
-        .flat_map(|it| it.processes.clone().zip(it.job().lines()).enumerate())
+        .flat_map(|it| it.processes.clone().zip(it.part_here().map_or(&[][..], Job::lines)).enumerate())
         // In this order, since a process may finalise and exit between the two looks.
         .filter(|(_, (_, line))| line.has_ended() && line.state() != State::Finalized)
         .map(|(rank, (process, line))| (process, rank, line.pid()))

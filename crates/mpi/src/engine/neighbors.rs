@@ -6,20 +6,30 @@
 use super::{Engine, Peer};
 use crate::group::Process;
 use crate::world;
+use hashbrown::HashMap;
 use std::io;
 use std::ops::Range;
-use tutti_job::Job;
+use tutti_job::{Job, JobId, RankLine};
 use tutti_transport::{Bridge, Host, Keeper, Link};
 
 pub struct Neighbor {
+    pub id: JobId,
     pub processes: Range<Process>,
-    job: &'static Job,
-    bridge: &'static Bridge,
+    /// The job's part on this host, once one of its processes here has been met.
+    near: Option<(&'static Job, &'static Bridge)>,
+    /// Those of its processes that have been met on other hosts.
+    pub(super) stations: HashMap<Process, usize>,
 }
 
 impl Neighbor {
-    pub fn job(&self) -> &Job {
-        self.job
+    pub fn part_here(&self) -> Option<&Job> {
+        self.near.map(|(job, _)| job)
+    }
+
+    /// The line of one of its processes that is on this host.
+    pub fn line(&self, process: Process) -> Option<&RankLine> {
+        let (job, rank) = (self.part_here()?, (process - self.processes.start) as usize);
+        job.local_index(rank).map(|_| job.line(rank))
     }
 }
 
@@ -40,9 +50,54 @@ impl Engine {
         self.neighbors.iter().find(|neighbor| neighbor.processes.contains(&process))
     }
 
-    /// Makes a job reachable that is not yet, and gives the number of its rank 0.
-    pub fn add_neighbor(&mut self, own: &Job, job: Job) -> io::Result<Process> {
-        let (job, first) = (&*Box::leak(Box::new(job)), self.peers.len());
+    /// The number of another job's rank 0. None if the job is known to have another size.
+    pub fn number(&mut self, id: JobId, size: usize) -> Option<Process> {
+        if let Some(known) = self.neighbors.iter().find(|neighbor| neighbor.id == id) {
+            return (known.processes.len() == size).then_some(known.processes.start);
+        }
+        let first = self.peers.len();
+        self.peers.resize_with(first + size, Peer::default);
+        let processes = first as Process..self.peers.len() as Process;
+        self.neighbors.push(Neighbor { id, processes, near: None, stations: HashMap::new() });
+        Some(first as Process)
+    }
+
+    fn place_of_neighbor(&self, process: Process) -> usize {
+        self.neighbors.iter().position(|it| it.processes.contains(&process)).expect("its job has a number")
+    }
+
+    /// The address is as that process has published it, and this one has opened its own network.
+    pub fn reach_through_network(
+        &mut self,
+        process: Process,
+        station: usize,
+        address: &[u8],
+    ) -> io::Result<()> {
+        let (network, remote) = self.network().zip(self.remote.as_ref()).expect("it has been opened");
+        if !network.add_guest(station, process as usize, super::start::for_carrier(address, &remote.address)?)
+        {
+            return Err(io::Error::other(
+                "two jobs have drawn the same numbers on the network, by a rare chance",
+            ));
+        }
+        let at = self.place_of_neighbor(process);
+        self.neighbors[at].stations.insert(process, station);
+        Ok(())
+    }
+
+    /// `open` gives the part of the process's job that is on this host, unless that is known.
+    pub fn reach_through_memory(
+        &mut self,
+        process: Process,
+        open: impl FnOnce() -> io::Result<Job>,
+    ) -> io::Result<()> {
+        let at = self.place_of_neighbor(process);
+        let Neighbor { id, ref processes, near: None, .. } = self.neighbors[at] else { return Ok(()) };
+        let (own, job, first) = (world::job(), open()?, processes.start as usize);
+        if (job.id(), job.size()) != (id, processes.len()) {
+            return Err(io::Error::other("its memory is another job's"));
+        }
+        let job = &*Box::leak(Box::new(job));
         // The younger job keeps the rings. So a job that serves one short-lived job after another accumulates nothing.
         let keeper = match own.id() > job.id() {
             true => Keeper::Here { guest: job.id().random },
@@ -52,11 +107,9 @@ impl Engine {
             .and_then(|there| Bridge::open(self.host(), there, first, keeper))
             // SAFETY: all that was made from the job has been dropped.
             .inspect_err(|_| unsafe { reclaim(job) })?;
-        self.peers.resize_with(first + job.size(), Peer::default);
-        let processes = first as Process..self.peers.len() as Process;
-        self.neighbors.push(Neighbor { processes, job, bridge: Box::leak(Box::new(bridge)) });
+        self.neighbors[at].near = Some((job, Box::leak(Box::new(bridge))));
         self.looks_outside = true;
-        Ok(first as Process)
+        Ok(())
     }
 
     /// Lets go of a job that has ended, unless its frames are still to be read or written.
@@ -69,7 +122,7 @@ impl Engine {
             return;
         }
         let Some(at) = self.neighbors.iter().position(|it| it.processes == *processes) else { return };
-        let Neighbor { job, bridge, .. } = self.neighbors.swap_remove(at);
+        let Some((job, bridge)) = self.neighbors.swap_remove(at).near else { return };
         self.links.retain(|link| !is_theirs(link));
         self.first_link = 0;
         let peers = &mut self.peers[processes.start as usize..processes.end as usize];
@@ -82,29 +135,31 @@ impl Engine {
     }
 
     pub(super) fn open_link_to(&self, peer: Process) -> io::Result<Link> {
-        let place = |job: &Job, rank| {
-            job.local_index(rank).ok_or_else(|| io::Error::other("it is of another job, and on another host"))
-        };
-        let number = peer as usize;
-        match self.neighbor_of(peer) {
-            Some(Neighbor { processes, job, bridge }) => {
-                let rank = number - processes.start as usize;
-                bridge.connect(place(job, rank)?, rank)
+        let unknown = || io::Error::other("it has not been introduced, or its job has ended");
+        let (number, neighbor) = (peer as usize, self.neighbor_of(peer));
+        if let Some(network) = self.network().filter(|_| self.is_far(peer)) {
+            let own = || world::job().lineage().first_station as usize + number;
+            return network.connect(neighbor.map_or_else(own, |it| it.stations[&peer])).ok_or_else(unknown);
+        }
+        match neighbor {
+            Some(Neighbor { processes, near, .. }) => {
+                let ((job, bridge), rank) = (near.ok_or_else(unknown)?, number - processes.start as usize);
+                bridge.connect(job.local_index(rank).ok_or_else(unknown)?, rank)
             }
-            None if let Some(network) = self.network().filter(|_| self.is_far(peer)) => {
-                Ok(network.connect(number))
-            }
-            None if number < world::size() => self.host().connect(place(world::job(), number)?, number),
-            None => Err(io::Error::other("its job has ended")),
+            None => self.host().connect(world::job().local_index(number).ok_or_else(unknown)?, number),
         }
     }
 
     /// Opens the links that processes of other jobs have asked for.
     pub(super) fn answer_neighbors(&mut self) {
         for at in 0..self.neighbors.len() {
-            while let Some(caller) = self.neighbors[at].bridge.next_caller() {
-                let Neighbor { processes, job, .. } = &self.neighbors[at];
-                self.link(processes.start + job.local_ranks()[caller] as Process);
+            let Neighbor { processes: Range { start, .. }, near: Some((job, bridge)), .. } =
+                self.neighbors[at]
+            else {
+                continue;
+            };
+            while let Some(caller) = bridge.next_caller() {
+                self.link(start + job.local_ranks()[caller] as Process);
             }
         }
     }

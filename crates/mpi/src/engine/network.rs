@@ -19,6 +19,8 @@ pub(super) struct Remote {
     network: &'static Network,
     /// Whether the network serves this host's other ranks too.
     is_forced: bool,
+    /// As it is published: the kind of transport, and then what the carrier has given.
+    pub address: Vec<u8>,
     side_links: HashMap<Process, Option<Link>>,
     landings: HashMap<usize, Landing>,
     /// The peers that have been told that this process is congested.
@@ -40,10 +42,10 @@ enum Landing {
 }
 
 impl Remote {
-    pub fn new(network: Network, is_forced: bool) -> Box<Self> {
+    pub fn new(network: Network, is_forced: bool, address: Vec<u8>) -> Box<Self> {
         let (network, (side_links, landings, warned, unread, returned)) =
             (Box::leak(Box::new(network)), Default::default());
-        Box::new(Self { network, is_forced, side_links, landings, warned, unread, returned })
+        Box::new(Self { network, is_forced, address, side_links, landings, warned, unread, returned })
     }
 }
 
@@ -51,12 +53,6 @@ impl Engine {
     #[inline]
     pub fn network(&self) -> Option<&'static Network> {
         self.remote.as_ref().map(|remote| remote.network)
-    }
-
-    /// How many frames this process has handed to the network, and how many it has taken from it and dealt with. When the
-    /// two totals over the job are equal, nothing is on its way.
-    pub fn network_frames(&self) -> [u64; 2] {
-        self.network().map_or([0, 0], Network::frames)
     }
 
     /// A number that the ranks of this job have in common if frames between them go through shared memory. All ranks agree on it.
@@ -70,7 +66,10 @@ impl Engine {
 
     /// Whether frames to `peer` take the network.
     pub fn is_far(&self, peer: Process) -> bool {
-        (peer as usize) < world::size() && self.island_of(peer) != self.island_of(world::process())
+        match (peer as usize) < world::size() {
+            true => self.island_of(peer) != self.island_of(world::process()),
+            false => self.neighbor_of(peer).is_some_and(|neighbor| neighbor.stations.contains_key(&peer)),
+        }
     }
 
     /// A link through shared memory, which carries no frames, to a far peer that is on this host all the same.

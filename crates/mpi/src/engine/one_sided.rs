@@ -64,9 +64,7 @@ impl Engine {
     /// Whether each of the two can map the other's heap.
     pub fn is_on_host(&self, peer: Process) -> bool {
         match self.neighbor_of(peer) {
-            Some(neighbor) => {
-                neighbor.job().local_index((peer - neighbor.processes.start) as usize).is_some()
-            }
+            Some(neighbor) => neighbor.line(peer).is_some(),
             None => crate::world::job().local_index(peer as usize).is_some(),
         }
     }

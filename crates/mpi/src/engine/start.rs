@@ -37,29 +37,53 @@ impl Engine {
             .map_err(|cause| error!(NoMem, "the job's shared memory cannot be set up: {cause}"))?;
         let (host, is_forced) = (&*Box::leak(Box::new(host)), settings.transport != Transport::Auto);
         if job.size() > members.count || is_forced && job.size() > 1 {
-            let network = open_network(host, job, rank, settings).map_err(|cause| {
+            let published =
+                self.open_network(host, settings, is_forced).and_then(|it| job.publish_address(rank, it));
+            published.map_err(|cause| {
                 error!(Other, "the network cannot be set up on {}: {cause}", job.host_name(job.here()))
             })?;
-            (self.remote, self.looks_outside) = (Some(Remote::new(network, is_forced)), true);
         }
         (self.host, self.crowded) = (Some(host), members.count > job.cores());
         self.peers.resize_with(job.size(), Default::default);
         Ok(())
     }
+
+    /// For a process that is to meet those of a spawned job on other hosts. Gives its address.
+    pub fn open_to_other_hosts(&mut self, settings: &Settings) -> io::Result<&[u8]> {
+        if self.remote.is_none() {
+            return self.open_network(self.host(), settings, false);
+        }
+        Ok(self.remote.as_ref().map_or(&[], |remote| &remote.address))
+    }
+
+    fn open_network(
+        &mut self,
+        host: &'static Host,
+        settings: &Settings,
+        is_forced: bool,
+    ) -> io::Result<&[u8]> {
+        let (network, address) = open_network(host, settings, is_forced)?;
+        self.looks_outside = true;
+        Ok(&self.remote.insert(Remote::new(network, is_forced, address)).address)
+    }
 }
 
-fn open_network(
-    host: &'static Host,
-    job: &'static Job,
-    rank: usize,
-    settings: &Settings,
-) -> io::Result<Network> {
+/// The part of a peer's published address that is for the carrier.
+pub(super) fn for_carrier<'a>(theirs: &'a [u8], own: &[u8]) -> io::Result<&'a [u8]> {
+    let other_kind =
+        || io::Error::other("it uses another network, or none: set TUTTI_TRANSPORT for all hosts");
+    theirs.strip_prefix(&own[..1]).ok_or_else(other_kind)
+}
+
+fn open_network(host: &'static Host, settings: &Settings, is_forced: bool) -> io::Result<(Network, Vec<u8>)> {
+    let (job, rank) = (world::job(), world::process() as usize);
+    let first = job.lineage().first_station as usize;
     let interfaces = settings.interfaces.split([',', ' ']).filter(|name| !name.is_empty());
     let me = Identity {
-        rank,
+        rank: first + rank,
         size: job.size(),
         secret: *job.secret(),
-        is_one_host: job.hosts() == 1,
+        is_one_host: is_forced && job.hosts() == 1 && job.parent_port().is_none(),
         interfaces: interfaces.map(String::from).collect(),
         patience: Duration::from_secs(
             if settings.silence_seconds == 0 { u32::MAX } else { settings.silence_seconds }.into(),
@@ -75,27 +99,25 @@ fn open_network(
         Some(fabric) => (Transport::Ofi, Box::new(fabric)),
         None => (Transport::Tcp, Box::new(Tcp::open(me, signal.clone())?)),
     };
-    job.publish_address(rank, &[&[own as u8], &carrier.address()[..]].concat())?;
-    let directory = move |peer| match job.address_of(peer)?.split_first() {
-        Some((&theirs, address)) if theirs == own as u8 => Ok(address.into()),
-        _ => Err(io::Error::other(format!(
-            "it does not use {}: set TUTTI_TRANSPORT for all hosts",
-            own.name()
-        ))),
-    };
-    Network::start(host, carrier, signal, Box::new(directory), report_loss)
+    let address = [&[own as u8], &carrier.address()[..]].concat();
+    let directory = move |peer| for_carrier(&job.address_of(peer)?, &[own as u8]).map(Vec::from);
+    let stations = first..first + job.size();
+    Ok((Network::start(host, carrier, signal, stations, Box::new(directory), report_loss)?, address))
 }
 
 /// Runs on the network's own thread.
-fn report_loss(peer: usize, cause: &str) {
+fn report_loss(station: usize, cause: &str) {
     std::thread::sleep(LAUNCHERS_TURN);
     lock::visit(|| {
         let job = world::job();
-        let [own, theirs] = [job.here(), job.host_of(peer)].map(|host| job.host_name(host));
+        let name = |rank| format!("rank {rank} on {}", job.host_name(job.host_of(rank)));
+        let peer =
+            station.checked_sub(job.lineage().first_station as usize).filter(|&rank| rank < job.size());
+        let peer = peer.map_or("a process of a connected job".into(), name);
         if world::is_running() {
-            let rank = world::process();
             crate::report::end_job_with(&format!(
-                "rank {rank} on {own} cannot reach rank {peer} on {theirs}: {cause}"
+                "{} cannot reach {peer}: {cause}",
+                name(world::process() as usize)
             ))
         }
     })

@@ -156,6 +156,7 @@ impl Process {
             _ if engine().neighbors().is_empty() => Need::AnyRank,
             _ => Need::Outside,
         };
+        count_frames();
         note().show(Some(watch::Stall { number: self.number, need }));
         let question = self.waits[0].answered;
         if is_asked && self.waits.iter().all(|wait| wait.answered == question) {
@@ -176,6 +177,11 @@ impl Process {
             Some(Finding::Open { is_overdue: true }) | None => LONGEST_SLEEP,
         }
     }
+}
+
+/// The board cannot see what is on its way through the network, and needs each rank's count.
+pub fn count_frames() {
+    engine().network().inspect(|network| note().count_frames(network.frames()));
 }
 
 fn note() -> &'static watch::Note {

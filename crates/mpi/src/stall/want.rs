@@ -101,8 +101,6 @@ pub(super) fn need(own: &[Want], of_tasks: &[Want]) -> Need {
     let dissenter = telling(own, of_tasks).iter().find_map(|want| rank(want.dissenter()?.0));
     match (dissenter, own) {
         (Some(rank), _) => Need::Agreement(rank),
-        // The board does not show what is on its way through the network.
-        _ if engine().network().is_some() => Need::Outside,
         // A peer that is still in `MPI_Finalize` when this rank has left it may yet open a session.
         (_, [want]) if let Some(rank) = want.peer().and_then(rank).filter(|_| !world::is_finalized()) => {
             Need::Rank(rank)

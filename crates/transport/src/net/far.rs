@@ -51,7 +51,9 @@ enum Arrival {
 
 pub struct Far {
     network: &'static Network,
+    /// Its station, and what its link calls it.
     peer: usize,
+    number: usize,
     memory: &'static Memory,
     posted: Reader,
     withheld: Cell<Option<Receipt>>,
@@ -63,12 +65,13 @@ pub struct Far {
 }
 
 impl Far {
-    pub(super) fn new(network: &'static Network, peer: usize) -> Self {
+    pub(super) fn new(network: &'static Network, peer: usize, number: usize) -> Self {
         let memory: &Memory = Box::leak(Box::default());
         memory.door.bell.arm();
         Self {
             network,
             peer,
+            number,
             memory,
             posted: Reader::new(memory.ring(0, network)),
             withheld: Cell::new(None),
@@ -87,11 +90,21 @@ impl Far {
             unsafe { (Express::new(&self.memory.line, [0, 1]), Batons::new(no_blocks, 0)) };
         let [outgoing, incoming] = [0, 1].map(|index| self.memory.ring(index, self.network));
         let channel = Channel::new(outgoing, incoming, express.closed(), batons);
-        Link::new(channel, &self.memory.door, [0, self.peer], End::Far(self))
+        Link::new(channel, &self.memory.door, [0, self.number], End::Far(self))
     }
 
     pub(super) fn peer(&self) -> usize {
         self.peer
+    }
+
+    pub(super) fn number(&self) -> usize {
+        self.number
+    }
+
+    /// Counts a frame that is sent, which is way 0, or taken.
+    fn count(&self, way: usize) {
+        self.network.frames[way]
+            .update(|frames| frames + u64::from(self.number < self.network.stations.len()));
     }
 
     /// Notes what the peer has said, for [`Link::is_congested`].
@@ -138,14 +151,14 @@ impl Far {
 
     /// Tells whether there is room for more, and whether the tail with this token has left.
     fn send(&self, token: Option<u64>, push: impl FnOnce(&mut Outbox)) -> (bool, bool) {
-        let Network { shared, frames: [sent, _], .. } = self.network;
+        let shared = &self.network.shared;
         if !self.is_dialled.replace(true) && !shared.office().carrier.knows(self.peer) {
-            match (self.network.directory)(self.peer) {
+            match self.network.address_of(self.peer) {
                 Ok(address) => shared.office().carrier.dial(self.peer, &address),
                 Err(cause) => shared.signal.fail(self.peer, cause),
             }
         }
-        sent.update(|sent| sent + 1);
+        self.count(0);
         let mut office = shared.office();
         let has_room = office.send(self.peer, push);
         let has_left = office.returned.pop_if(|last| Some(*last) == token).is_some();
@@ -263,7 +276,7 @@ impl Far {
                 return self.go_on_landing(tail, 0);
             }
         }
-        self.network.frames[1].update(|taken| taken + 1);
+        self.count(1);
         self.show_next();
     }
 }

@@ -22,6 +22,7 @@ use hashbrown::HashMap;
 use office::Office;
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,7 +31,9 @@ use std::time::Duration;
 /// Who this process is, as a carrier must know it.
 #[derive(Clone)]
 pub struct Identity {
+    /// Its *station*. Carriers know peers by theirs, which differ among all who have the secret.
     pub rank: usize,
+    /// How many peers to expect.
     pub size: usize,
     pub secret: [u8; 32],
     /// Whether the whole job is on this host, so that nothing need be open to others.
@@ -94,7 +97,11 @@ type Directory = Box<dyn Fn(usize) -> io::Result<Vec<u8>>>;
 pub struct Network {
     host: &'static Host,
     shared: Arc<Shared>,
+    /// The stations of this job's ranks.
+    stations: Range<usize>,
     directory: Directory,
+    /// The processes of other jobs, by their stations: the number that a link to each has, and its address.
+    guests: RefCell<HashMap<usize, (usize, Vec<u8>)>>,
     has_tails_in_stream: bool,
     /// The circle of every link's ring. Frames leave it as soon as they are written.
     circle: *mut [u8],
@@ -109,11 +116,12 @@ pub struct Network {
 }
 
 impl Network {
-    /// `directory` gives a peer's address. `on_failure` is told, on another thread, which peer is lost and why.
+    /// `directory` gives a rank's address. `on_failure` is told, on another thread, which station is lost and why.
     pub fn start(
         host: &'static Host,
         carrier: Box<dyn Carrier>,
         signal: Signal,
+        stations: Range<usize>,
         directory: Directory,
         on_failure: fn(usize, &str),
     ) -> io::Result<Self> {
@@ -121,11 +129,13 @@ impl Network {
         let shared = Arc::new(Shared::new(Office::new(carrier), signal, [host.bell(), host.helper_bell()]));
         courier::start(shared.clone(), on_failure)?;
         let circle = Box::into_raw(vec![0; 2 * inbox::LONGEST_PAYLOAD].into_boxed_slice());
-        let (fars, unread, stalled, landing, ready, frames) = Default::default();
+        let (guests, fars, unread, stalled, landing, ready, frames) = Default::default();
         Ok(Self {
             host,
             shared,
+            stations,
             directory,
+            guests,
             has_tails_in_stream,
             circle,
             fars,
@@ -137,13 +147,33 @@ impl Network {
         })
     }
 
-    /// At most once for each peer. Nothing is dialled until a frame is sent.
-    pub fn connect(&'static self, peer: usize) -> Link {
-        self.far(peer).link()
+    /// Makes a process of another job known under `number`. Fails if its station is another's.
+    pub fn add_guest(&self, station: usize, number: usize, address: &[u8]) -> bool {
+        !self.stations.contains(&station)
+            && self.guests.borrow_mut().entry(station).or_insert((number, address.into())).0 == number
     }
 
-    fn far(&'static self, peer: usize) -> &'static Far {
-        self.fars.borrow_mut().entry(peer).or_insert_with(|| Box::leak(Box::new(Far::new(self, peer))))
+    /// At most once for each peer, which is a rank or a guest. Nothing is dialled until a frame is sent.
+    pub fn connect(&'static self, station: usize) -> Option<Link> {
+        self.far(station).map(Far::link)
+    }
+
+    fn far(&'static self, station: usize) -> Option<&'static Far> {
+        let mut fars = self.fars.borrow_mut();
+        if let Some(&far) = fars.get(&station) {
+            return Some(far);
+        }
+        let rank = self.stations.contains(&station).then(|| station - self.stations.start);
+        let Some(number) = rank.or_else(|| Some(self.guests.borrow().get(&station)?.0)) else {
+            self.shared.signal.fail(station, "it has not been introduced");
+            return None;
+        };
+        Some(*fars.entry(station).or_insert(Box::leak(Box::new(Far::new(self, station, number)))))
+    }
+
+    fn address_of(&self, station: usize) -> io::Result<Vec<u8>> {
+        let guest = self.guests.borrow().get(&station).map(|guest| guest.1.clone());
+        guest.map_or_else(|| (self.directory)(station - self.stations.start), Ok)
     }
 
     /// Sends what waits, and fetches what has come. `unread` gets the peers whose links have a frame. Tells
@@ -157,7 +187,7 @@ impl Network {
             self.landing.borrow_mut().retain(|far| far.is_landing());
             ready.extend(self.landing.borrow().iter().map(|far| far.peer()));
         }
-        for far in ready.drain(..).map(|peer| self.far(peer)) {
+        for far in ready.drain(..).filter_map(|peer| self.far(peer)) {
             has_news |= far.fetch(&mut *office.carrier);
         }
         self.stalled.borrow_mut().retain(|far| !far.resume(&office));
@@ -167,7 +197,7 @@ impl Network {
             // Another thread may be asleep, and the courier will not see what has been fetched.
             self.host.bell().ring();
         }
-        unread.extend(self.unread.borrow().iter().map(|far| far.peer()));
+        unread.extend(self.unread.borrow().iter().map(|far| far.number()));
         has_news
     }
 
@@ -199,7 +229,8 @@ impl Network {
         self.shared.office().is_settled()
     }
 
-    /// How many frames have been sent, and how many received and released. One with a tail counts once that has landed.
+    /// How many frames have been sent to this job's ranks, and how many received from them and released.
+    /// One with a tail counts once that has landed.
     pub fn frames(&self) -> [u64; 2] {
         self.frames.each_ref().map(Cell::get)
     }

@@ -110,8 +110,12 @@ impl Wishes {
         given.or_else(set).map_or(Ok(Vec::new()), |(name, text)| split(name, &text))
     }
 
-    fn ssh(&self) -> Result<Vec<String>> {
-        let mut words = self.words(&SSH_VARIABLES)?;
+    fn ssh(&self, settings: &Settings) -> Result<Vec<String>> {
+        let mut words =
+            match settings.ssh.is_empty() || self.variables.keys().any(|it| SSH_VARIABLES.contains(&&**it)) {
+                true => self.words(&SSH_VARIABLES)?,
+                false => split("TUTTI_SSH", &settings.ssh)?,
+            };
         // Open MPI takes alternatives, as in `ssh : rsh`.
         words.truncate(words.iter().position(|word| word == ":").unwrap_or(words.len()));
         if words.is_empty() {
@@ -163,21 +167,21 @@ impl Reach {
     /// Through srun if all the `others` are nodes of this Slurm allocation, unless the user has chosen.
     pub fn choose<'a>(
         wishes: &Wishes,
-        _: &Settings,
+        settings: &Settings,
         mut others: impl Iterator<Item = &'a Host>,
     ) -> Result<Self> {
         let uses_srun = match wishes.launcher.as_deref() {
             Some(launcher) => launcher == "slurm",
             None => {
                 let nodes: std::collections::HashSet<_> = batch::nodes()?.into_iter().collect();
-                others.all(|host| nodes.contains(&host.name))
+                settings.ssh.is_empty() && others.all(|host| nodes.contains(&host.name))
             }
         };
         Ok(Self {
-            ssh: (!uses_srun).then(|| wishes.ssh()).transpose()?,
+            ssh: (!uses_srun).then(|| wishes.ssh(settings)).transpose()?,
             prefix: wishes.prefix.clone().map_or_else(|| Tree::find().map(|tree| tree.prefix), Ok)?.into(),
-            fanout: 64,
-            silence: 25,
+            fanout: settings.ssh_fanout.max(1) as usize,
+            silence: settings.silence_seconds,
         })
     }
 

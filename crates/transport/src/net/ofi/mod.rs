@@ -227,7 +227,7 @@ impl Ofi {
         let peer = header.from as usize;
         let is_genuine = match self.streams.get(&peer) {
             Some(stream) => stream.is_origin_of(header),
-            None => peer < self.me.size && Stream::new(&self.me, peer).is_origin_of(header),
+            None => Stream::new(&self.me, peer).is_origin_of(header),
         };
         if is_genuine {
             self.stream(peer).accept(header, bytes).inspect(|name| self.dial(peer, name));

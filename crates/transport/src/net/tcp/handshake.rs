@@ -95,7 +95,7 @@ impl Handshake {
             Awaited::Greeting => {
                 let ranks = heard.strip_prefix(MAGIC).ok_or_else(stranger)?.as_chunks().0;
                 let [from, to] = [0, 1].map(|at| u32::from_le_bytes(ranks[at]) as usize);
-                if to != me.rank || from >= me.size || from == to {
+                if to != me.rank || from == to {
                     return Err(stranger());
                 }
                 let nonce = nonce()?;

@@ -1,0 +1,263 @@
+//! Jobs on three hosts that `testbed` makes, with real ssh and Slurm, and jobs under other MPIs' launchers.
+
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::LazyLock;
+
+use libtest_mimic::{Arguments, Trial};
+use tutti_tests::{Outcome, Program, prefix, programs_dir, run};
+
+/// What a test cannot do without.
+#[derive(Clone, Copy)]
+enum Need {
+    Hosts,
+    Slurm,
+    Command(&'static str),
+}
+
+const TESTS: &[(&str, Need, fn())] = &[
+    ("programs_pass_on_uneven_hosts", Need::Hosts, programs_pass_on_uneven_hosts),
+    ("failures_are_told_once_and_by_host", Need::Hosts, failures_are_told_once_and_by_host),
+    ("waits_are_seen_across_hosts", Need::Hosts, waits_are_seen_across_hosts),
+    ("spawning_crosses_hosts", Need::Hosts, spawning_crosses_hosts),
+    ("hosts_that_cannot_start_are_named", Need::Hosts, hosts_that_cannot_start_are_named),
+    ("a_cut_link_ends_the_job_on_both_sides", Need::Hosts, a_cut_link_ends_the_job_on_both_sides),
+    ("slurm_starts_jobs_in_three_ways", Need::Slurm, slurm_starts_jobs_in_three_ways),
+    ("hydra_starts_jobs", Need::Command("mpiexec.hydra"), hydra_starts_jobs),
+    ("prrte_starts_jobs", Need::Command("prterun"), prrte_starts_jobs),
+];
+
+fn main() -> ExitCode {
+    let trial = |&(name, need, test): &(&str, Need, fn())| {
+        let lack = lack(need).inspect(|lack| eprintln!("SKIPPED {name}: {lack}"));
+        let test = move || {
+            test();
+            Ok(())
+        };
+        Trial::test(name, test).with_ignored_flag(lack.is_some())
+    };
+    libtest_mimic::run(&Arguments::from_args(), TESTS.iter().map(trial).collect()).exit_code()
+}
+
+fn lack(need: Need) -> Option<String> {
+    let mut probe = match need {
+        Need::Hosts => testbed(&["--check"]),
+        Need::Slurm => testbed(&["--check", "--slurm"]),
+        Need::Command(name) => {
+            shell(Command::new("env"), &format!("command -v {name} || ! echo {name} is missing >&2"))
+        }
+    };
+    let outcome = run(&mut probe);
+    (!outcome.status.success()).then(|| outcome.stderr.trim().into())
+}
+
+fn testbed(options: &[&str]) -> Command {
+    let mut command = Command::new(programs_dir().with_file_name("testbed"));
+    command.args(options).arg("--");
+    command
+}
+
+fn shell(mut runner: Command, script: &str) -> Command {
+    let path = format!("{}:{}", prefix().join("bin").display(), std::env::var("PATH").unwrap());
+    runner.args(["bash", "-c", script]).env("PATH", path).stdin(Stdio::null());
+    runner
+}
+
+/// Prints each rank's host, program number and place among the ranks that share memory with it. Its first argument is
+/// something else to do first. The second is the hosts to spawn on.
+static PLACES: LazyLock<Program> = LazyLock::new(|| {
+    Program::from_c(
+        r#"
+        #include "spawn.h"
+        #include <signal.h>
+        #include <unistd.h>
+        #define ASKED(word) (argc > 1 && !strcmp(argv[1], word))
+        int main(int argc, char **argv) {
+            start();
+            MPI_Comm all = MPI_COMM_WORLD, others = parent_comm(), host;
+            char name[MPI_MAX_PROCESSOR_NAME], line[40] = "", lines[9][40];
+            int rank, size, local, locals, unused, *app, is_child = others != MPI_COMM_NULL;
+            if (argc > 2)
+                MPI_Comm_spawn(argv[0], (char *[]){argv[1], NULL}, 3, info_with("host", argv[2]), 0, all, &others,
+                               MPI_ERRCODES_IGNORE);
+            if (others != MPI_COMM_NULL) MPI_Intercomm_merge(others, is_child, &all);
+            MPI_Comm_rank(all, &rank);
+            MPI_Comm_size(all, &size);
+            exercise(all, size);
+            MPI_Comm_split_type(all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+            MPI_Comm_rank(host, &local);
+            MPI_Comm_size(host, &locals);
+            MPI_Get_processor_name(name, &unused);
+            MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_APPNUM, &app, &unused);
+            snprintf(line, sizeof line, "%.5s:%d:%d/%d", getenv("TESTBED") ? name : "", *app, local, locals);
+            MPI_Allgather(line, 40, MPI_CHAR, lines, 40, MPI_CHAR, all);
+            if (ASKED("send")) MPI_Send(line, 1, MPI_CHAR, -7, 0, all);
+            if (ASKED("receive")) MPI_Recv(line, 1, MPI_CHAR, (rank + 1) % size, 0, all, MPI_STATUS_IGNORE);
+            if (rank == size - 1) {
+                if (ASKED("abort")) MPI_Abort(all, 5);
+                if (ASKED("crash")) raise(SIGKILL);
+                if (ASKED("sleep")) puts("asleep"), fflush(stdout), pause();
+                if (ASKED("child")) CHECK_EQ(system(argv[0]), 0);
+            }
+            MPI_Barrier(all);
+            for (int at = 0; at < size && rank == 0; at++) printf("%s%c", lines[at], at + 1 < size ? ' ' : '\n');
+            return finish();
+        }"#,
+    )
+});
+
+/// Runs commands one after the other, and expects an exit status of each, and some words of its output once each.
+#[track_caller]
+fn expect(runner: Command, cases: &[(&str, &str, &[&str])]) {
+    let script: String =
+        cases.iter().map(|case| format!("({}) 2>&1; echo \"status $?\"; echo ====\n", case.0)).collect();
+    let outcome: Outcome = run(shell(runner, &script).env("PLACES", PLACES.path()).current_dir("/"));
+    let outputs: Vec<_> = outcome.stdout.split_terminator("====\n").collect();
+    assert_eq!(outputs.len(), cases.len(), "{outcome}");
+    for ((command, status, parts), output) in cases.iter().zip(outputs) {
+        let has_status = match *status {
+            FAILURE => !output.ends_with("status 0\n"),
+            status => output.ends_with(&format!("status {status}\n")),
+        };
+        assert!(
+            has_status && parts.iter().all(|part| output.matches(part).count() == 1),
+            "{command}\n{output}"
+        );
+    }
+}
+
+/// Any status but 0.
+const FAILURE: &str = "";
+const UNEVEN: &str = "host1:0:0/1 host2:0:0/2 host2:0:1/2 host3:0:0/2 host3:0:1/2\n";
+
+fn programs_pass_on_uneven_hosts() {
+    let programs =
+        ["p2p_modes", "coll_reductions", "comm_inter", "rma_epochs", "io_pointers", "session_objects"]
+            .map(|name| Program::compile(programs_dir().join(name).with_extension("c")));
+    // Each host has a temporary directory of its own.
+    let commands = programs
+        .each_ref()
+        .map(|it| format!("TMPDIR=/tmp mpirun -H host2:2,host1,host3 -n 5 {}", it.path().display()));
+    let mut cases: Vec<_> = commands.iter().map(|command| (&**command, "0", &[][..])).collect();
+    cases.push(("mpirun -H host1,host2:2,10.77.0.3:2 $PLACES", "0", &[UNEVEN]));
+    expect(testbed(&[]), &cases);
+}
+
+fn failures_are_told_once_and_by_host() {
+    expect(
+        testbed(&[]),
+        &[
+            ("mpirun -H host1,host2:2,host3:2 $PLACES send", FAILURE, &["tutti:", "dest is -7"]),
+            ("mpirun -H host1,host2:2,host3:2 $PLACES abort", "5", &["tutti:", "MPI_Abort"]),
+            (
+                "mpirun -H host1,host2:2,host3:2 $PLACES crash",
+                "137",
+                &["tutti:", "rank 4 on host3 was killed"],
+            ),
+            (
+                "mpirun -H host1 -n 1 $PLACES : -H host3 true",
+                "1",
+                &["rank 1 on host3 exited without calling MPI_Init"],
+            ),
+        ],
+    );
+}
+
+fn waits_are_seen_across_hosts() {
+    let status = "exec 3< <(exec mpirun -H host2,host1:2,host3 $PLACES sleep 2>&1); read <&3; sleep 0.3; tutti status $!; kill $!";
+    let waiting = ["4 ranks on 3 hosts", "ranks 0-2  MPI_Barrier at", "rank 3     outside MPI"];
+    let deadlock = ["tutti:", "deadlock: ranks 0-3 wait for each other", "from rank 0, tag 0"];
+    expect(
+        testbed(&[]),
+        &[
+            (status, "0", &waiting),
+            ("mpirun -H host1,host2:2,host3 $PLACES receive", "1", &deadlock),
+            ("TUTTI_TRANSPORT=tcp mpirun -n 4 $PLACES receive", "1", &deadlock),
+            ("mpirun -H host2,host1:2,host3 --timeout 3 $PLACES sleep", "124", &waiting[1..]),
+        ],
+    );
+}
+
+fn spawning_crosses_hosts() {
+    let beside_root = "host2:0:0/4 host1:0:0/2 host1:0:1/2 host2:0:1/4 host2:0:2/4 host2:0:3/4\n";
+    let elsewhere = "host1:0:0/2 host3:0:0/1 host1:0:1/2 host2:0:0/1\n";
+    expect(
+        testbed(&[]),
+        &[
+            ("mpirun -H host2,host1:2 $PLACES - localhost", "0", &[beside_root]),
+            ("$PLACES - host3,host1,host2", "0", &[elsewhere]),
+            (
+                "mpirun -H host1,host2 $PLACES crash host3",
+                "137",
+                &["spawned job: rank 2 on host3 was killed"],
+            ),
+        ],
+    );
+}
+
+fn hosts_that_cannot_start_are_named() {
+    let without_key = "TUTTI_SSH='ssh -o PubkeyAuthentication=no' mpirun -H host1,host2 true";
+    let only_here = "cp /bin/true $TMPDIR/mine; mpirun -H host1,host3 $TMPDIR/mine";
+    let unplugged =
+        "ip -n switch link set host3 down; TUTTI_SSH='ssh -o ConnectTimeout=1' mpirun -H host2,host3 true";
+    expect(
+        testbed(&[]),
+        &[
+            (without_key, "1", &["cannot start on host2", "without a password"]),
+            (only_here, "127", &["host3: cannot run"]),
+            ("mpirun -H host2,host4 true", "1", &["cannot start on host4", "resolve"]),
+            (unplugged, "1", &["cannot start on host3"]),
+        ],
+    );
+}
+
+fn a_cut_link_ends_the_job_on_both_sides() {
+    let cut = "TUTTI_SILENCE_SECONDS=2 mpirun -H host1,host2,host3 $PLACES sleep > >(read; ip -n switch link set host3 down)";
+    let mended =
+        "ip -n switch link set host3 up; timeout 20 ssh host3 'while pgrep -x program; do sleep 0.1; done'";
+    expect(testbed(&[]), &[(cut, "1", &["tutti:", "host3"]), (mended, "0", &[])]);
+}
+
+fn slurm_starts_jobs_in_three_ways() {
+    let cyclic = "host1:0:0/2 host2:0:0/2 host3:0:0/1 host1:0:1/2 host2:0:1/2\n";
+    let allocated = "host1:0:0/4 host1:0:1/4 host1:0:2/4 host1:0:3/4 host2:0:0/2 host2:0:1/2 host3:0:0/1\n";
+    let lost_agent = "salloc -Q -N3 mpirun -N 1 sh -c '[ $PMI_RANK = 2 ] && kill -9 $PPID $(ps -o ppid= $PPID); sleep 600'";
+    let variables = "salloc -Q -N3 -n3 -c2 mpirun -n 3 sh -c 'echo $SLURMD_NODENAME/$SLURM_CPUS_PER_TASK'";
+    expect(
+        testbed(&["--slurm"]),
+        &[
+            ("salloc -Q -N3 -n7 mpirun -launcher-exec false $PLACES", "0", &[allocated]),
+            (variables, "0", &["host2/2", "host3/2"]),
+            ("seq 50000 | salloc -Q -N3 mpirun -H host3,host2 cat | tail -n 1", "0", &["50000"]),
+            (lost_agent, "1", &["lost the host host3"]),
+            ("srun --mpi=pmi2 -N3 --ntasks-per-node=2 -n5 -m cyclic $PLACES", "0", &[cyclic]),
+            ("srun --mpi=pmix -N3 --ntasks-per-node=2 -n5 -m cyclic $PLACES", "0", &[cyclic]),
+            ("srun --mpi=pmi2 -N2 -n4 $PLACES child", "0", &[":0:0/1\n"]),
+            ("srun --mpi=pmi2 -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
+            ("srun --mpi=pmix -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
+            ("srun --mpi=pmi2 -N1 -n3 $PLACES crash", FAILURE, &["rank 2 has ended"]),
+            ("srun --mpi=none -N2 $PLACES 2>&1 | grep -m1 'neither PMI nor PMIx'", "0", &[]),
+        ],
+    );
+}
+
+fn another_launcher_starts_jobs(launcher: &str) {
+    let runs = ["-n 2 $PLACES : -n 1 $PLACES", "-n 3 $PLACES child", "-n 3 $PLACES abort"]
+        .map(|it| format!("{launcher} {it}"));
+    expect(
+        Command::new("env"),
+        &[
+            (&runs[0], "0", &[":0:0/3 :0:1/3 :1:2/3\n"]),
+            (&runs[1], "0", &[":0:0/1\n"]),
+            (&runs[2], "5", &["MPI_Abort was"]),
+        ],
+    );
+}
+
+fn hydra_starts_jobs() {
+    another_launcher_starts_jobs("mpiexec.hydra");
+    another_launcher_starts_jobs("mpiexec.hydra -pmi-port -iface lo");
+}
+
+fn prrte_starts_jobs() {
+    another_launcher_starts_jobs("prterun --allow-run-as-root --map-by :OVERSUBSCRIBE");
+}
