@@ -74,13 +74,14 @@ impl Engine {
         address: &[u8],
     ) -> io::Result<()> {
         let (network, remote) = self.network().zip(self.remote.as_ref()).expect("it has been opened");
-        if !network.add_guest(station, process as usize, super::start::for_carrier(address, &remote.address)?)
-        {
+        let (at, address) =
+            (self.place_of_neighbor(process), super::start::for_carrier(address, &remote.address)?);
+        let numbers = [self.neighbors[at].processes.start, process].map(|number| number as usize);
+        if !network.add_guest(station, numbers, address) {
             return Err(io::Error::other(
                 "two jobs have drawn the same numbers on the network, by a rare chance",
             ));
         }
-        let at = self.place_of_neighbor(process);
         self.neighbors[at].stations.insert(process, station);
         Ok(())
     }

@@ -32,13 +32,14 @@ pub(super) fn note_served() {
 
 /// Starts the helper, unless it runs already.
 pub(super) fn start() {
+    // Each time, since a spawn may have opened the network meanwhile.
+    engine().network().inspect(|network| network.stand_by());
     if IS_STARTED.replace(true) {
         return;
     }
     let host = engine().host();
     let (own_bell, frames_bell) = (host.helper_bell(), host.bell());
     let mut called = own_bell.arm();
-    engine().network().inspect(|network| network.stand_by());
     // It sleeps and never yields: a thread that computes would keep the core for milliseconds.
     let help = move || {
         // Without this it only takes longer to get the core.

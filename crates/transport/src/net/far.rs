@@ -51,9 +51,9 @@ enum Arrival {
 
 pub struct Far {
     network: &'static Network,
-    /// Its station, and what its link calls it.
+    /// Its station, and what its link calls its rank 0 and itself.
     peer: usize,
-    number: usize,
+    numbers: [usize; 2],
     memory: &'static Memory,
     posted: Reader,
     withheld: Cell<Option<Receipt>>,
@@ -65,13 +65,13 @@ pub struct Far {
 }
 
 impl Far {
-    pub(super) fn new(network: &'static Network, peer: usize, number: usize) -> Self {
+    pub(super) fn new(network: &'static Network, peer: usize, numbers: [usize; 2]) -> Self {
         let memory: &Memory = Box::leak(Box::default());
         memory.door.bell.arm();
         Self {
             network,
             peer,
-            number,
+            numbers,
             memory,
             posted: Reader::new(memory.ring(0, network)),
             withheld: Cell::new(None),
@@ -90,7 +90,7 @@ impl Far {
             unsafe { (Express::new(&self.memory.line, [0, 1]), Batons::new(no_blocks, 0)) };
         let [outgoing, incoming] = [0, 1].map(|index| self.memory.ring(index, self.network));
         let channel = Channel::new(outgoing, incoming, express.closed(), batons);
-        Link::new(channel, &self.memory.door, [0, self.number], End::Far(self))
+        Link::new(channel, &self.memory.door, self.numbers, End::Far(self))
     }
 
     pub(super) fn peer(&self) -> usize {
@@ -98,13 +98,13 @@ impl Far {
     }
 
     pub(super) fn number(&self) -> usize {
-        self.number
+        self.numbers[1]
     }
 
     /// Counts a frame that is sent, which is way 0, or taken.
     fn count(&self, way: usize) {
         self.network.frames[way]
-            .update(|frames| frames + u64::from(self.number < self.network.stations.len()));
+            .update(|frames| frames + u64::from(self.number() < self.network.stations.len()));
     }
 
     /// Notes what the peer has said, for [`Link::is_congested`].

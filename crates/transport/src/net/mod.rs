@@ -100,8 +100,9 @@ pub struct Network {
     /// The stations of this job's ranks.
     stations: Range<usize>,
     directory: Directory,
-    /// The processes of other jobs, by their stations: the number that a link to each has, and its address.
-    guests: RefCell<HashMap<usize, (usize, Vec<u8>)>>,
+    /// The processes of other jobs, by their stations: the numbers that a link has for each one's rank 0 and for
+    /// itself, and its address.
+    guests: RefCell<HashMap<usize, ([usize; 2], Vec<u8>)>>,
     has_tails_in_stream: bool,
     /// The circle of every link's ring. Frames leave it as soon as they are written.
     circle: *mut [u8],
@@ -147,10 +148,10 @@ impl Network {
         })
     }
 
-    /// Makes a process of another job known under `number`. Fails if its station is another's.
-    pub fn add_guest(&self, station: usize, number: usize, address: &[u8]) -> bool {
+    /// Makes a process of another job known under these numbers. Fails if its station is another's.
+    pub fn add_guest(&self, station: usize, numbers: [usize; 2], address: &[u8]) -> bool {
         !self.stations.contains(&station)
-            && self.guests.borrow_mut().entry(station).or_insert((number, address.into())).0 == number
+            && self.guests.borrow_mut().entry(station).or_insert((numbers, address.into())).0 == numbers
     }
 
     /// At most once for each peer, which is a rank or a guest. Nothing is dialled until a frame is sent.
@@ -163,12 +164,12 @@ impl Network {
         if let Some(&far) = fars.get(&station) {
             return Some(far);
         }
-        let rank = self.stations.contains(&station).then(|| station - self.stations.start);
-        let Some(number) = rank.or_else(|| Some(self.guests.borrow().get(&station)?.0)) else {
+        let rank = self.stations.contains(&station).then(|| [0, station - self.stations.start]);
+        let Some(numbers) = rank.or_else(|| Some(self.guests.borrow().get(&station)?.0)) else {
             self.shared.signal.fail(station, "it has not been introduced");
             return None;
         };
-        Some(*fars.entry(station).or_insert(Box::leak(Box::new(Far::new(self, station, number)))))
+        Some(*fars.entry(station).or_insert(Box::leak(Box::new(Far::new(self, station, numbers)))))
     }
 
     fn address_of(&self, station: usize) -> io::Result<Vec<u8>> {
