@@ -120,6 +120,7 @@ fn signals_reach_every_host() {
     let outcome = tree.shell(&once_started("", r#"trap "echo $HOST; exit" USR1"#, "kill -USR1 $job"));
     assert!(outcome.status == 0 && ["a\nb\n", "b\na\n"].contains(&&*outcome.stdout), "{outcome:?}");
     expect_report(&tree, &once_started("", ":", "kill $job"), 143, &["ended by signal 15"]);
+    expect_report(&tree, "mpirun -H a,b --timeout 1 sleep 600", 124, &["ran out of time"]);
     assert_eq!(tree.shell(&once_started("", ":", "kill -KILL $job")).status, 137);
 }
 

@@ -93,6 +93,9 @@ pub trait Carrier: Send {
 
 type Directory = Box<dyn Fn(usize) -> io::Result<Vec<u8>>>;
 
+/// A process of another job: the numbers that a link has for that job's rank 0 and for the process, and its address.
+type Guest = ([usize; 2], Vec<u8>);
+
 /// This process's side of the network.
 pub struct Network {
     host: &'static Host,
@@ -100,9 +103,8 @@ pub struct Network {
     /// The stations of this job's ranks.
     stations: Range<usize>,
     directory: Directory,
-    /// The processes of other jobs, by their stations: the numbers that a link has for each one's rank 0 and for
-    /// itself, and its address.
-    guests: RefCell<HashMap<usize, ([usize; 2], Vec<u8>)>>,
+    /// By their stations.
+    guests: RefCell<HashMap<usize, Guest>>,
     has_tails_in_stream: bool,
     /// The circle of every link's ring. Frames leave it as soon as they are written.
     circle: *mut [u8],
