@@ -30,6 +30,25 @@ const ALWAYS_IN_EVERY_ABI: &[&str] = &[
     "topology_graphs",
 ];
 
+/// The same for the programs that lean most on the protocols, and the networks.
+const ALWAYS_OVER_TCP: &[&str] = &[
+    "coll_o",
+    "coll_rooted",
+    "io_life",
+    "p2p_m",
+    "p2p_sizes",
+    "p2p_truncation",
+    "partitioned_",
+    "request_cancel",
+    "rma_passive",
+    "threads_p2p",
+];
+const NETWORKS: [(&str, &str, &[&str]); 3] = [
+    ("tcp", "TUTTI_TRANSPORT=tcp", ALWAYS_OVER_TCP),
+    ("ofi_rxm", "TUTTI_TRANSPORT=ofi FI_PROVIDER=tcp;ofi_rxm", &["p2p_modes", "coll_operations"]),
+    ("ofi_sockets", "TUTTI_TRANSPORT=ofi FI_PROVIDER=sockets", &["coll_untouched"]),
+];
+
 fn main() -> ExitCode {
     let sources = programs(&["c", "cpp", "f", "f90"]);
     let trials = sources.iter().flat_map(|source| trials(source)).collect();
@@ -47,9 +66,7 @@ fn trials(source: &Path) -> Vec<Trial> {
         let (program, ranks) = (program.clone(), ranks.parse().expect("a rank count"));
         Trial::test(name, move || {
             let mut command = program.on(ranks);
-            if let Some(variant) = variant {
-                vary(&mut command, &variant);
-            }
+            variant.iter().flat_map(|it| it.split(' ')).for_each(|word| vary(&mut command, word));
             let outcome = run(command.stdin(Stdio::null()));
             let passed = outcome.status.success() && outcome.stdout.is_empty() && outcome.stderr.is_empty();
             if passed { Ok(()) } else { Err(outcome.into()) }
@@ -63,13 +80,17 @@ fn trials(source: &Path) -> Vec<Trial> {
             trials.push(trial(format!("{name}/{ranks}{suffix}"), &program, ranks, variant));
         }
     }
+    let ranks = &rank_counts[rank_counts.len() / 2];
+    let is_among = |starts: &[&str]| starts.iter().any(|start| name.to_string().starts_with(start));
+    for (network, settings, always) in NETWORKS.into_iter().filter(|_| ranks != "1") {
+        let trial = trial(format!("{name}/{ranks}/over_{network}"), &program, ranks, Some(settings.into()));
+        trials.push(trial.with_ignored_flag(!is_among(always)));
+    }
     if source.extension().is_some_and(|extension| extension == "c" || extension == "cpp") {
-        let ranks = &rank_counts[rank_counts.len() / 2];
-        let is_always_run = ALWAYS_IN_EVERY_ABI.iter().any(|start| name.to_string().starts_with(start));
         let standard = compiled(source, Program::for_standard_abi);
         for (abi, program) in [("standard", standard), ("openmpi", compiled(source, Program::for_open_mpi))] {
             let trial = trial(format!("{name}/{ranks}/{abi}_abi"), &program, ranks, None);
-            trials.push(trial.with_ignored_flag(!is_always_run));
+            trials.push(trial.with_ignored_flag(!is_among(ALWAYS_IN_EVERY_ABI)));
         }
     }
     trials

@@ -25,6 +25,7 @@ pub struct Group {
     members: Members,
     /// The session that it comes from, or null.
     session: Cell<Handle>,
+    pub(crate) geography: crate::coll::Geography,
 }
 
 enum Members {
@@ -60,7 +61,7 @@ impl Group {
     }
 
     fn new(size: usize, members: Members) -> Self {
-        Self { size, members, session: Cell::new(Handle::NULL) }
+        Self { size, members, session: Cell::new(Handle::NULL), geography: Default::default() }
     }
 
     /// A group of the same session.

@@ -113,6 +113,11 @@ impl Reduction {
         Ok(Self { how, unit: object.map().size().max(1) })
     }
 
+    #[cfg(test)]
+    pub fn of_kernel(kernel: Kernel, unit: usize) -> Self {
+        Self { how: How::Kernel(kernel), unit }
+    }
+
     #[inline]
     pub fn unit(&self) -> usize {
         self.unit

@@ -72,6 +72,12 @@ impl Layout<'_> {
         self.address.value == Address::IN_PLACE
     }
 
+    /// Whether the call is one in which all ranks' blocks are equally long. It may be asked of an insignificant layout.
+    #[inline(always)]
+    pub fn is_even(&self) -> bool {
+        matches!(self.form, Form::Even { .. })
+    }
+
     #[inline(always)]
     pub fn check(self, len: usize) -> Result<Blocks> {
         let mut blocks = Blocks::with_capacity(len);

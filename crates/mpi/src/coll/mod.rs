@@ -7,9 +7,12 @@ mod blocks;
 mod movement;
 mod neighbor;
 mod reduction;
+#[cfg(test)]
+mod simulation;
 mod tag;
 mod team;
 
+pub(crate) use algorithm::Geography;
 pub use blocks::{Layout, even, typed, varied};
 pub use movement::{allgather, alltoall, barrier, bcast, exchange, gather, scatter};
 pub use neighbor::{neighbor_allgather, neighbor_alltoall};
@@ -158,6 +161,12 @@ enum Role {
 }
 
 impl Role {
+    /// The root's rank among the team's peers. Where that is not another's, it is the one that they give this rank.
+    #[inline(always)]
+    fn root(self, team: &Team) -> usize {
+        if let Self::Member(root) = self { root } else { team.peers().rank }
+    }
+
     #[inline(always)]
     fn of(root: i32, comm: &Comm) -> Result<Self> {
         match root {

@@ -92,19 +92,9 @@ pub fn gather<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let (role, own, blocks) = rooted(sent, received, root, comm)?;
+    let is_even = received.is_even();
     call(comm, Intent::new(Kind::Gather, own.len()).at(root, comm), async move |team| {
-        let team = team.peers();
-        match role {
-            Role::Member(root) => team.send(root, &own).await,
-            _ => {
-                team.exchange(
-                    empty(),
-                    others(&team, &blocks),
-                    blocks.get(team.rank).map(|block| (&own, block)),
-                )
-                .await
-            }
-        }
+        team.peers().gather(&own, &blocks, role.root(team), is_even).await
     })
 }
 
@@ -115,19 +105,9 @@ pub fn scatter<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let (role, own, blocks) = rooted(received, sent, root, comm)?;
+    let is_even = sent.is_even();
     call(comm, Intent::new(Kind::Scatter, own.len()).at(root, comm), async move |team| {
-        let team = team.peers();
-        match role {
-            Role::Member(root) => team.receive(root, &own).await,
-            _ => {
-                team.exchange(
-                    others(&team, &blocks),
-                    empty(),
-                    blocks.get(team.rank).map(|block| (block, &own)),
-                )
-                .await
-            }
-        }
+        team.peers().scatter(&blocks, &own, role.root(team), is_even).await
     })
 }
 
@@ -154,7 +134,7 @@ pub fn alltoall<'a>(
     received: Layout,
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
-    let received = received.check(comm.peer_count())?;
+    let (is_even, received) = (received.is_even(), received.check(comm.peer_count())?);
     let sent =
         if sent.is_in_place() && !comm.is_inter() { None } else { Some(sent.check(comm.peer_count())?) };
     if let Some(sent) = &sent {
@@ -163,14 +143,49 @@ pub fn alltoall<'a>(
         ensure_apart(&sent[next], &received[next], "sendbuf")?;
     }
     call(comm, Intent::new(Kind::Alltoall, 0), async move |team| match &sent {
-        Some(sent) => team.peers().alltoall(sent, &received).await,
+        Some(sent) => team.peers().alltoall(sent, &received, is_even).await,
+        None if is_even && team.relays(received[0].len(), false) => {
+            Box::pin(team.alltoall_in_hops(&received, &received)).await
+        }
         None => Box::pin(team.alltoall_in_place(&received)).await,
     })
 }
 
 impl Team<'_> {
+    /// Only the root has `blocks`. With `is_even`, here and below, all ranks' blocks are equally long.
+    #[inline(always)]
+    pub(super) async fn gather(&self, own: &Buffer, blocks: &[Buffer], root: usize, is_even: bool) -> Result {
+        if is_even && self.relays(own.len(), true) {
+            Box::pin(self.gather_by_tree(own, blocks, root)).await
+        } else if root == self.rank {
+            self.exchange(empty(), others(self, blocks), blocks.get(root).map(|block| (own, block))).await
+        } else {
+            self.send(root, own).await
+        }
+    }
+
+    #[inline(always)]
+    pub(super) async fn scatter(
+        &self,
+        blocks: &[Buffer],
+        own: &Buffer,
+        root: usize,
+        is_even: bool,
+    ) -> Result {
+        if is_even && self.relays(own.len(), true) {
+            Box::pin(self.scatter_by_tree(blocks, own, root)).await
+        } else if root == self.rank {
+            self.exchange(others(self, blocks), empty(), blocks.get(root).map(|block| (block, own))).await
+        } else {
+            self.receive(root, own).await
+        }
+    }
+
     #[inline]
-    async fn alltoall(&self, sent: &[Buffer], received: &[Buffer]) -> Result {
+    pub(super) async fn alltoall(&self, sent: &[Buffer], received: &[Buffer], is_even: bool) -> Result {
+        if is_even && self.relays(received[0].len(), false) {
+            return Box::pin(self.alltoall_in_hops(sent, received)).await;
+        }
         let local = sent.get(self.rank).zip(received.get(self.rank));
         self.exchange(others(self, sent), others(self, received).rev(), local).await
     }
@@ -181,12 +196,7 @@ impl Team<'_> {
             let partner = (round + self.size() - self.rank) % self.size();
             if partner != self.rank {
                 let copy = blocks[partner].to_scratch()?;
-                self.exchange(
-                    [(partner, &copy)].into_iter(),
-                    [(partner, &blocks[partner])].into_iter(),
-                    None,
-                )
-                .await?;
+                self.swap(partner, &copy, partner, &blocks[partner]).await?;
             }
         }
         Ok(())
@@ -204,14 +214,14 @@ impl Team<'_> {
 /// Gives each rank the list that is meant for it, and returns those that came, by sender.
 pub fn exchange(comm: &Rc<Comm>, lists: Vec<Vec<i32>>) -> Result<Vec<Vec<i32>>> {
     let team = Team::blocking(comm);
-    let swap = |sent: &[Buffer], lens: &[usize]| -> Result<Vec<Buffer>> {
+    let swap = |sent: &[Buffer], lens: &[usize], is_even| -> Result<Vec<Buffer>> {
         let received = lens.iter().map(|&len| Buffer::scratch(len)).collect::<Result<Vec<_>>>()?;
-        block_on(team.alltoall(sent, &received))?;
+        block_on(team.alltoall(sent, &received, is_even))?;
         Ok(received)
     };
     let lists = lists.iter().map(|list| Buffer::of_items(list)).collect::<Result<Vec<_>>>()?;
     let lens = lists.iter().map(|list| Buffer::of_items(&[list.len() as u64])).collect::<Result<Vec<_>>>()?;
     let lens: Vec<usize> =
-        swap(&lens, &vec![8; lists.len()])?.iter().map(|len| len.items::<u64>()[0] as usize).collect();
-    Ok(swap(&lists, &lens)?.iter().map(Buffer::items).collect())
+        swap(&lens, &vec![8; lists.len()], true)?.iter().map(|len| len.items::<u64>()[0] as usize).collect();
+    Ok(swap(&lists, &lens, false)?.iter().map(Buffer::items).collect())
 }

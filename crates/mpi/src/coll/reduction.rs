@@ -1,6 +1,6 @@
 //! The collectives that compute.
 
-use super::algorithm::{Keep, is_one_hop};
+use super::algorithm::is_one_hop;
 use super::blocks::{aliased, read_counts};
 use super::tag::Kind;
 use super::{Call, Either, Intent, Plan, Role, Team, call, general, one_hop};
@@ -200,7 +200,7 @@ pub fn reduce_scatter<'a>(
             }
             // In place, the result would overwrite input that has yet to be sent.
             let aside = if input.aliases(output) { Buffer::scratch(output.len())? } else { output.clone() };
-            team.reduce_long(reduction, input.bytes(), aside.bytes(), share, Keep::Own).await?;
+            team.reduce_scatter(reduction, input.bytes(), aside.bytes(), share).await?;
             output.copy_from(&aside, aside.len());
             Ok(())
         };

@@ -6,14 +6,19 @@
 use super::Tag;
 use crate::buffer::{Buffer, copy_bytes};
 use crate::comm::Comm;
-use crate::engine::{Context, Envelope, Lane, Manner, SHORT, Transfer, engine, note_activity};
+use crate::engine::{Context, Envelope, Lane, Manner, SHORT, note_activity};
 use crate::group::{Group, Process};
-use crate::progress::{finished, until};
+use crate::progress::until;
 use crate::report::{self, Warning};
 use crate::stall::{self, Want};
-use crate::{Error, Result, world};
+use crate::{Error, Result};
 use std::ops::Range;
 use tutti_transport::Bytes;
+
+#[cfg(test)]
+pub(super) use super::simulation::{Transfer, engine, finished, process};
+#[cfg(not(test))]
+pub(super) use crate::{engine::Transfer, engine::engine, progress::finished, world::process};
 
 /// From this length on, a frame for several ranks is written once, on the stage.
 pub const STAGED_LIMIT: usize = 2 << 10;
@@ -28,6 +33,8 @@ pub struct Team<'a> {
     /// The size of this rank's data, for reports.
     bytes: usize,
     is_blocking: bool,
+    /// The group is a part of the program's, whose ranks mean nothing to the user.
+    is_part: bool,
     /// Jobs differ in the sizes of their rings, so no choice that the ranks must agree on
     /// may then depend on them.
     pub(super) spans_jobs: bool,
@@ -73,6 +80,7 @@ impl<'a> Team<'a> {
             tag,
             bytes: 0,
             is_blocking: false,
+            is_part: false,
             spans_jobs: comm.spans_jobs(),
         }
     }
@@ -104,8 +112,18 @@ impl<'a> Team<'a> {
             tag,
             bytes: 0,
             is_blocking: true,
+            is_part: false,
             spans_jobs: group.has_foreigners(),
         }
+    }
+
+    pub(super) fn geography(&self) -> &'a super::Geography {
+        &self.group.geography
+    }
+
+    /// The same operation among some of the processes, of which this is `rank`.
+    pub(super) fn part(&self, group: &'a Group, rank: usize) -> Self {
+        Self { rank, group, remote: None, is_part: true, ..*self }
     }
 
     #[inline(always)]
@@ -142,14 +160,14 @@ impl<'a> Team<'a> {
 
     /// The source is a process, not a rank, so that groups which share a context cannot be confused.
     #[inline(always)]
-    fn envelope(&self, source: u32) -> Envelope {
+    fn envelope(&self, source: Process) -> Envelope {
         Envelope::new(self.context, source as i32, self.tag)
     }
 
     /// Sends one frame, which `fill` writes, if there is room.
     #[inline(always)]
     fn try_put(&self, to: usize, len: usize, fill: impl FnOnce(&Bytes)) -> Option<()> {
-        engine().put(self.group.process(to), self.envelope(world::process()), len, fill).then(note_activity)
+        engine().put(self.group.process(to), self.envelope(process()), len, fill).then(note_activity)
     }
 
     #[inline(always)]
@@ -196,7 +214,7 @@ impl<'a> Team<'a> {
         let Some(staged) = (readers > 1).then(|| host.stage(len, readers, fill)).flatten() else {
             return false;
         };
-        let envelope = self.envelope(world::process());
+        let envelope = self.envelope(process());
         for peer in ranks.map(|rank| self.group.process(rank)) {
             until(|| engine().put_staged(peer, envelope, &staged).then(note_activity)).await;
         }
@@ -217,7 +235,7 @@ impl<'a> Team<'a> {
         if taken.is_none() {
             stall::want(|| Want::Message { pattern: self.envelope(peer), bytes: self.bytes });
         }
-        Some(taken?.map_err(|len| disagreement(from, len, longest)))
+        Some(taken?.map_err(|len| disagreement(self.name_of(from), len, longest)))
     }
 
     #[inline(always)]
@@ -253,7 +271,7 @@ impl<'a> Team<'a> {
     #[inline(always)]
     fn start_send(&self, to: usize, buffer: &Buffer) -> Option<Transfer> {
         let manner = Manner { synchronous: false, attended: self.is_blocking };
-        engine().send(self.group.process(to), self.envelope(world::process()), buffer, manner)
+        engine().send(self.group.process(to), self.envelope(process()), buffer, manner)
     }
 
     /// Sends and receives whole buffers, all at once, and makes the `local` copy from one buffer to another meanwhile.
@@ -300,6 +318,10 @@ impl<'a> Team<'a> {
         self.exchange([(to, buffer)].into_iter(), std::iter::empty(), None).await
     }
 
+    pub async fn swap(&self, to: usize, given: &Buffer, from: usize, taken: &Buffer) -> Result {
+        self.exchange([(to, given)].into_iter(), [(from, taken)].into_iter(), None).await
+    }
+
     pub async fn receive(&self, from: usize, buffer: &Buffer) -> Result {
         self.exchange(std::iter::empty(), [(from, buffer)].into_iter(), None).await
     }
@@ -307,10 +329,15 @@ impl<'a> Team<'a> {
     #[inline]
     pub fn copy_local(&self, from: &Buffer, to: &Buffer) -> Result {
         if from.len() > to.len() {
-            return Err(disagreement(self.rank, from.len(), to.len()));
+            return Err(disagreement(self.name_of(self.rank), from.len(), to.len()));
         }
         to.copy_from(from, from.len());
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn name_of(&self, rank: usize) -> (usize, &'static str) {
+        if self.is_part { (self.group.process(rank) as usize, " of MPI_COMM_WORLD") } else { (rank, "") }
     }
 
     /// Other MPIs let a block be shorter than its receiver says, and leave the rest as it was.
@@ -337,12 +364,12 @@ impl<'a> Team<'a> {
 }
 
 #[cold]
-pub(super) fn disagreement(from: usize, len: usize, room: usize) -> Error {
+pub(super) fn disagreement((from, of): (usize, &str), len: usize, room: usize) -> Error {
     let class = if len > room { crate::Class::Truncate } else { crate::Class::NotSame };
     Error::new(
         class,
         format_args!(
-            "rank {from} sent {len} bytes where this rank expects {room}: their counts or datatypes disagree"
+            "rank {from}{of} sent {len} bytes where this rank expects {room}: their counts or datatypes disagree"
         ),
     )
 }

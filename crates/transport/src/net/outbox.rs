@@ -1,7 +1,7 @@
 //! What waits to be sent to one peer, and the choice between sending at once and waiting for more.
 //!
-//! A system call costs as much as fifty short frames, so those of a burst are held and share one. The first few of a burst
-//! leave at once. The rest leave with the next poll, or by the courier if the program has turned to other things. That
+//! A system call costs as much as fifty short frames, so those of a burst are held and share one. The first of a burst
+//! leaves at once. The rest leave with the next poll, or by the courier if the program has turned to other things. That
 //! is late, so each such miss doubles the number that leave at once, for a while.
 
 use super::Part;
@@ -15,13 +15,13 @@ const FULL: usize = 256 << 10;
 const PARTS_A_CALL: usize = 32;
 /// Frames that follow each other more closely than this are a burst.
 const BURST_GAP: Duration = Duration::from_micros(3);
-const FEWEST_PROMPT: u32 = 2;
+const FEWEST_PROMPT: u32 = 1;
 /// Held frames leave when they or their tails are this long.
 const MOST_HELD: usize = 32 << 10;
 const MOST_HELD_TAILS: usize = 256 << 10;
 /// Held frames are overdue when none has joined them for this long.
 const OVERDUE: Duration = Duration::from_micros(200);
-const MISS_REMEMBERED: Duration = Duration::from_millis(100);
+const MISS_REMEMBERED: Duration = Duration::from_secs(1);
 
 struct Tail {
     /// How many bytes of frames lie between it and the tail before it.

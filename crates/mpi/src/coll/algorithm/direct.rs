@@ -52,7 +52,7 @@ impl Card {
 }
 
 /// A reduction's arguments, as for [`Team::reduce_long`].
-pub struct Shared<'a> {
+pub(super) struct Shared<'a> {
     pub reduction: &'a Reduction,
     pub input: &'a Bytes,
     pub output: &'a Bytes,
@@ -96,7 +96,7 @@ impl Team<'_> {
         let cards: Vec<_> =
             self.swap_words(own.to_words()).await?.into_iter().map(Card::from_words).collect();
         if let Some((rank, card)) = cards.iter().enumerate().find(|(_, card)| card.len != len) {
-            return Err(disagreement(rank, card.len, len));
+            return Err(disagreement(self.name_of(rank), card.len, len));
         }
         let is_mapped = |(rank, card): (usize, &Card)| {
             card.input.heap_offset.is_some()

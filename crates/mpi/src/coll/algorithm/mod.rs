@@ -1,11 +1,18 @@
 //! The algorithms, within one group. `n` is its size, and a hop is one frame's latency.
+//!
+//! Those whose names end in `here` treat all ranks alike. On several hosts, `levels` puts two such steps together.
 
 mod direct;
+mod halving;
+mod islands;
+mod levels;
 mod reduce;
+mod relay;
 mod scan;
 mod spread;
 
-pub use reduce::Keep;
+pub use islands::Geography;
+use reduce::Keep;
 
 use super::team::{Ranks, STAGED_LIMIT, Team};
 use crate::comm::Comm;

@@ -12,11 +12,11 @@ use std::ops::Range;
 use tutti_transport::{Bytes, start_of};
 
 /// Up to this length the hops cost more than the copies, and a tree is used.
-const TREE_LIMIT: usize = 4 << 10;
+pub(super) const TREE_LIMIT: usize = 4 << 10;
 
 /// Who gets the share that a rank has reduced.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
+pub(super) enum Keep {
     /// That rank, at the start of its output.
     Own,
     Root(usize),
@@ -107,12 +107,15 @@ impl Team<'_> {
 
     #[inline(always)]
     pub async fn barrier(&self) -> Result {
-        self.allreduce_by_tree(&Reduction::NOTHING, &[], &[]).await
+        self.allreduce(&Reduction::NOTHING, &[], &[]).await
     }
 
     /// `input` may be `output`.
     #[inline(always)]
     pub async fn allreduce(&self, reduction: &Reduction, input: &Bytes, output: &Bytes) -> Result {
+        if let Some(levels) = self.levels(input.len() <= TREE_LIMIT, Some(reduction)) {
+            return Box::pin(levels.allreduce(reduction, input, output)).await;
+        }
         if input.len() <= TREE_LIMIT {
             return self.allreduce_by_tree(reduction, input, output).await;
         }
@@ -123,7 +126,12 @@ impl Team<'_> {
     /// Up the tree, all to all among the ranks at its top, and down again: one hop for up to 8 ranks, and 2 more for each
     /// further factor of 8.
     #[inline(always)]
-    async fn allreduce_by_tree(&self, reduction: &Reduction, input: &Bytes, output: &Bytes) -> Result {
+    pub(super) async fn allreduce_by_tree(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+    ) -> Result {
         let (mut own, mut span) = (input, 1);
         loop {
             let (siblings, is_top) = (self.siblings(span), self.is_top(span));
@@ -152,6 +160,20 @@ impl Team<'_> {
     /// `output` counts only at the root, where it may be `input`.
     #[inline]
     pub async fn reduce(&self, reduction: &Reduction, input: &Bytes, output: &Bytes, root: usize) -> Result {
+        match self.levels(input.len() <= TREE_LIMIT, Some(reduction)) {
+            Some(levels) => Box::pin(levels.reduce(reduction, input, output, root)).await,
+            None => self.reduce_here(reduction, input, output, root).await,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) async fn reduce_here(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+        root: usize,
+    ) -> Result {
         if input.len() <= TREE_LIMIT {
             return self.reduce_by_tree(reduction, input, output, root).await;
         }
@@ -166,7 +188,7 @@ impl Team<'_> {
     }
 
     /// Up the tree, whose top is folded at the root: one hop for each factor of 8 ranks.
-    async fn reduce_by_tree(
+    pub(super) async fn reduce_by_tree(
         &self,
         reduction: &Reduction,
         input: &Bytes,
@@ -197,9 +219,24 @@ impl Team<'_> {
         move |rank| len.min(rank * each)..len.min((rank + 1) * each)
     }
 
+    /// Each rank gets its `share` of the result. `input` is not `output`.
+    #[inline]
+    pub async fn reduce_scatter(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+        share: impl Fn(usize) -> Range<usize>,
+    ) -> Result {
+        match self.levels(input.len() <= TREE_LIMIT, Some(reduction)) {
+            Some(levels) => Box::pin(levels.reduce_scatter(reduction, input, output, share)).await,
+            None => self.reduce_long(reduction, input, output, share, Keep::Own).await,
+        }
+    }
+
     /// Each rank reduces its `share` of everybody's input, and passes it on as `keep` says. `input` may be `output`, unless
     /// shares are kept.
-    pub async fn reduce_long(
+    async fn reduce_long(
         &self,
         reduction: &Reduction,
         input: &Bytes,

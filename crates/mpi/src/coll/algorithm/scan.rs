@@ -11,7 +11,7 @@ impl Team<'_> {
     /// `input` may be `output`. An exclusive scan leaves rank 0's output alone.
     ///
     /// A short one doubles its reach with each of log n hops. A long one flows down the ranks in pieces, which takes n
-    /// hops to fill but moves each byte once.
+    /// hops to fill but moves each byte once. Across hosts it does so only if it has the pieces to make up for that.
     pub async fn scan(
         &self,
         reduction: &Reduction,
@@ -20,12 +20,14 @@ impl Team<'_> {
         inclusive: bool,
     ) -> Result {
         let (rank, size, len) = (self.rank, self.size(), input.len());
-        let is_chain = len > SHORT;
+        let is_slow_to_fill =
+            || len / self.piece_len() * (size.ilog2() as usize) < size && self.levels(true, None).is_some();
+        let is_chain = len > SHORT && !is_slow_to_fill();
         if is_chain {
             self.await_reader(len, rank, rank.saturating_sub(1)).await?;
             self.await_reader(len, (rank + 1).min(size - 1), rank).await?;
         }
-        let piece_len = if is_chain { self.reduction_piece(len, reduction) } else { len };
+        let piece_len = if len > SHORT { self.reduction_piece(len, reduction) } else { len };
         let (theirs, sums) = (Scratch::new(piece_len)?, Scratch::new(piece_len)?);
         for piece in pieces(len, piece_len) {
             let (theirs, sums) = (&theirs[..piece.len()], &sums[..piece.len()]);

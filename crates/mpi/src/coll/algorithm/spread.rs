@@ -3,8 +3,8 @@
 use super::RADIX;
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::coll::team::{Ranks, Team, pieces};
-use crate::engine::{SHORT, engine};
+use crate::coll::team::{Ranks, Team, engine, pieces};
+use crate::engine::SHORT;
 
 /// A long broadcast writes each piece once for all its readers, so its tree is wider.
 const STAGED_RADIX: usize = 64;
@@ -29,9 +29,17 @@ impl Team<'_> {
         }
     }
 
-    /// Down a tree, piece by piece.
     #[inline]
     pub async fn bcast(&self, buffer: &Buffer, root: usize) -> Result {
+        match self.levels(buffer.len() <= SHORT, None) {
+            Some(levels) => Box::pin(levels.bcast(buffer, root)).await,
+            None => self.bcast_here(buffer, root).await,
+        }
+    }
+
+    /// Down a tree, piece by piece.
+    #[inline(always)]
+    pub(super) async fn bcast_here(&self, buffer: &Buffer, root: usize) -> Result {
         let (size, len) = (self.size(), buffer.len());
         if len > SHORT && size == 2 {
             return if self.rank == root {
@@ -77,10 +85,13 @@ impl Team<'_> {
                 .await;
         }
         self.copy_local(own, &blocks[rank])?;
+        let longest = blocks.iter().map(Buffer::len).max().unwrap_or(0);
+        if let Some(levels) = self.levels(longest <= SHORT, None) {
+            return Box::pin(levels.allgather(blocks)).await;
+        }
         if size > 2 * RADIX && blocks.iter().map(Buffer::len).sum::<usize>() <= GATHER_TREE_LIMIT {
             return Box::pin(self.allgather_by_tree(blocks)).await;
         }
-        let longest = blocks.iter().map(Buffer::len).max().unwrap_or(0);
         for piece in pieces(longest, self.piece_len()) {
             let len_of = |rank: usize| {
                 blocks[rank].len().min(piece.end).checked_sub(piece.start).filter(|&len| len > 0)
@@ -114,7 +125,7 @@ impl Team<'_> {
             span *= RADIX;
         }
         self.put_bytes(Ranks::one(self.siblings(span).first), part(self.rank, span)).await;
-        self.bcast(&packed, 0).await?;
+        self.bcast_here(&packed, 0).await?;
         blocks.iter().enumerate().for_each(|(rank, block)| block.write(0, part(rank, 1)));
         Ok(())
     }
