@@ -33,6 +33,12 @@ static void ways(char *a, char *b, char *host) {
 
     CHECK_CALLS("cuMemcpyAsync", 2, CHECK_CALLS("cuLaunchKernel", 1, MPI_Allreduce(a, b, LONG / 8, MPI_LONG, MPI_SUM, MPI_COMM_WORLD)));
 
+    MPI_Win win;
+    MPI_Win_create(b, LONG, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_fence(0, win);
+    CHECK_CALLS("cuMemcpyAsync", 1, MPI_Put(a, LONG, MPI_BYTE, 1 - world_rank, 0, LONG, MPI_BYTE, win), MPI_Win_fence(0, win));
+    MPI_Win_free(&win);
+
     CHECK_CALLS("gdr_pin_buffer", 2, for (int i = 0; i < 20; i++) swap(a, b, 8, MPI_BYTE));
     CHECK_CALLS("cuMemcpyAsync", 0, CHECK_CALLS("gdr_copy_to_mapping", 1, swap(a, b, 8, MPI_BYTE)));
     /* More pages than stay pinned. */

@@ -80,7 +80,8 @@ int main(int argc, char **argv) {
     CHECK_EQ(argc, 2);
     start();
     start_device();
-    windows(PLAIN, PLAIN, 0, DENSE), windows(HOST, PLAIN, 0, VECTOR), windows(PLAIN, HOST, 0, DENSE);
+    windows(PLAIN, PLAIN, 0, DENSE), windows(POOLED, world_rank ? PLAIN : MAPPED, 0, BRICK);
+    windows(HOST, PLAIN, 0, VECTOR), windows(PLAIN, HOST, 0, DENSE);
     windows(MANAGED, POOLED, 1, BACKWARDS), windows(HOST, world_rank ? PLAIN : HOST, 1, DENSE);
     for (enum shape shape = 0; shape < SHAPES; shape++) packing(PLAIN, PLAIN, shape);
     packing(HOST, PLAIN, VECTOR), packing(MAPPED, HOST, RAGGED);

@@ -32,6 +32,7 @@ pub fn run(program: Option<&OsString>) -> Result<u8> {
         findings.extend(wrapper::language(name).map(|language| compiler(name, language)).transpose()?);
     }
     findings.extend([cores()?, kernel_copy(&settings), open_files()]);
+    findings.extend(crate::gpu::findings(&settings).into_iter().map(|it| it.map_or_else(Limit, Fine)));
     if let Some(program) = program {
         findings.extend(libraries(program, &tree)?);
     }

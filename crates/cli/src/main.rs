@@ -2,6 +2,7 @@
 
 mod completion;
 mod doctor;
+mod gpu;
 mod info;
 mod launch;
 mod manual;

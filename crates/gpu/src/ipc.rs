@@ -1,4 +1,4 @@
-//! Copies straight out of the device memory of another process on this host.
+//! Copies straight to and from the device memory of another process on this host.
 
 use crate::context::Context;
 use crate::driver::{self, Address, IpcHandle, output};
@@ -31,31 +31,43 @@ impl Memory {
     /// The data where it lies if the driver can share that, and otherwise a packed copy.
     pub fn export(&self) -> Option<Export> {
         self.context.shared.options.shares_memory.then_some(())?;
-        let is_plain = self.plan().is_none() && self.allocation.as_ref()?.is_plain;
-        let memory = if is_plain { self.clone() } else { self.to_scratch(self.len)? };
+        let memory = if self.is_shareable()? { self.clone() } else { self.to_scratch(self.len)? };
+        Some(Export { ticket: memory.ticket()?, _memory: memory })
+    }
+
+    /// `None` if it lies in several allocations.
+    fn is_shareable(&self) -> Option<bool> {
+        Some(self.allocation.as_ref()?.is_plain && self.plan().is_none())
+    }
+
+    /// What opens the data to other processes where it lies, if the driver can share it.
+    pub fn ticket(&self) -> Option<Ticket> {
+        (self.context.shared.options.shares_memory && self.is_shareable()?).then_some(())?;
         let (mut start, mut len, mut handle) = (0, 0, IpcHandle([0; _]));
         // SAFETY: each call writes values of those types.
         let exported = self.context.enter(|driver| unsafe {
-            driver.cuMemGetAddressRange_v2(&mut start, &mut len, memory.base)?;
+            driver.cuMemGetAddressRange_v2(&mut start, &mut len, self.base)?;
             driver.cuIpcGetMemHandle(&mut handle, start)
         });
         exported.ok()?;
         let mut ticket = Ticket::default();
-        ticket[..4].copy_from_slice(&[start, len, memory.allocation.as_ref()?.id, memory.base - start]);
+        ticket[..4].copy_from_slice(&[start, len, self.allocation.as_ref()?.id, self.base - start]);
         bytemuck::cast_slice_mut(&mut ticket[4..]).copy_from_slice(&handle.0);
-        Some(Export { ticket, _memory: memory })
+        Some(ticket)
     }
 
-    /// Copies the first `len` bytes of what the process `owner` has exported, and tells whether that worked.
+    /// Packs this memory into the bytes `part` of what the process `owner` has shared, or unpacks those into it, and
+    /// tells whether that worked.
     ///
     /// # Safety
-    /// The owner has exported that much, and keeps the export until this returns.
-    pub unsafe fn fetch(&self, owner: u32, ticket: &Ticket, len: usize) -> bool {
-        let (context, [.., offset]) = (&self.context, *ticket.first_chunk::<4>().expect("it has more"));
+    /// The owner has shared that much, and lends it until this returns.
+    pub unsafe fn copy_with(&self, direction: Direction, owner: u32, ticket: &Ticket, part: Range<usize>) -> bool {
+        let (context, &[_, _, _, offset, ..]) = (&self.context, ticket);
         let start = context.shared.options.shares_memory.then(|| context.map(owner, ticket)).flatten();
-        // SAFETY: the caller's contract, and the mapping is this context's.
-        let worked = start
-            .is_some_and(|start| unsafe { self.transfer(Direction::Unpack, start + offset, len) }.is_ok());
+        let worked = start.is_some_and(|start| {
+            // SAFETY: the caller's contract, and the mapping is this context's.
+            unsafe { self.transfer(direction, start + offset + part.start, part.len()) }.is_ok()
+        });
         let mut excess = context.mappings.borrow().len().saturating_sub(context.shared.options.kept_mappings);
         context.unmap(|_| excess.checked_sub(1).inspect(|&fewer| excess = fewer).is_some());
         worked

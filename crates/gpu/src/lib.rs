@@ -16,7 +16,7 @@ pub mod watch;
 
 pub use ipc::{Export, Ticket};
 pub use locate::Gpus;
-pub use memory::{Memory, Reducer};
+pub use memory::{Direction, Memory, Reducer};
 pub use pipeline::Pipeline;
 pub use survey::{Survey, has_driver};
 

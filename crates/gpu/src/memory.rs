@@ -16,7 +16,7 @@ use tutti_datatype::{Named, Plan};
 const LAUNCH_LIMIT: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Direction {
+pub enum Direction {
     Pack,
     Unpack,
 }

@@ -183,6 +183,16 @@ settings! {
     ssh: String = "TUTTI_SSH" or "" for commands;
     /// How many hosts one host calls by ssh. With more, they call each other, as a tree.
     ssh_fanout: u32 = "TUTTI_SSH_FANOUT" or "64" for commands;
+    /// Lets buffers be on a GPU. Off, no pointer is looked up, and one to a GPU's memory is a crash.
+    gpu: bool = "TUTTI_GPU" or "on";
+    /// Lets long messages go straight from GPU to GPU within a host (CUDA IPC).
+    gpu_ipc: bool = "TUTTI_GPU_IPC" or "on";
+    /// How many of other ranks' GPU allocations stay mapped. A mapped one takes memory even after it is freed.
+    gpu_mappings: u32 = "TUTTI_GPU_MAPPINGS" or "64";
+    /// Lets short messages on a GPU go by GDRCopy, where that is installed.
+    gdrcopy: bool = "TUTTI_GDRCOPY" or "on";
+    /// GDRCopy's library or its directory, in place of `libgdrapi.so.2` on the search path.
+    gdrcopy_library: String = "TUTTI_GDRCOPY_LIBRARY" or "";
     /// How long ranks have to end by themselves after `mpirun` is told to stop.
     grace_seconds: u32 = "TUTTI_GRACE_SECONDS" or "3" for commands;
     /// The compiler that `mpicc` runs, in place of `MPICH_CC`, `OMPI_CC` or `cc`.
@@ -201,11 +211,16 @@ impl Settings {
     /// An empty value stands for the default. A name that is nearly a setting's is an error;
     /// other names are the user's own.
     pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self, String> {
-        let mut settings = Self::default();
+        let (mut settings, mut named) = (Self::default(), Vec::new());
         for (name, text) in variables {
             let (name, text) = (name.to_string_lossy(), text.to_string_lossy());
+            if let Some(&(_, own)) = OLD_NAMES.iter().find(|(old, own)| *old == name && !named.contains(own)) {
+                // Another MPI's variable is no reason to stop a job, so a bad value is ignored.
+                TABLE.iter().find(|setting| setting.name == own).and_then(|it| (it.set)(&mut settings, text.trim()));
+            }
             let Some(stem) = name.strip_prefix(PREFIX).filter(|_| !text.is_empty()) else { continue };
             if let Some(setting) = TABLE.iter().find(|setting| setting.name == name) {
+                named.push(setting.name);
                 (setting.set)(&mut settings, text.trim())
                     .ok_or_else(|| format!("{name} is \"{text}\", but must be {}", setting.kind))?;
             } else if let Some(meant) = closest(stem, TABLE.iter().map(|row| &row.name[PREFIX.len()..])) {
@@ -217,6 +232,13 @@ impl Settings {
 }
 
 const PREFIX: &str = "TUTTI_";
+
+/// MVAPICH2's variables, and the settings that they stand for unless those are set too.
+const OLD_NAMES: [(&str, &str); 3] = [
+    ("MV2_USE_CUDA", "TUTTI_GPU"),
+    ("MV2_USE_GPUDIRECT_GDRCOPY", "TUTTI_GDRCOPY"),
+    ("MV2_GPUDIRECT_GDRCOPY_LIB", "TUTTI_GDRCOPY_LIBRARY"),
+];
 
 #[cfg(test)]
 mod tests {

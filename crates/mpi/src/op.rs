@@ -1,11 +1,12 @@
 //! Reduction operations, and one of them tied to a datatype.
 
-use crate::buffer::{Buffer, Scratch, copy_bytes};
+use crate::buffer::{Image, copy_bytes};
 use crate::datatype::{Datatype, Named};
 use crate::handle::{Kind, Registry, registry};
-use crate::{Address, Arg, Error, Handle, Object, Result, lock};
+use crate::{Arg, Error, Handle, Object, Result, lock};
 use std::rc::Rc;
 use tutti_datatype::reduce::{Kernel, Operation, kernel};
+use tutti_gpu::{Memory, Reducer};
 use tutti_transport::{Bytes, start_of};
 
 static OPS: Registry<Op> = registry(Kind::Op);
@@ -78,7 +79,7 @@ pub struct Reduction {
 }
 
 enum How {
-    Kernel(Kernel),
+    Kernel(Kernel, Operation, Option<Named>),
     User(Rc<UserReduction>),
 }
 
@@ -90,7 +91,7 @@ struct UserReduction {
 
 impl Reduction {
     /// For operands of no bytes.
-    pub const NOTHING: Self = Self { how: How::Kernel(|_, _, _, _| ()), unit: 1 };
+    pub const NOTHING: Self = Self { how: How::Kernel(|_, _, _, _| (), Operation::NoOp, None), unit: 1 };
 
     #[inline(always)]
     pub fn new(op: &Op, datatype: Arg<Handle>) -> Result<Self> {
@@ -103,7 +104,7 @@ impl Reduction {
             Op::Predefined(operation @ (Operation::Replace | Operation::NoOp)) => {
                 return Err(error!(Op, "op is {}, which only one-sided calls may use", operation.name()));
             }
-            &Op::Predefined(operation) => How::Kernel(kernel_for(operation, object)?),
+            &Op::Predefined(operation) => How::Kernel(kernel_for(operation, object)?, operation, object.map().uniform()),
             Op::User { function, .. } => How::User(Rc::new(UserReduction {
                 function: function.clone(),
                 datatype: object.clone(),
@@ -126,7 +127,7 @@ impl Reduction {
     /// The operation as a function that runs no user code, if it is one: only that may read a ring in place.
     #[inline(always)]
     pub fn builtin(&self) -> Option<impl Fn(&Bytes, &Bytes, &Bytes) + Copy + use<>> {
-        let How::Kernel(kernel) = self.how else { return None };
+        let How::Kernel(kernel, ..) = self.how else { return None };
         Some(move |out: &Bytes, left: &Bytes, right: &Bytes| {
             assert!(left.len() == out.len() && right.len() == out.len());
             // SAFETY: three slices of that length, which the callers make either the same or apart.
@@ -134,12 +135,18 @@ impl Reduction {
         })
     }
 
+    /// The operation as a kernel of the GPU that holds both operands, if it can be one.
+    pub(crate) fn on_device(&self, one: &Memory, other: &Memory) -> Option<Reducer> {
+        let How::Kernel(_, operation, named) = self.how else { return None };
+        one.reducer(other, operation, named?)
+    }
+
     /// `out = left op right`. `out` may be `right`, but not `left`.
     #[inline]
     pub fn combine(&self, out: &Bytes, left: &Bytes, right: &Bytes) -> Result {
         match &self.how {
             How::User(user) => return user.combine(out, left, right),
-            How::Kernel(_) => self.builtin().into_iter().for_each(|apply| apply(out, left, right)),
+            How::Kernel(..) => self.builtin().into_iter().for_each(|apply| apply(out, left, right)),
         }
         Ok(())
     }
@@ -155,21 +162,11 @@ impl UserReduction {
             }
             return self.call(start_of(left), start_of(out), count);
         }
-        // The function expects the gaps of its datatype, and the alignment that the user's own buffers have.
-        let stride = map.extent() * (count as isize - 1);
-        let lowest = (map.true_lb() + stride.min(0)) & !(align_of::<u128>() as isize - 1);
-        let span = (map.true_lb() + map.true_extent() + stride.max(0) - lowest) as usize;
-        let unpacked = |packed: &Bytes| -> Result<_> {
-            let memory = Box::new(Scratch::new(span)?);
-            let base = start_of(&memory).wrapping_offset(-lowest);
-            // SAFETY: every element lies in `memory`, which is returned with the buffer.
-            let buffer = Buffer::new(Arg { name: "", value: unsafe { Address::new(base) } }, 0, count, map)?;
-            buffer.write(0, packed);
-            Ok((base, buffer, memory))
-        };
+        // The function expects the gaps of its datatype.
+        let unpacked = |packed| Image::new(count, map).inspect(|image| image.buffer.write(0, packed));
         let (input, result) = (unpacked(left)?, unpacked(right)?);
-        self.call(input.0, result.0, count)?;
-        result.1.read(0, out);
+        self.call(input.base, result.base, count)?;
+        result.buffer.read(0, out);
         Ok(())
     }
 

@@ -273,6 +273,7 @@ pub fn finalize() -> Result {
         test(|| None::<()>);
         // An open session's operations may be waiting for what other ranks do after their `MPI_Finalize`.
         wait_until(|| (engine().is_settled() && (!has_tasks() || WORLD.users.get() > 1)).then_some(()));
+        crate::buffer::device::finalize();
         block_on(Team::new(&predefined[1], Tag::FINALIZE).barrier())?;
     }
     wait_until(|| engine().network().is_none_or(|network| network.is_settled()).then_some(()));

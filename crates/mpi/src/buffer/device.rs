@@ -57,17 +57,17 @@ fn gpus() -> Option<&'static Gpus> {
     }
     let mut watch = WATCH.borrow_mut();
     let watch = watch.get_or_insert_default();
-    let path = watch.look()?;
-    let options = Options { shares_memory: true, kept_mappings: 64, gdrcopy: Some(String::new()) };
+    let (path, settings) = (watch.look()?, world::settings().unwrap_or_default());
+    let options = Options { shares_memory: settings.gpu_ipc, kept_mappings: settings.gpu_mappings as usize, gdrcopy: settings.gdrcopy.then_some(settings.gdrcopy_library) };
     let warn = |text: &str| report::warn(Warning::NoGdrCopy, || text.into());
-    let gpus = GPUS.get_or_init(|| Gpus::new(&path, options, warn));
+    let gpus = GPUS.get_or_init(|| settings.gpu.then(|| Gpus::new(&path, options, warn)).flatten());
     watch.stop(gpus.is_some());
     gpus.as_ref()
 }
 
 /// Whether buffers may be on a GPU, should the program allocate any.
 pub fn is_supported() -> bool {
-    tutti_gpu::has_driver()
+    world::settings().is_ok_and(|settings| settings.gpu) && tutti_gpu::has_driver()
 }
 
 /// Whether the program has loaded the driver.
@@ -76,7 +76,7 @@ pub fn is_in_use() -> bool {
 }
 
 /// Lets go of the memory of other ranks, before they can free it.
-pub fn finalize() {
+pub(crate) fn finalize() {
     GPUS.get().into_iter().flatten().for_each(Gpus::unmap_all);
 }
 

@@ -4,6 +4,7 @@
 
 mod algorithm;
 mod blocks;
+mod device;
 mod movement;
 mod neighbor;
 mod reduction;

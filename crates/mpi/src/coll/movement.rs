@@ -2,6 +2,7 @@
 
 use super::algorithm::is_one_hop;
 use super::blocks::{Blocks, Layout, ensure_apart};
+use super::device::LONG;
 use super::tag::Kind;
 use super::{Call, Either, Intent, Plan, Role, Team, call, general, one_hop};
 use crate::Result;
@@ -59,6 +60,9 @@ pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Either<'_, impl P
                 0
             }
         };
+        if buffer.len() >= LONG && Box::pin(team.bcast_on_devices(&buffer, root)).await? {
+            return Ok(());
+        }
         team.bcast(&buffer, root).await
     })
 }
@@ -119,7 +123,9 @@ pub fn allgather<'a>(
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let blocks = received.check(comm.peer_count())?;
     let own = if comm.is_inter() { sent.check()? } else { Layout::own(sent, &blocks, comm.rank())? };
+    let is_long = blocks.len() > 2 && blocks.iter().map(Buffer::len).sum::<usize>() >= LONG;
     call(comm, Intent::new(Kind::Allgather, own.len()), async move |team| match team.across() {
+        None if is_long && Box::pin(team.allgather_on_devices(&own, &blocks)).await? => Ok(()),
         None => team.allgather(&own, &blocks).await,
         Some(across) => {
             Box::pin(across.exchange((0..blocks.len()).map(|to| (to, &own)), others(&across, &blocks), None))

@@ -2,6 +2,7 @@
 
 use super::algorithm::is_one_hop;
 use super::blocks::{aliased, read_counts};
+use super::device::{self, LONG};
 use super::tag::Kind;
 use super::{Call, Either, Intent, Plan, Role, Team, call, general, one_hop};
 use crate::arg::List;
@@ -65,7 +66,14 @@ impl Operands {
         Intent::new(kind, self.input.len()).by(op)
     }
 
-    /// Runs `algorithm` on an input and an output without gaps, by way of copies if the datatype has some.
+    /// Does a long reduction on the ranks' GPUs, if all its operands are there, and tells whether it has.
+    #[inline(always)]
+    async fn on_devices(&self, team: &Team<'_>, starts: Option<&[usize]>, keep: Keep) -> Result<bool> {
+        let Self { reduction, input, output } = self;
+        Ok(input.len() >= LONG && Box::pin(team.reduce_on_devices(reduction, [input, output], starts, keep)).await?)
+    }
+
+    /// Runs `algorithm` on an input and an output that are dense, by way of copies if they are not.
     #[inline(always)]
     async fn packed(&self, algorithm: impl AsyncFnOnce(&Buffer, &Buffer) -> Result) -> Result {
         let copies;
@@ -101,7 +109,7 @@ pub fn allreduce<'a>(
     let operands = Operands::of_both(sent, recvbuf, op, comm)?;
     let intent = operands.intent(Kind::Allreduce, op);
     // In place, all but the last two ranks need a copy of their input.
-    let needs_copy = operands.input.dense().is_none() || sent.is_in_place() && comm.rank() + 2 < comm.size();
+    let needs_copy = operands.input.dense().is_none() || operands.output.dense().is_none() || sent.is_in_place() && comm.rank() + 2 < comm.size();
     if let Some(apply) =
         operands.reduction.builtin().filter(|_| is_one_hop(comm, operands.input.len()) && !needs_copy)
     {
@@ -114,6 +122,9 @@ pub fn allreduce<'a>(
         );
     }
     general(comm, intent, async move |team| {
+        if operands.on_devices(team, None, Keep::All).await? {
+            return Ok(());
+        }
         let reduction = &operands.reduction;
         let across = async |input: &Buffer, output: &Buffer| {
             team.swap_between_groups(&team.reduce_to_leader(reduction, input).await?, output).await
@@ -139,6 +150,9 @@ pub fn reduce<'a>(
     let received = (role == Role::Root).then_some(Data { address: recvbuf, ..sent });
     let operands = Operands::new(sends.then_some(sent), received, op, comm)?;
     call(comm, operands.intent(Kind::Reduce, op).at(root, comm), async move |team| {
+        if operands.on_devices(team, None, Keep::Root(root as usize)).await? {
+            return Ok(());
+        }
         let reduction = &operands.reduction;
         let across = async |input: &Buffer, output: &Buffer| match role {
             Role::Root => team.peers().receive(0, output).await,
@@ -182,6 +196,9 @@ pub fn reduce_scatter<'a>(
     counts.iter().for_each(|count| starts.push(starts[starts.len() - 1] + count * unit));
 
     call(comm, operands.intent(Kind::ReduceScatter, op), async move |team| {
+        if operands.on_devices(team, Some(&starts), Keep::Own).await? {
+            return Ok(());
+        }
         let (reduction, share) = (&operands.reduction, |rank: usize| starts[rank]..starts[rank + 1]);
         let across = async |input: &Buffer, output: &Buffer| {
             let ours = team.reduce_to_leader(reduction, input).await?;
@@ -237,8 +254,11 @@ pub fn reduce_local(input: Data, inoutbuf: Arg<Address>, op: &Op) -> Result {
     let reduction = Reduction::new(op, input.datatype)?;
     let (left, right) = (input.check()?, Data { address: inoutbuf, ..input }.check()?);
     ensure!(!left.aliases(&right), Buffer, "inbuf and inoutbuf are the same memory");
-    if right.dense().is_some() {
+    if left.dense().is_some() && right.dense().is_some() {
         return reduction.combine(right.bytes(), left.bytes(), right.bytes());
+    }
+    if device::reduce_local(&reduction, &left, &right).is_some() {
+        return Ok(());
     }
     let result = right.to_scratch()?;
     reduction.combine(result.bytes(), left.to_scratch()?.bytes(), result.bytes())?;

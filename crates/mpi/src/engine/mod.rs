@@ -3,6 +3,7 @@
 //! A short message is one frame. A longer one follows at once in pieces, so that the two copies overlap. Past the eager
 //! limit the sender only offers it, and the receiver chooses how it moves (`rendezvous`).
 
+mod device;
 mod flood;
 mod gauges;
 mod matching;

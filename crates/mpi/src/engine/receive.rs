@@ -4,7 +4,7 @@ use super::rendezvous::Offer;
 use super::send::Stream;
 use super::transfer::{Id, Phase, Transfer};
 use super::wire::{self, Envelope};
-use super::{Engine, flood, note_activity};
+use super::{Engine, device, flood, note_activity};
 use crate::buffer::Buffer;
 use crate::group::Process;
 use crate::stall::{self, Want};
@@ -341,7 +341,9 @@ impl Engine {
             // After a copy of its own has failed, the sender will be asked for a stream.
             wire::DONE if self.transfers[id].has_faulted => {}
             wire::DONE => self.complete(id, Phase::Sent),
+            wire::TICKET => device::keep_ticket(peer, id, frame.payload()),
             wire::RETRACT => {
+                device::take_ticket(peer, id);
                 let is_it =
                     |body: &Body| matches!(body, Body::Awaited(it) if (it.peer, it.send) == (peer, id));
                 if self.unexpected.withdraw(is_it).is_some() {

@@ -83,6 +83,7 @@ impl Engine {
 
     pub(super) fn must_offer(&self, link: &Link, buffer: &Buffer, manner: Manner) -> bool {
         buffer.len() > if manner.synchronous || link.is_congested() { SHORT } else { self.eager_limit() }
+            || buffer.len() > SHORT && buffer.device().is_some()
             || buffer.len() >= MAPPED_LIMIT
                 && self.region(buffer).is_some_and(|region| region.heap_offset.is_some())
                 && link.near().is_some()
@@ -103,6 +104,7 @@ impl Engine {
 
     pub(super) fn offer(&mut self, id: Id, manner: Manner, is_optional: bool) {
         self.last_offer = Some(id);
+        self.open_device(id);
         let record = &self.transfers[id];
         let [context, rest] = record.envelope.to_words();
         let lead = self.peers[record.peer as usize].lead.take();
@@ -136,6 +138,9 @@ impl Engine {
         let record = &mut self.transfers[id];
         let (peer, len) = (record.peer, offer.len.min(record.buffer.len()));
         (record.left, record.send) = (len, send);
+        if self.fetch_on_device(id, send, len) {
+            return;
+        }
         let link = self.link(peer);
         let worked = match self.choose(link, offer, id, len) {
             Method::Pipeline => {

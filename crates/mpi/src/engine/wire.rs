@@ -32,6 +32,8 @@ pub const RETRACT: u8 = 10;
 pub const RETRACTED: u8 = 11;
 /// whether the sender has too many messages that wait for their receives; only over the network
 pub const CONGESTED: u8 = 12;
+/// send; what opens its buffer on a GPU. Its `OFFER` follows
+pub const TICKET: u8 = 13;
 /// the tail of the frame before is in its place
 pub const LANDED: u8 = tutti_transport::net::LANDED;
 

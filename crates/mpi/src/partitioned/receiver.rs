@@ -106,7 +106,7 @@ impl Receiver {
 
     fn fetch(&self, channel: Channel, bytes: Range<usize>) -> Fetch {
         let buffer = &self.side.buffer;
-        let is_direct = buffer.dense().is_some() && bytes.end <= buffer.len();
+        let is_direct = buffer.plan().is_none() && bytes.end <= buffer.len();
         // With no memory for the detour, the run fails as one that is too long.
         let detour = (!is_direct).then(|| Buffer::scratch(bytes.len()).unwrap_or(Buffer::EMPTY));
         let place = detour.clone().unwrap_or_else(|| buffer.slice(bytes.start, bytes.len()));

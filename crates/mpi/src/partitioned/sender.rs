@@ -116,7 +116,7 @@ impl Sender {
         for bytes in &state.waiting {
             let Some(left @ 1..) = room.checked_sub(len + Run::HEADER) else { break };
             // The receiver can fetch a long run by itself while this process computes.
-            let is_long = bytes.len() > engine.eager_limit() && buffer.dense().is_some();
+            let is_long = bytes.len() > engine.eager_limit() && buffer.plan().is_none();
             let end = if is_long { bytes.end } else { bytes.end.min(bytes.start + left) };
             let run = Run { bytes: bytes.start..end, is_long };
             len += Run::HEADER + run.inline_len();

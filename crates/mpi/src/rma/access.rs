@@ -416,12 +416,16 @@ fn update_for(op: &Op, datatype: Arg<Handle>, count: i64) -> Result<Update> {
         .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
 }
 
-/// Tells whether the kernel made the copy. It is a shortcut: whatever it cannot do goes by messages.
+/// Tells whether the kernel or a GPU made the copy. It is a shortcut: whatever it cannot do goes by messages.
 #[inline(always)]
 fn copy_by_kernel(direction: Direction, place: &Place, origin: &Buffer) -> bool {
     #[inline(never)]
     fn copy(direction: Direction, place: &Place, origin: &Buffer) -> bool {
         let Place { target, offset, len, .. } = *place;
+        if let Some(memory) = origin.device() {
+            let is_put = matches!(direction, Direction::Write);
+            return target.copy_on_device(is_put, memory, offset as usize..offset as usize + len);
+        }
         // Only the target of a dynamic window knows where its memory is, and its region is null.
         let Region { address: 1.., .. } = target.region else { return false };
         let reach: Option<Reach> = engine().reach(target.process, target.region, target.size);
@@ -433,6 +437,6 @@ fn copy_by_kernel(direction: Direction, place: &Place, origin: &Buffer) -> bool 
     }
     place.len >= KERNEL_LIMIT
         && place.plan.is_none()
-        && origin.dense().is_some()
+        && (origin.dense().is_some() || origin.device().is_some())
         && copy(direction, place, origin)
 }

@@ -3,7 +3,7 @@
 use super::active::Occasion;
 use super::control::Control;
 use super::passive::Completion;
-use super::{Epoch, Flavor, Members, Near, Permit, Target, WINDOWS, Win, helper};
+use super::{Epoch, Flavor, Members, Near, Permit, Target, WINDOWS, Win, device, helper};
 use crate::buffer::Buffer;
 use crate::coll::Team;
 use crate::comm::{Comm, fresh_context};
@@ -25,13 +25,14 @@ struct Card {
     region: Region,
     /// In the shared heap only if the rank's memory is, too.
     control: Region,
+    has_ticket: bool,
 }
 
 impl Card {
     fn to_words(&self) -> [u64; 8] {
         let ([address, heap], [control, control_heap]) = (self.region.to_words(), self.control.to_words());
         [
-            self.window.0.into(),
+            u64::from(self.window.0) | u64::from(self.has_ticket) << 32,
             self.context.0,
             self.size as u64,
             self.unit as u64,
@@ -50,6 +51,7 @@ impl Card {
             unit: unit as i64,
             region: Region::from_words([address, heap]),
             control: Region::from_words([control, control_heap]),
+            has_ticket: window >> 32 != 0,
         }
     }
 }
@@ -160,7 +162,9 @@ impl Win {
         let control =
             is_mappable.then(|| self.share_control()).flatten().unwrap_or(Region::from_words([0, 0]));
         let window = if allocated.is_ok() { self.handle } else { Handle::NULL };
-        let own = Buffer::of_items(&Card { window, context, size: len, unit, region, control }.to_words())?;
+        let ticket = self.ticket();
+        let card = Card { window, context, size: len, unit, region, control, has_ticket: ticket.is_some() };
+        let own = Buffer::of_items(&card.to_words())?;
         let all = Buffer::scratch(own.len() * team.size())?;
         let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
         team.allgather(&own, &blocks).await?;
@@ -171,6 +175,9 @@ impl Win {
             cards.enumerate().map(|(rank, card)| self.target_from(rank, &card)).collect();
         if let Some(Target { rank, size, .. }) = targets.iter().find(|target| target.window == Handle::NULL) {
             return Err(error!(NoMem, "rank {rank} has no memory for its {size} bytes of the window"));
+        }
+        if (0..team.size()).any(|rank| Card::from_words(all.item(rank)).has_ticket) {
+            Box::pin(device::swap_tickets(team, ticket, &mut targets)).await?;
         }
         let is_mapped = targets.iter().all(|target| target.control.heap_offset.is_some());
         if self.flavor == Flavor::Shared {
@@ -206,6 +213,7 @@ impl Win {
             holder: process,
             region,
             control,
+            ticket: None,
             near: Cell::new(None),
             permit: Cell::new(Permit::None),
             is_shown: Cell::new(false),

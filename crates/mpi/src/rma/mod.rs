@@ -10,6 +10,7 @@ mod attached;
 mod channel;
 mod control;
 mod create;
+mod device;
 mod helper;
 mod hints;
 mod passive;
@@ -122,6 +123,8 @@ struct Target {
     holder: Process,
     region: Region,
     control: Region,
+    /// What opens its memory, if that is on a GPU of this host.
+    ticket: Option<Box<tutti_gpu::Ticket>>,
     near: Cell<Option<Near>>,
     permit: Cell<Permit>,
     /// The program has the address of its memory, and its loads and stores do not queue behind frames.

@@ -1,0 +1,71 @@
+//! Long messages between GPUs of one host, which the receiver copies from device to device.
+//!
+//! A `TICKET` goes ahead of the offer, and opens the sender's memory. A receiver that cannot use it asks for a stream, as
+//! for any message, and each side then stages its end in a pipeline.
+
+use super::transfer::Id;
+use super::{Engine, wire};
+use crate::buffer::copy_bytes;
+use crate::buffer::device::OnDevice;
+use crate::group::Process;
+use crate::lock::Global;
+use crate::world;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use tutti_gpu::{Direction, Ticket};
+use tutti_transport::Bytes;
+
+/// By the sender and its transfer, until the offer is answered or retracted.
+static TICKETS: Global<RefCell<BTreeMap<(Process, Id), Ticket>>> = Global::new(RefCell::new(BTreeMap::new()));
+
+fn cells(ticket: &mut Ticket) -> &Bytes {
+    Cell::from_mut(bytemuck::cast_slice_mut(ticket)).as_slice_of_cells()
+}
+
+#[cold]
+pub(super) fn keep_ticket(peer: Process, send: Id, payload: &Bytes) {
+    let mut ticket = Ticket::default();
+    copy_bytes(cells(&mut ticket), payload);
+    TICKETS.borrow_mut().insert((peer, send), ticket);
+}
+
+pub(super) fn take_ticket(peer: Process, send: Id) -> Option<Ticket> {
+    TICKETS.borrow_mut().remove(&(peer, send))
+}
+
+impl Engine {
+    /// Whether `peer` is another process that may open this one's memory on a GPU.
+    pub fn is_near(&self, peer: Process) -> bool {
+        peer != world::process() && self.is_on_host(peer) && !self.is_far(peer)
+    }
+
+    /// Prepares a send that is about to be offered.
+    pub(super) fn open_device(&mut self, id: Id) {
+        let record = &self.transfers[id];
+        let (Some(memory), peer) = (record.buffer.device(), record.peer) else { return };
+        let export = (self.is_near(peer)).then(|| memory.export()).flatten();
+        let ticket = export.as_ref().map(|export| export.ticket);
+        self.transfers[id].buffer = OnDevice::streamed(memory, record.len, export);
+        if let Some(mut ticket) = ticket {
+            let ticket = cells(&mut ticket);
+            self.post_or_queue(peer, wire::TICKET, [id.into()], ticket.len(), |out| copy_bytes(out, ticket));
+        }
+    }
+
+    /// Completes the receive `id` of `len` bytes if both ends are on GPUs that reach each other, and tells whether it has.
+    pub(super) fn fetch_on_device(&mut self, id: Id, send: Id, len: usize) -> bool {
+        let record = &self.transfers[id];
+        let (peer, ticket) = (record.peer, take_ticket(record.peer, send));
+        let Some(memory) = record.buffer.device() else { return false };
+        if peer == world::process() {
+            record.buffer.copy_from(&self.transfers[send].buffer, len);
+        // SAFETY: the sender has offered that much, and keeps its export until it hears `DONE`.
+        } else if !ticket.is_some_and(|ticket| unsafe { memory.copy_with(Direction::Unpack, peer, &ticket, 0..len) }) {
+            self.transfers[id].buffer = OnDevice::streamed(memory, len, None);
+            return false;
+        }
+        self.count_arrived(id, len);
+        self.control(peer, wire::DONE, [send.into()]);
+        true
+    }
+}

@@ -1,0 +1,168 @@
+//! Buffers on a GPU. The programs in `gpu/` run on the doubles in `gpu/double/`, and with `--ignored` on a real GPU.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use tutti_datatype::Named;
+use tutti_datatype::reduce::Operation;
+use tutti_gpu::kernels::Kernel;
+use tutti_tests::{Outcome, Program, run, tool};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/gpu");
+/// `.ci/prepare` puts NVIDIA's header and assembler there.
+const NVIDIA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../build/cuda/nvidia");
+
+/// The directory of the driver's double. That of GDRCopy's is `gdrcopy` in it.
+static DOUBLES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("doubles");
+    fs::create_dir_all(directory.join("gdrcopy")).unwrap();
+    let build = |library: &str, sources: &[&str]| {
+        let mut compiler = Command::new("cc");
+        compiler.args("-O2 -g -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic".split(' '));
+        compiler.arg(headers()).arg(format!("-Wl,-soname,{}", library.rsplit('/').next().unwrap()));
+        compiler.current_dir(format!("{SOURCES}/double")).args(sources).arg("-o").arg(directory.join(library));
+        run(&mut compiler).expect_success();
+    };
+    build("libcuda.so.1", &["contexts.c", "memory.c", "streams.c", "ptx.c"]);
+    build("gdrcopy/libgdrapi.so.2", &["gdrapi.c", directory.join("libcuda.so.1").to_str().unwrap()]);
+    directory
+});
+
+static MESSAGES: LazyLock<Program> = LazyLock::new(|| compile("messages.c"));
+static COLLECTIVES: LazyLock<Program> = LazyLock::new(|| compile("collectives.c"));
+static STORAGE: LazyLock<Program> = LazyLock::new(|| compile("storage.c"));
+
+fn headers() -> String {
+    format!("-I{NVIDIA}/cuda_runtime/include")
+}
+
+/// The program asks only for the soname, so it takes whichever driver the loader finds.
+fn compile(name: &str) -> Program {
+    let driver = DOUBLES.join("libcuda.so.1");
+    Program::compile_with(&Path::new(SOURCES).join(name), &["-O2", &headers(), driver.to_str().unwrap()])
+}
+
+/// Runs a command on the doubles, with settings such as `A=1 B=2`.
+#[track_caller]
+fn on_doubles(mut command: Command, settings: &str) -> Outcome {
+    command.env("LD_LIBRARY_PATH", env::join_paths([DOUBLES.clone(), DOUBLES.join("gdrcopy")]).unwrap());
+    let settings = settings.split_whitespace().map(|setting| setting.split_once('=').unwrap());
+    run(command.env_remove("CUDA_VISIBLE_DEVICES").envs(settings)).expect_success()
+}
+
+#[track_caller]
+fn passes(command: Command, settings: &str) {
+    assert_eq!(on_doubles(command, settings).stderr, "");
+}
+
+fn storage(ranks: usize, directory: &tempfile::TempDir) -> Command {
+    let mut command = STORAGE.on(ranks);
+    command.arg(directory.path().join("file"));
+    command
+}
+
+#[test]
+fn messages() {
+    passes(MESSAGES.on(1), "");
+    passes(MESSAGES.on(3), "");
+}
+
+#[test]
+fn messages_with_no_mapping_kept_obey_the_letter_of_the_drivers_rules() {
+    passes(MESSAGES.on(2), "TUTTI_GPU_MAPPINGS=0 CUDA_DOUBLE_NO_STALE=1 GDR_DOUBLE_NO_MODULE=1");
+}
+
+#[test]
+fn messages_are_staged_where_the_driver_refuses() {
+    passes(MESSAGES.on(3), "CUDA_DOUBLE_NO_PEERS=1 CUDA_DOUBLE_REFUSE=cuModuleLoadData,gdr_map");
+    passes(MESSAGES.on(2), "CUDA_DOUBLE_REFUSE=cuMemAlloc_v2,cuIpcGetMemHandle,gdr_pin_buffer");
+}
+
+#[test]
+fn collectives() {
+    passes(COLLECTIVES.on(3), "");
+    passes(COLLECTIVES.on(2), "CUDA_DOUBLE_REFUSE=cuModuleLoadData TUTTI_GPU_IPC=off");
+}
+
+#[test]
+fn windows_packing_and_files() {
+    let directory = tempfile::tempdir().unwrap();
+    passes(storage(1, &directory), "");
+    passes(storage(3, &directory), "");
+}
+
+#[test]
+fn the_fast_paths_are_taken_and_the_drivers_errors_are_returned() {
+    passes(compile("paths.c").on(2), "");
+}
+
+#[test]
+fn the_driver_may_be_loaded_late_and_the_queries_are_true_in_every_abi() {
+    let source = Path::new(SOURCES).join("late.c");
+    let programs = [Program::compile(&source), Program::for_standard_abi(&source), Program::for_open_mpi(&source)];
+    let expecting = |program: &Program, answer: &str| {
+        let mut command = program.on(2);
+        command.arg(answer);
+        command
+    };
+    programs.iter().for_each(|program| passes(expecting(program, "1"), ""));
+    passes(expecting(&programs[0], "0"), "MV2_USE_CUDA=0");
+    passes(expecting(&programs[0], "1"), "MV2_USE_CUDA=0 TUTTI_GPU=on");
+    // As the toolkit's stub does.
+    passes(expecting(&programs[0], "0"), "CUDA_DOUBLE_REFUSE=cuDriverGetVersion,cuPointerGetAttributes");
+
+    let warning = on_doubles(expecting(&programs[0], "1"), "MV2_GPUDIRECT_GDRCOPY_LIB=/no/such.so").stderr;
+    assert!(warning.matches("warning").count() == 1 && warning.contains("GDRCopy from /no/such.so"), "{warning}");
+    passes(expecting(&programs[0], "1"), "MV2_GPUDIRECT_GDRCOPY_LIB=/no/such.so MV2_USE_GPUDIRECT_GDRCOPY=0");
+}
+
+#[test]
+fn info_and_doctor_say_which_path_and_why() {
+    for (settings, words) in [
+        ("", "CUDA 12.9 with 2 x Test Double"),
+        ("", "go by GDRCopy"),
+        ("GDR_DOUBLE_NO_MODULE=1", "the kernel module gdrdrv is missing"),
+        ("TUTTI_GDRCOPY_LIBRARY=/no/such.so", "without GDRCopy: /no/such.so"),
+        ("CUDA_VISIBLE_DEVICES=", "cuInit failed with CUDA_ERROR_NO_DEVICE"),
+    ] {
+        for subcommand in ["info", "doctor"] {
+            let mut command = tool("tutti");
+            command.arg(subcommand);
+            let outcome = on_doubles(command, settings);
+            assert!(outcome.stdout.contains(words), "without {words:?}: {outcome}");
+        }
+    }
+}
+
+#[test]
+fn every_kernel_assembles() {
+    let mut kernels: Vec<_> = [1, 2, 4, 8, 16].map(Kernel::Move).into();
+    for (&operation, &named) in Operation::ALL.iter().flat_map(|it| Named::ALL.iter().map(move |named| (it, named))) {
+        kernels.extend(Kernel::reduction(operation, named).filter(|kernel| !kernels.contains(kernel)));
+    }
+    assert_eq!(kernels.len(), 5 + 8 * 10 + 3 * 4);
+    // One module, with one head and a name for each kernel.
+    let renamed = kernels.iter().enumerate().map(|(index, kernel)| {
+        let text = kernel.ptx().replace(".entry tutti", &format!(".entry tutti{index}"));
+        text[if index == 0 { 0 } else { text.find("\n\n").unwrap() }..].to_owned()
+    });
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("all.ptx"), renamed.collect::<String>()).unwrap();
+    let mut assembler = Command::new(format!("{NVIDIA}/cuda_nvcc/bin/ptxas"));
+    run(assembler.args(["--warning-as-error", "-arch=sm_90", "all.ptx"]).current_dir(&directory)).expect_success();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn on_a_real_gpu() {
+    let directory = tempfile::tempdir().unwrap();
+    for ranks in 1..=3 {
+        for mut command in [MESSAGES.on(ranks), COLLECTIVES.on(ranks), storage(ranks, &directory)] {
+            let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+            let own = env::split_paths(&search_path).filter(|it| it.join("libcuda.so.1").exists());
+            run(command.env("LD_LIBRARY_PATH", env::join_paths(own).unwrap())).expect_success();
+        }
+    }
+}
