@@ -22,7 +22,11 @@ static DOUBLES: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut compiler = Command::new("cc");
         compiler.args("-O2 -g -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic".split(' '));
         compiler.arg(headers()).arg(format!("-Wl,-soname,{}", library.rsplit('/').next().unwrap()));
-        compiler.current_dir(format!("{SOURCES}/double")).args(sources).arg("-o").arg(directory.join(library));
+        compiler
+            .current_dir(format!("{SOURCES}/double"))
+            .args(sources)
+            .arg("-o")
+            .arg(directory.join(library));
         run(&mut compiler).expect_success();
     };
     build("libcuda.so.1", &["contexts.c", "memory.c", "streams.c", "ptx.c"]);
@@ -101,7 +105,8 @@ fn the_fast_paths_are_taken_and_the_drivers_errors_are_returned() {
 #[test]
 fn the_driver_may_be_loaded_late_and_the_queries_are_true_in_every_abi() {
     let source = Path::new(SOURCES).join("late.c");
-    let programs = [Program::compile(&source), Program::for_standard_abi(&source), Program::for_open_mpi(&source)];
+    let programs =
+        [Program::compile(&source), Program::for_standard_abi(&source), Program::for_open_mpi(&source)];
     let expecting = |program: &Program, answer: &str| {
         let mut command = program.on(2);
         command.arg(answer);
@@ -114,7 +119,10 @@ fn the_driver_may_be_loaded_late_and_the_queries_are_true_in_every_abi() {
     passes(expecting(&programs[0], "0"), "CUDA_DOUBLE_REFUSE=cuDriverGetVersion,cuPointerGetAttributes");
 
     let warning = on_doubles(expecting(&programs[0], "1"), "MV2_GPUDIRECT_GDRCOPY_LIB=/no/such.so").stderr;
-    assert!(warning.matches("warning").count() == 1 && warning.contains("GDRCopy from /no/such.so"), "{warning}");
+    assert!(
+        warning.matches("warning").count() == 1 && warning.contains("GDRCopy from /no/such.so"),
+        "{warning}"
+    );
     passes(expecting(&programs[0], "1"), "MV2_GPUDIRECT_GDRCOPY_LIB=/no/such.so MV2_USE_GPUDIRECT_GDRCOPY=0");
 }
 
@@ -139,7 +147,9 @@ fn info_and_doctor_say_which_path_and_why() {
 #[test]
 fn every_kernel_assembles() {
     let mut kernels: Vec<_> = [1, 2, 4, 8, 16].map(Kernel::Move).into();
-    for (&operation, &named) in Operation::ALL.iter().flat_map(|it| Named::ALL.iter().map(move |named| (it, named))) {
+    for (&operation, &named) in
+        Operation::ALL.iter().flat_map(|it| Named::ALL.iter().map(move |named| (it, named)))
+    {
         kernels.extend(Kernel::reduction(operation, named).filter(|kernel| !kernels.contains(kernel)));
     }
     assert_eq!(kernels.len(), 5 + 8 * 10 + 3 * 4);
@@ -151,7 +161,8 @@ fn every_kernel_assembles() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("all.ptx"), renamed.collect::<String>()).unwrap();
     let mut assembler = Command::new(format!("{NVIDIA}/cuda_nvcc/bin/ptxas"));
-    run(assembler.args(["--warning-as-error", "-arch=sm_90", "all.ptx"]).current_dir(&directory)).expect_success();
+    run(assembler.args(["--warning-as-error", "-arch=sm_90", "all.ptx"]).current_dir(&directory))
+        .expect_success();
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::kind::{Family, Kind};
 
 type Result<T> = std::result::Result<T, String>;
 
-const MARKERS: [&str; 4] = ["anytime", "collective", "hot", "removed"];
+const MARKERS: [&str; 6] = ["anytime", "checked", "collective", "described", "hot", "removed"];
 
 /// One exported function. An entry of the table may give several.
 #[derive(Clone, Debug)]
@@ -23,9 +23,17 @@ pub struct Function {
     pub hot: bool,
     /// Whether the standard has dropped it.
     pub removed: bool,
+    pub check: Option<Check>,
     pub expression: String,
     /// What runs in its place if an argument is refused, in a call whose other ranks would wait for this one.
     pub fallback: Option<String>,
+}
+
+/// When `mpirun --check` evaluates the expression with its own modules.
+#[derive(Clone, Copy, Debug)]
+pub enum Check {
+    Instead,
+    Before,
 }
 
 #[derive(Clone, Debug)]
@@ -179,6 +187,11 @@ fn parse_entry(entry: &str, kinds: &[Kind]) -> Result<Vec<Function>> {
         anytime: markers.contains(&"anytime"),
         hot: markers.contains(&"hot"),
         removed: markers.contains(&"removed"),
+        check: markers.iter().find_map(|&marker| match marker {
+            "checked" => Some(Check::Instead),
+            "described" => Some(Check::Before),
+            _ => None,
+        }),
         expression: expression.into(),
         fallback: fallback.map(Into::into),
     };

@@ -2,6 +2,8 @@
 
 #[path = "build/bodies.rs"]
 mod bodies;
+#[path = "build/checks.rs"]
+mod checks;
 
 use std::{env, fs, io, path::Path};
 use tutti_api::Api;
@@ -37,11 +39,11 @@ fn main() -> io::Result<()> {
         });
         let handles = join(&api.constants.sections, |section| handles(section, column));
         let sets = join(&api.constants.sections, |section| set(&api, section));
-        let entries = join(api.functions_in(abi), |it| entry(it, abi, bodies::owner(&api, it)))
+        let functions = join(api.functions_in(abi), |it| entries(it, abi, bodies::owner(&api, it)))
             + &for_fortran(&api, abi)
             + &objects(&api, abi);
         let text = format!(
-            "impl Constants for A {{\n{values}}}\n\npub(super) const HANDLES: &[Predefined] = &[\n{handles}];\n\n{sets}\n{entries}"
+            "impl Constants for A {{\n{values}}}\n\npub(super) const HANDLES: &[Predefined] = &[\n{handles}];\n\n{sets}\n{functions}"
         );
         write(&format!("{abi}.rs"), text)?;
     }
@@ -54,10 +56,10 @@ fn for_fortran(api: &Api, abi: &str) -> String {
         return String::new();
     }
     let prefix = fortran::private_prefix(abi);
-    let entries =
-        join(api.fortran_in(abi).into_iter().filter_map(|it| it.own_entry), |it| entry(&it, &prefix, None));
+    let own =
+        join(api.fortran_in(abi).into_iter().filter_map(|it| it.own_entry), |it| entries(&it, &prefix, None));
     format!(
-        "mod for_fortran {{\nuse super::*;\n{entries}#[unsafe(export_name = \"tutti_{prefix}_services\")]\n\
+        "mod for_fortran {{\nuse super::*;\n{own}#[unsafe(export_name = \"tutti_{prefix}_services\")]\n\
          static SERVICES: crate::fortran::Services = crate::fortran::services::<A>();\n}}\n"
     )
 }
@@ -104,8 +106,28 @@ fn generics(kind: Kind) -> String {
     }
 }
 
-/// `body` is the function whose shared body it calls, if any.
-fn entry(function: &Function, abi: &str, body: Option<&Function>) -> String {
+/// `body` is the function whose shared body serves this one, if any. A hot function passes on to a general twin unless
+/// the call is plain.
+fn entries(function: &Function, abi: &str, body: Option<&Function>) -> String {
+    let exported = format!("#[unsafe(export_name = {:?})]\n", function.symbol(abi));
+    if !function.hot {
+        return exported + &entry(function, body);
+    }
+    let twin = Function { name: format!("hooked_{}", function.name), hot: false, ..function.clone() };
+    format!("{exported}{}#[cold]\n#[inline(never)]\n{}", entry(function, None), entry(&twin, body))
+}
+
+/// The handles that a call gives to the program.
+fn made(function: &Function) -> String {
+    let is_handle = |it: &&Parameter| {
+        matches!(it.kind.family, Family::Object | Family::Owner)
+            || ["request", "message"].contains(&it.kind.name)
+    };
+    let peek = |it: &Parameter| format!("parameter::peek::<{}>({}_)", generics(it.kind), it.name);
+    evaluated(function).filter(is_handle).map(peek).collect::<Vec<_>>().join(", ")
+}
+
+fn entry(function: &Function, body: Option<&Function>) -> String {
     let Function { number, name, parameters, expression, .. } = function;
     let signature = join(parameters, |parameter| {
         let (name, generics) = (&parameter.name, generics(parameter.kind));
@@ -121,7 +143,8 @@ fn entry(function: &Function, abi: &str, body: Option<&Function>) -> String {
         }
         _ => decode(it, function),
     });
-    let work = evaluate(function, &body.map_or(expression.clone(), bodies::call));
+    let own = if function.hot { expression.clone() } else { checks::expression(function) };
+    let work = evaluate(function, &body.map_or(own, bodies::call));
     let (returns, body) = match function.returns {
         Some(kind) => {
             let generics = generics(kind);
@@ -140,7 +163,6 @@ fn entry(function: &Function, abi: &str, body: Option<&Function>) -> String {
                 let place = if is_by_value(owner) { "&raw const " } else { "" };
                 format!("parameter::peek::<{}>({place}{}_)", generics(owner.kind), owner.name)
             });
-            let guard = if function.anytime { "" } else { "world::ensure_running()?;\n" };
             let decode = match &function.fallback {
                 Some(fallback) => {
                     format!("let refuse = |error: &Error| {{ let owner = {owner}; {fallback} }};\n")
@@ -148,17 +170,21 @@ fn entry(function: &Function, abi: &str, body: Option<&Function>) -> String {
                 }
                 None => decode,
             };
-            (
-                "i32".into(),
+            let closures = format!("move || {owner}, move || {{\n{decode}{work}Ok(())\n}}");
+            let call = if function.hot {
+                let arguments = join(parameters, |it| format!("{}_,", it.name));
                 format!(
-                    "entry::call::<A>({number}, move || {owner}, move || {{\n{guard}{decode}{work}Ok(())\n}})"
-                ),
-            )
+                    "if !hook::is_plain() {{ return hooked_{name}({arguments}); }}\nentry::plain::<A>({number}, {closures})"
+                )
+            } else {
+                let (anytime, made) = (function.anytime, made(function));
+                format!("entry::call::<A, _>({number}, {anytime}, move || [{made}], {closures})")
+            };
+            ("i32".into(), call)
         }
     };
     format!(
-        "#[unsafe(export_name = {:?})]\nunsafe extern \"C-unwind\" fn {name}(\n{signature}) -> {returns} {{ unsafe {{\nconst LARGE: bool = {};\n{body}\n}} }}\n",
-        function.symbol(abi),
+        "unsafe extern \"C-unwind\" fn {name}(\n{signature}) -> {returns} {{ unsafe {{\nconst LARGE: bool = {};\n{body}\n}} }}\n",
         name.ends_with("_c"),
     )
 }

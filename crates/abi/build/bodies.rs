@@ -2,12 +2,12 @@
 //!
 //! A body holds the checks of objects and the expression. It also serves the function's large-count form.
 
-use crate::{evaluated, generics, is_result, join};
+use crate::{checks, evaluated, generics, is_result, join};
 use tutti_api::Api;
 use tutti_api::function::{Function, Mode, Parameter, Shape};
 use tutti_api::kind::Family;
 
-/// The function whose body serves this one. There is none if it is hot, has a fallback or needs to know its ABI.
+/// The function whose body serves this one. There is none if it has a fallback or needs to know its ABI.
 pub fn owner<'a>(api: &'a Api, function: &'a Function) -> Option<&'a Function> {
     let uses =
         |name| function.expression.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
@@ -18,8 +18,7 @@ pub fn owner<'a>(api: &'a Api, function: &'a Function) -> Option<&'a Function> {
         function.name.strip_suffix("_c") == Some(&it.name)
             && (&it.expression, names(it)) == (&function.expression, names(function))
     });
-    (is_plain && !function.hot && function.fallback.is_none())
-        .then(|| narrow.filter(|_| !uses("LARGE")).unwrap_or(function))
+    (is_plain && function.fallback.is_none()).then(|| narrow.filter(|_| !uses("LARGE")).unwrap_or(function))
 }
 
 /// Only the expression knows the type of the items that it writes to an array.
@@ -51,15 +50,15 @@ pub fn text(api: &Api) -> String {
     owners.dedup_by_key(|function| function.number);
     join(owners, |function| {
         let signature = join(inputs(function), |it| format!("    r#{}: {},", it.name, input_type(it)));
-        let checks = join(inputs(function).filter(|it| takes_item(it)), check);
+        let checked = join(inputs(function).filter(|it| takes_item(it)), check);
         let results: Vec<_> = evaluated(function).map(|it| result_type(api, it)).collect();
         format!(
-            "#[inline(never)]\npub fn {}(\n{signature}) -> {}Result<({})> {{\nconst LARGE: bool = {};\n{checks}Ok({{ {} }})\n}}\n",
+            "#[inline(never)]\npub fn {}(\n{signature}) -> {}Result<({})> {{\nconst LARGE: bool = {};\n{checked}Ok({{ {} }})\n}}\n",
             function.name,
             if function.is_of_tools() { "tool::" } else { "" },
             results.join(", "),
             function.name.ends_with("_c"),
-            function.expression,
+            checks::expression(function),
         )
     })
 }

@@ -9,11 +9,39 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use tutti_mpi::buffer::device;
 use tutti_mpi::errhandler::{self, Action};
 use tutti_mpi::lock::{self, Entered};
-use tutti_mpi::{Error, Handle, Result, world};
+use tutti_mpi::{Error, Handle, Result, hook, world};
 
-/// Runs the function with the given number under the lock. `owner` finds the argument whose handler gets an error.
+/// Runs the function with the given number under the lock, if MPI is running or it works at `anytime`. `made` finds the
+/// handles that it has given out, and `owner` the argument whose handler gets an error.
 #[inline(always)]
-pub fn call<A: Abi>(
+pub fn call<A: Abi, const N: usize>(
+    number: u32,
+    anytime: bool,
+    made: impl FnOnce() -> [Option<Handle>; N],
+    owner: impl FnOnce() -> Option<Handle>,
+    work: impl FnOnce() -> Result,
+) -> i32 {
+    plain::<A>(
+        number,
+        owner,
+        #[inline(always)]
+        || {
+            let mut visit = None;
+            if !hook::is_plain() {
+                hook::enter(number, anytime, &mut visit)?;
+            }
+            let result = work();
+            if let Some(visit) = &visit {
+                hook::leave(visit, &if result.is_ok() { made() } else { [None; N] });
+            }
+            result
+        },
+    )
+}
+
+/// The same without the hook, and without asking whether MPI is running.
+#[inline(always)]
+pub fn plain<A: Abi>(
     number: u32,
     owner: impl FnOnce() -> Option<Handle>,
     work: impl FnOnce() -> Result,

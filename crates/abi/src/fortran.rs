@@ -33,7 +33,7 @@ fn within<A: Abi, T>(passed: &Passed, work: impl FnOnce() -> Result<T>) -> std::
         Some(A::from_integer(Kind::named(name)?, integer))
     };
     let mut value = None;
-    let code = entry::call::<A>(passed.call, owner, || work().map(|done| value = Some(done)));
+    let code = entry::plain::<A>(passed.call, owner, || work().map(|done| value = Some(done)));
     value.ok_or(code)
 }
 

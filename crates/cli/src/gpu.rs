@@ -8,7 +8,9 @@ pub fn findings(settings: &Settings) -> Vec<Result<String, String>> {
     if !settings.gpu {
         return vec![Err("buffers must not be on a GPU, because TUTTI_GPU or MV2_USE_CUDA is off".into())];
     }
-    let Some(Survey { devices, gdrcopy }) = Survey::take(settings.gdrcopy.then_some(&settings.gdrcopy_library)) else {
+    let Some(Survey { devices, gdrcopy }) =
+        Survey::take(settings.gdrcopy.then_some(&settings.gdrcopy_library))
+    else {
         return vec![Ok("this host has no CUDA driver (libcuda.so.1), and needs none".into())];
     };
     let devices = match devices {
@@ -20,6 +22,8 @@ pub fn findings(settings: &Settings) -> Vec<Result<String, String>> {
         false => Err("long messages between GPUs go through the host, because TUTTI_GPU_IPC is off".into()),
     };
     let short = gdrcopy.map(|()| "short messages on a GPU go by GDRCopy".into());
-    let short = short.map_err(|cause| format!("short messages on a GPU go by the driver's copy, without GDRCopy: {cause}"));
+    let short = short.map_err(|cause| {
+        format!("short messages on a GPU go by the driver's copy, without GDRCopy: {cause}")
+    });
     vec![Ok(format!("buffers may be on a GPU: {devices}")), long, short]
 }

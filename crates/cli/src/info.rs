@@ -18,7 +18,8 @@ pub fn report() -> Result<String> {
     let installed = ABIS.iter().filter(|abi| sonames.iter().any(|name| name == abi.1));
     let abis: Vec<_> = installed.map(|abi| abi.0).collect();
     let kernel_copy = if settings.kernel_copy { ", with kernel copies where they are allowed" } else { "" };
-    let gpus: Vec<_> = crate::gpu::findings(&settings).into_iter().map(|(Ok(text) | Err(text))| text).collect();
+    let gpus: Vec<_> =
+        crate::gpu::findings(&settings).into_iter().map(|(Ok(text) | Err(text))| text).collect();
     let mut lines = vec![
         format!("Tutti {VERSION}"),
         format!("  prefix     {}", tree.prefix.display()),

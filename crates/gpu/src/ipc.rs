@@ -61,7 +61,13 @@ impl Memory {
     ///
     /// # Safety
     /// The owner has shared that much, and lends it until this returns.
-    pub unsafe fn copy_with(&self, direction: Direction, owner: u32, ticket: &Ticket, part: Range<usize>) -> bool {
+    pub unsafe fn copy_with(
+        &self,
+        direction: Direction,
+        owner: u32,
+        ticket: &Ticket,
+        part: Range<usize>,
+    ) -> bool {
         let (context, &[_, _, _, offset, ..]) = (&self.context, ticket);
         let start = context.shared.options.shares_memory.then(|| context.map(owner, ticket)).flatten();
         let worked = start.is_some_and(|start| {

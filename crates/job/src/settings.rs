@@ -167,6 +167,8 @@ macro_rules! settings {
 settings! {
     /// Lets the kernel copy large messages straight between ranks (`process_vm_readv`).
     kernel_copy: bool = "TUTTI_KERNEL_COPY" or "on";
+    /// Looks for more mistakes, at some cost in time. `mpirun --check` sets it.
+    check: bool = "TUTTI_CHECK" or "off";
     /// The error handler that `MPI_COMM_WORLD` and `MPI_COMM_SELF` start with, and that applies where they do not exist.
     initial_errhandler: Handler = "TUTTI_INITIAL_ERRHANDLER" or "mpi_errors_are_fatal";
     /// The memory allocation kinds that the program asks for, beyond `mpi` and `system`.
@@ -214,9 +216,13 @@ impl Settings {
         let (mut settings, mut named) = (Self::default(), Vec::new());
         for (name, text) in variables {
             let (name, text) = (name.to_string_lossy(), text.to_string_lossy());
-            if let Some(&(_, own)) = OLD_NAMES.iter().find(|(old, own)| *old == name && !named.contains(own)) {
+            if let Some(&(_, own)) = OLD_NAMES.iter().find(|(old, own)| *old == name && !named.contains(own))
+            {
                 // Another MPI's variable is no reason to stop a job, so a bad value is ignored.
-                TABLE.iter().find(|setting| setting.name == own).and_then(|it| (it.set)(&mut settings, text.trim()));
+                TABLE
+                    .iter()
+                    .find(|setting| setting.name == own)
+                    .and_then(|it| (it.set)(&mut settings, text.trim()));
             }
             let Some(stem) = name.strip_prefix(PREFIX).filter(|_| !text.is_empty()) else { continue };
             if let Some(setting) = TABLE.iter().find(|setting| setting.name == name) {

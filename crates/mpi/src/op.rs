@@ -104,7 +104,9 @@ impl Reduction {
             Op::Predefined(operation @ (Operation::Replace | Operation::NoOp)) => {
                 return Err(error!(Op, "op is {}, which only one-sided calls may use", operation.name()));
             }
-            &Op::Predefined(operation) => How::Kernel(kernel_for(operation, object)?, operation, object.map().uniform()),
+            &Op::Predefined(operation) => {
+                How::Kernel(kernel_for(operation, object)?, operation, object.map().uniform())
+            }
             Op::User { function, .. } => How::User(Rc::new(UserReduction {
                 function: function.clone(),
                 datatype: object.clone(),
@@ -116,7 +118,7 @@ impl Reduction {
 
     #[cfg(test)]
     pub fn of_kernel(kernel: Kernel, unit: usize) -> Self {
-        Self { how: How::Kernel(kernel), unit }
+        Self { how: How::Kernel(kernel, Operation::NoOp, None), unit }
     }
 
     #[inline]

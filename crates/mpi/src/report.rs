@@ -7,12 +7,12 @@ use tutti_job::watch::Account;
 use tutti_job::{Job, State, call_name};
 
 /// How the files of the MPI libraries start.
-const OURS: &str = "libmpi";
+pub(crate) const OURS: &str = "libmpi";
 /// Those, and what lies between the program's `exit` and the library's destructor.
 const ON_THE_WAY_OUT: [&str; 4] = [OURS, "libc.so", "ld-linux", "libgfortran"];
 
 /// Any thread may make these at any time.
-const THREAD_SAFE: [&str; 7] = [
+pub(crate) const THREAD_SAFE: [&str; 7] = [
     "MPI_Initialized",
     "MPI_Finalized",
     "MPI_Query_thread",
@@ -32,6 +32,8 @@ pub enum Warning {
     NoGdrCopy,
     ShortBlock,
     UnmatchedCollective,
+    /// Only the checker finds it.
+    Buffering,
 }
 
 /// Adds another language's output to what is flushed before a failure ends the job.
@@ -60,6 +62,10 @@ pub(crate) fn current_place() -> String {
 fn print(place: Option<(&Job, usize)>, text: &str) {
     let origin = if place.is_some_and(|(job, _)| job.parent_port().is_some()) { "spawned job: " } else { "" };
     std::io::stderr().write_all(format!("tutti: {origin}{text}\n").as_bytes()).ok();
+}
+
+pub(crate) fn say(text: &str) {
+    print(OWN_PLACE.get().copied(), text);
 }
 
 /// Warns of the current call, unless some rank has warned of the same kind of mistake.

@@ -148,3 +148,7 @@ impl Session {
         }
     }
 }
+
+pub(crate) fn is_any_open() -> bool {
+    SESSIONS.borrow().count() > 0
+}

@@ -226,17 +226,20 @@ fn add_user() -> Result<&'static Job> {
     if !has_engine() {
         engine().start(job, process() as usize, &settings()?)?;
         WORLD.has_engine.set(true);
+        crate::check::turn(settings()?.check);
         for init in [errhandler::init, datatype::init, op::init, group::init, comm::init, attr::init] {
             init()?;
         }
     }
     WORLD.users.update(|users| users + 1);
     engine().network().inspect(|network| network.set_open(true));
+    crate::hook::update();
     Ok(job)
 }
 
 fn remove_user() {
     WORLD.users.update(|users| users - 1);
+    crate::hook::update();
     if !is_running() {
         engine().network().inspect(|network| network.set_open(false));
         crate::stall::count_frames();

@@ -23,6 +23,15 @@ pub fn describe(ours: &[&str]) -> String {
     place
 }
 
+/// The same for a return address.
+pub(crate) fn describe_return(address: usize) -> String {
+    let mut place = None;
+    backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+        _ = place.get_or_insert(place_of(symbol))
+    });
+    place.unwrap_or_default()
+}
+
 fn place_of(symbol: &backtrace::Symbol) -> String {
     let line = symbol.filename().and_then(Path::file_name).zip(symbol.lineno());
     let line = line.map(|(file, line)| format!(" at {}:{line}", file.display()));

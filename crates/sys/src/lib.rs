@@ -1,5 +1,6 @@
 //! The operating system and the processor as Tutti needs them. Knows no MPI.
 
+pub mod access;
 pub mod arch;
 pub mod caller;
 pub mod cpus;
@@ -7,10 +8,13 @@ pub mod family;
 pub mod file;
 pub mod futex;
 pub mod host;
+pub mod modules;
 pub mod remote;
 pub mod segment;
 pub mod signals;
+pub mod site;
 pub mod socket;
 pub mod spawn;
 pub mod threads;
+pub mod variables;
 pub mod wait;

@@ -34,6 +34,7 @@ pub enum Flag {
     OutputFile(usize),
     GlobalEnv,
     Timeout,
+    Check,
     /// The standard's option for this setting.
     Setting(&'static str),
     Help,
@@ -106,6 +107,7 @@ pub const SECTIONS: &[Section] = sections! {
     "For the whole job" {
         "-genv", "NAME VALUE", "set an environment variable" => Flag::GlobalEnv;
         "-configfile" "--app", "FILE", "read options and programs from a file" => Flag::ConfigFile;
+        "--check", "", "look for more mistakes, and fail if there are any" => Flag::Check;
         "--timeout", "SECONDS", "end the job after this long" => Flag::Timeout;
         "-initial-errhandler" "-mpi-initial-errhandler", "NAME", "start with this error handler"
             => Flag::Setting("TUTTI_INITIAL_ERRHANDLER");

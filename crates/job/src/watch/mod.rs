@@ -93,6 +93,8 @@ pub struct Desk {
     copied: AtomicU32,
     /// A bit for each kind of warning that has been given.
     warned: AtomicU32,
+    /// The hashes of what the checker has reported, in the order of the claims. `Default` needs short arrays.
+    findings: [[AtomicU64; 32]; 8],
 }
 
 impl Desk {
@@ -115,11 +117,25 @@ impl Desk {
         question.is_answered_by(self.copied.load(Acquire))
     }
 
+    /// True for the first caller on this host with this `hash`, and for all once there are too many to remember.
+    pub fn claim_finding(&self, hash: u64) -> bool {
+        // Relaxed: the words guard no other data.
+        let claim = |place: &AtomicU64| match place.compare_exchange(0, hash | 1, Relaxed, Relaxed) {
+            Ok(_) => Some(true),
+            Err(other) => (other == hash | 1).then_some(false),
+        };
+        self.findings.as_flattened().iter().find_map(claim).unwrap_or(true)
+    }
+
+    pub fn has_warned(&self, kind: u32) -> bool {
+        // Relaxed: see `claim_warning`.
+        self.warned.load(Relaxed) & 1 << kind != 0
+    }
+
     /// True for the first caller on this host with this `kind`, which is below 32.
     pub fn claim_warning(&self, kind: u32) -> bool {
         // Relaxed: the bits guard no other data.
-        self.warned.load(Relaxed) & 1 << kind == 0
-            && self.warned.fetch_or(1 << kind, Relaxed) & 1 << kind == 0
+        !self.has_warned(kind) && self.warned.fetch_or(1 << kind, Relaxed) & 1 << kind == 0
     }
 }
 

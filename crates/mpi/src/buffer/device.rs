@@ -58,7 +58,11 @@ fn gpus() -> Option<&'static Gpus> {
     let mut watch = WATCH.borrow_mut();
     let watch = watch.get_or_insert_default();
     let (path, settings) = (watch.look()?, world::settings().unwrap_or_default());
-    let options = Options { shares_memory: settings.gpu_ipc, kept_mappings: settings.gpu_mappings as usize, gdrcopy: settings.gdrcopy.then_some(settings.gdrcopy_library) };
+    let options = Options {
+        shares_memory: settings.gpu_ipc,
+        kept_mappings: settings.gpu_mappings as usize,
+        gdrcopy: settings.gdrcopy.then_some(settings.gdrcopy_library),
+    };
     let warn = |text: &str| report::warn(Warning::NoGdrCopy, || text.into());
     let gpus = GPUS.get_or_init(|| settings.gpu.then(|| Gpus::new(&path, options, warn)).flatten());
     watch.stop(gpus.is_some());

@@ -1,8 +1,10 @@
 //! A buffer that has a block for each rank, in the three ways that calls describe one.
 
 use crate::arg::List;
-use crate::buffer::{Buffer, Data, check_count, committed_map};
-use crate::{Address, Arg, Error, Handle, Input, Result};
+use crate::buffer::{Buffer, Data, check_count};
+use crate::datatype::Datatype;
+use crate::{Address, Arg, Error, Handle, Input, Object, Result};
+use std::rc::Rc;
 
 pub type Blocks = Vec<Buffer>;
 
@@ -46,6 +48,12 @@ pub fn typed<'a>(
     Layout { address, form: Form::Typed { counts, offsets, datatypes } }
 }
 
+#[inline(always)]
+fn committed(datatype: Arg<Handle>) -> Result<Rc<Datatype>> {
+    let object = Datatype::get(datatype)?;
+    object.ensure_committed(datatype.name).map(|()| object)
+}
+
 pub fn read_counts(counts: &dyn Input<i64>, len: usize) -> Result<List<usize>> {
     let check = |(index, count)| {
         usize::try_from(count)
@@ -80,26 +88,48 @@ impl Layout<'_> {
 
     #[inline(always)]
     pub fn check(self, len: usize) -> Result<Blocks> {
-        let mut blocks = Blocks::with_capacity(len);
+        self.blocks(
+            len,
+            #[inline(always)]
+            |address, offset, count, datatype| {
+                datatype.map_or(Ok(Buffer::EMPTY), |it| Buffer::new(address, offset, count, it.map()))
+            },
+        )
+    }
+
+    /// Has `make` turn each block's offset, count and datatype into a `T`. An empty block may have no datatype.
+    #[inline(always)]
+    pub fn blocks<T>(
+        self,
+        len: usize,
+        make: impl Fn(Arg<Address>, isize, usize, Option<&Datatype>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut blocks = Vec::with_capacity(len);
         match self.form {
             Form::Even { count, datatype } => {
-                let (count, map) = (check_count(count)?, committed_map(datatype)?);
-                let stride = (count as isize).wrapping_mul(map.extent());
+                let (count, datatype) = (check_count(count)?, committed(datatype)?);
+                let stride = (count as isize).wrapping_mul(datatype.map().extent());
                 for index in 0..len {
-                    blocks.push(Buffer::new(self.address, stride.wrapping_mul(index as isize), count, &map)?);
+                    blocks.push(make(
+                        self.address,
+                        stride.wrapping_mul(index as isize),
+                        count,
+                        Some(&datatype),
+                    )?);
                 }
             }
             Form::Varied { counts, displacements, datatype } => {
-                let (counts, map) = (read_counts(counts, len)?, committed_map(datatype)?);
+                let (counts, datatype) = (read_counts(counts, len)?, committed(datatype)?);
                 // A null address must not pass because every displacement is large.
-                Buffer::new(self.address, 0, usize::from(counts.iter().any(|&count| count > 0)), &map)?;
+                Buffer::new(
+                    self.address,
+                    0,
+                    usize::from(counts.iter().any(|&count| count > 0)),
+                    datatype.map(),
+                )?;
                 for (count, displacement) in counts.into_iter().zip(displacements.read(len)?) {
-                    blocks.push(Buffer::new(
-                        self.address,
-                        (displacement as isize).wrapping_mul(map.extent()),
-                        count,
-                        &map,
-                    )?);
+                    let offset = (displacement as isize).wrapping_mul(datatype.map().extent());
+                    blocks.push(make(self.address, offset, count, Some(&datatype))?);
                 }
             }
             Form::Typed { counts, offsets, datatypes } => {
@@ -107,15 +137,8 @@ impl Layout<'_> {
                     (read_counts(counts, len)?, offsets.read(len)?, datatypes.name());
                 for ((count, offset), value) in counts.into_iter().zip(offsets).zip(datatypes.read(len)?) {
                     // Programs leave the datatype of an empty block null.
-                    blocks.push(match count {
-                        0 => Buffer::EMPTY,
-                        _ => Buffer::new(
-                            self.address,
-                            offset as isize,
-                            count,
-                            &*committed_map(Arg { name, value })?,
-                        )?,
-                    });
+                    let datatype = (count > 0).then(|| committed(Arg { name, value })).transpose()?;
+                    blocks.push(make(self.address, offset as isize, count, datatype.as_deref())?);
                 }
             }
         }

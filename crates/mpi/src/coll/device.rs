@@ -5,12 +5,12 @@
 
 use super::Team;
 use super::algorithm::Keep;
+use crate::Arg;
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::datatype::{Datatype, Named};
 use crate::buffer::device::{OnDevice, note_failure};
+use crate::datatype::{Datatype, Named};
 use crate::op::{Op, Reduction};
-use crate::Arg;
 use std::cell::Cell;
 use std::iter::empty;
 use std::ops::Range;
@@ -35,7 +35,8 @@ impl Team<'_> {
             return Ok(false);
         }
         let bytes = Arg { name: "", value: Datatype::predefined(Named::Byte) };
-        let (and, votes) = (Reduction::new(&Op::Predefined(Operation::Band), bytes)?, [Cell::new(vote().into())]);
+        let (and, votes) =
+            (Reduction::new(&Op::Predefined(Operation::Band), bytes)?, [Cell::new(vote().into())]);
         self.allreduce(&and, &votes, &votes).await?;
         Ok(votes[0].get() != 0)
     }
@@ -46,14 +47,17 @@ impl Team<'_> {
             return Ok(false);
         }
         let readers = self.others().filter(|_| self.rank == root).map(|to| (to, buffer));
-        self.exchange(readers, (self.rank != root).then_some((root, buffer)).into_iter(), None).await.map(|()| true)
+        self.exchange(readers, (self.rank != root).then_some((root, buffer)).into_iter(), None)
+            .await
+            .map(|()| true)
     }
 
     pub(super) async fn allgather_on_devices(&self, own: &Buffer, blocks: &[Buffer]) -> Result<bool> {
         if self.size() <= 2 || !self.agree(|| blocks.iter().any(|block| block.device().is_some())).await? {
             return Ok(false);
         }
-        let (sends, receives) = (self.others().map(|to| (to, own)), self.others().map(|from| (from, &blocks[from])));
+        let (sends, receives) =
+            (self.others().map(|to| (to, own)), self.others().map(|from| (from, &blocks[from])));
         self.exchange(sends, receives, Some((own, &blocks[self.rank]))).await.map(|()| true)
     }
 
@@ -72,10 +76,19 @@ impl Team<'_> {
         let mut means = None;
         let prepare = || {
             let input = input.device()?;
-            let reducer = reduction.on_device(input, if output.is_empty() { input } else { output.device()? })?;
+            let reducer =
+                reduction.on_device(input, if output.is_empty() { input } else { output.device()? })?;
             Some((reducer, Buffer::on_device(OnDevice::new(input.scratch(size * step)?))))
         };
-        if size == 1 || reduction.builtin().is_none() || !self.agree(|| { means = prepare(); means.is_some() }).await? {
+        if size == 1
+            || reduction.builtin().is_none()
+            || !self
+                .agree(|| {
+                    means = prepare();
+                    means.is_some()
+                })
+                .await?
+        {
             return Ok(false);
         }
         let (reducer, room) = means.expect("this rank has said yes");
@@ -84,10 +97,12 @@ impl Team<'_> {
             len => buffer.slice(part.start, len),
         };
         for at in (0..longest).step_by(step) {
-            let piece = |rank| start(rank + 1).min(start(rank) + at)..start(rank + 1).min(start(rank) + at + step);
+            let piece =
+                |rank| start(rank + 1).min(start(rank) + at)..start(rank + 1).min(start(rank) + at + step);
             let pieces_of = |buffer| (0..size).map(|rank| cut(buffer, piece(rank))).collect::<Vec<_>>();
             let (inputs, len) = (pieces_of(input), piece(self.rank).len());
-            let mut operands: Vec<_> = (0..size).map(|rank| cut(&room, rank * step..rank * step + len)).collect();
+            let mut operands: Vec<_> =
+                (0..size).map(|rank| cut(&room, rank * step..rank * step + len)).collect();
             let gets_all = keep == Keep::All || keep == Keep::Root(self.rank);
             let out = match keep {
                 Keep::Own => cut(output, at..at + len),
@@ -104,7 +119,8 @@ impl Team<'_> {
                 let operands: Vec<_> = operands.iter().map(memory).collect();
                 note_failure(reducer.fold(&memory(&out), &operands[..size - 1], &operands[size - 1]));
             }
-            let sends = self.others().filter(|&to| keep == Keep::All || keep == Keep::Root(to)).map(|to| (to, &out));
+            let sends =
+                self.others().filter(|&to| keep == Keep::All || keep == Keep::Root(to)).map(|to| (to, &out));
             if gets_all {
                 self.exchange(sends, self.parts(&pieces_of(output)), None).await?;
             } else {

@@ -16,6 +16,7 @@ mod team;
 pub(crate) use algorithm::Geography;
 pub use blocks::{Layout, even, typed, varied};
 pub use movement::{allgather, alltoall, barrier, bcast, exchange, gather, scatter};
+pub(crate) use neighbor::edges;
 pub use neighbor::{neighbor_allgather, neighbor_alltoall};
 pub use reduction::{Shares, allreduce, reduce, reduce_local, reduce_scatter, scan};
 pub(crate) use tag::{Intent, Series, Tag, Turns, warn_of_leftovers};

@@ -4,7 +4,7 @@ use super::blocks::{Blocks, Layout};
 use super::tag::Kind;
 use super::{Call, Intent, Plan, call};
 use crate::Result;
-use crate::buffer::{Buffer, Data};
+use crate::buffer::Data;
 use crate::comm::Comm;
 use crate::topology::Neighbors;
 use std::rc::Rc;
@@ -43,14 +43,8 @@ fn exchange<'a>(
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
     let received = received.check(neighbors.sources.len())?;
-    // What goes downwards arrives from above. That decides the match where both neighbours are one rank.
-    let swap = usize::from(neighbors.cartesian);
-    let edges = |ranks: &[i32], blocks: &[Buffer], swap: usize| -> Vec<(usize, Buffer)> {
-        let edge = |index: usize| Some((usize::try_from(ranks[index]).ok()?, blocks[index].clone()));
-        (0..ranks.len()).filter_map(|index| edge(index ^ swap)).collect()
-    };
-    let (sends, receives) =
-        (edges(&neighbors.destinations, &sent, 0), edges(&neighbors.sources, &received, swap));
+    let sends = edges(&neighbors.destinations, &sent, false);
+    let receives = edges(&neighbors.sources, &received, neighbors.cartesian);
     call(comm, Intent::new(Kind::Neighbors, 0), async move |team| {
         team.exchange_in_order(
             sends.iter().map(|(to, block)| (*to, block)),
@@ -58,4 +52,11 @@ fn exchange<'a>(
         )
         .await
     })
+}
+
+/// Each neighbour that is a rank, with its block. In a grid, what goes downwards arrives from above, so the receives
+/// are `swapped`. That decides the match where both neighbours are one rank.
+pub(crate) fn edges<T: Clone>(ranks: &[i32], blocks: &[T], swapped: bool) -> Vec<(usize, T)> {
+    let edge = |index: usize| Some((usize::try_from(ranks[index]).ok()?, blocks[index].clone()));
+    (0..ranks.len()).filter_map(|index| edge(index ^ usize::from(swapped))).collect()
 }

@@ -1,6 +1,6 @@
 //! The collectives that compute.
 
-use super::algorithm::is_one_hop;
+use super::algorithm::{Keep, is_one_hop};
 use super::blocks::{aliased, read_counts};
 use super::device::{self, LONG};
 use super::tag::Kind;
@@ -70,7 +70,8 @@ impl Operands {
     #[inline(always)]
     async fn on_devices(&self, team: &Team<'_>, starts: Option<&[usize]>, keep: Keep) -> Result<bool> {
         let Self { reduction, input, output } = self;
-        Ok(input.len() >= LONG && Box::pin(team.reduce_on_devices(reduction, [input, output], starts, keep)).await?)
+        Ok(input.len() >= LONG
+            && Box::pin(team.reduce_on_devices(reduction, [input, output], starts, keep)).await?)
     }
 
     /// Runs `algorithm` on an input and an output that are dense, by way of copies if they are not.
@@ -109,7 +110,9 @@ pub fn allreduce<'a>(
     let operands = Operands::of_both(sent, recvbuf, op, comm)?;
     let intent = operands.intent(Kind::Allreduce, op);
     // In place, all but the last two ranks need a copy of their input.
-    let needs_copy = operands.input.dense().is_none() || operands.output.dense().is_none() || sent.is_in_place() && comm.rank() + 2 < comm.size();
+    let needs_copy = operands.input.dense().is_none()
+        || operands.output.dense().is_none()
+        || sent.is_in_place() && comm.rank() + 2 < comm.size();
     if let Some(apply) =
         operands.reduction.builtin().filter(|_| is_one_hop(comm, operands.input.len()) && !needs_copy)
     {
@@ -175,6 +178,19 @@ pub enum Shares<'a> {
     Varied(&'a dyn Input<i64>),
 }
 
+impl Shares<'_> {
+    /// Each rank's count, and their sum.
+    pub(crate) fn counts(self, comm: &Comm) -> Result<(List<usize>, i64)> {
+        let counts = match self {
+            Self::Even(count) => List::from_elem(check_count(count)?, comm.size()),
+            Self::Varied(counts) => read_counts(counts, comm.size())?,
+        };
+        let total = counts.iter().try_fold(0i64, |total, &count| total.checked_add(count as i64));
+        let total = total.ok_or_else(|| error!(Count, "the counts add up to more than any memory holds"))?;
+        Ok((counts, total))
+    }
+}
+
 pub fn reduce_scatter<'a>(
     [sendbuf, recvbuf]: [Arg<Address>; 2],
     shares: Shares,
@@ -182,12 +198,7 @@ pub fn reduce_scatter<'a>(
     op: &Op,
     comm: &'a Rc<Comm>,
 ) -> Result<Call<'a, impl Plan + use<>>> {
-    let counts = match shares {
-        Shares::Even(count) => List::from_elem(check_count(count)?, comm.size()),
-        Shares::Varied(counts) => read_counts(counts, comm.size())?,
-    };
-    let total = counts.iter().try_fold(0i64, |total, &count| total.checked_add(count as i64));
-    let total = total.ok_or_else(|| error!(Count, "the counts add up to more than any memory holds"))?;
+    let (counts, total) = shares.counts(comm)?;
     let with = |address, value| data(address, Arg { name: "recvcounts", value }, datatype);
     let operands =
         Operands::new(Some(with(sendbuf, total)), Some(with(recvbuf, counts[comm.rank()] as i64)), op, comm)?;

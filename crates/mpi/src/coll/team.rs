@@ -141,10 +141,6 @@ impl<'a> Team<'a> {
         Ranks { first: 0, step: 1, count: self.size() }
     }
 
-    pub(super) fn is_on_one_host(&self) -> bool {
-        !self.spans_jobs && !self.group.iter().any(|process| engine().is_far(process))
-    }
-
     /// On an intercommunicator, the same operation with ranks meaning those of the remote group.
     #[inline(always)]
     pub fn across(&self) -> Option<Self> {

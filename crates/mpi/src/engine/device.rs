@@ -57,10 +57,11 @@ impl Engine {
         let record = &self.transfers[id];
         let (peer, ticket) = (record.peer, take_ticket(record.peer, send));
         let Some(memory) = record.buffer.device() else { return false };
+        // SAFETY: the sender has offered that much, and keeps its export until it hears `DONE`.
+        let fetch = |ticket| unsafe { memory.copy_with(Direction::Unpack, peer, &ticket, 0..len) };
         if peer == world::process() {
             record.buffer.copy_from(&self.transfers[send].buffer, len);
-        // SAFETY: the sender has offered that much, and keeps its export until it hears `DONE`.
-        } else if !ticket.is_some_and(|ticket| unsafe { memory.copy_with(Direction::Unpack, peer, &ticket, 0..len) }) {
+        } else if !ticket.is_some_and(fetch) {
             self.transfers[id].buffer = OnDevice::streamed(memory, len, None);
             return false;
         }

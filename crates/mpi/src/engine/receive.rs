@@ -351,6 +351,7 @@ impl Engine {
                 }
             }
             wire::RETRACTED => self.complete(id, Phase::Cancelled),
+            wire::NOTICE => crate::check::take_notice(peer, frame.words()),
             super::ONE_SIDED.. => crate::rma::serve(self, peer, &frame),
             kind => unreachable!("no frame is of kind {kind}"),
         }

@@ -92,6 +92,11 @@ impl Engine {
         None
     }
 
+    /// Sends the checker's words now or later, ahead of all that follows.
+    pub fn notify(&mut self, peer: Process, words: [u64; 7]) {
+        self.control(peer, wire::NOTICE, words);
+    }
+
     pub(super) fn control<const N: usize>(&mut self, peer: Process, kind: u8, words: [u64; N]) {
         if !self.open_link(peer).is_some_and(|link| link.post(kind, words, 0, |_| ())) {
             self.enqueue(

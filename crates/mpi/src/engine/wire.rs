@@ -34,6 +34,8 @@ pub const RETRACTED: u8 = 11;
 pub const CONGESTED: u8 = 12;
 /// send; what opens its buffer on a GPU. Its `OFFER` follows
 pub const TICKET: u8 = 13;
+/// seven words from one checker to another
+pub const NOTICE: u8 = 14;
 /// the tail of the frame before is in its place
 pub const LANDED: u8 = tutti_transport::net::LANDED;
 

@@ -23,6 +23,8 @@ pub enum Mode {
     Standard,
     Synchronous,
     Buffered,
+    /// A standard send as the checker makes it: synchronous, and from a copy.
+    Withheld,
 }
 
 /// A send whose arguments have been checked.
@@ -54,6 +56,10 @@ impl Send {
     fn start(&self, mode: Mode, attended: bool, comm: &Comm) -> Result<Option<Transfer>> {
         if mode == Mode::Buffered {
             return buffered::send(self, comm).map(|()| None);
+        }
+        if mode == Mode::Withheld && crate::check::buffering::is_withholding() {
+            let copy = Self { buffer: self.buffer.to_scratch()?, ..*self };
+            return Ok(copy.transfer(Manner { synchronous: true, attended }));
         }
         Ok(self.transfer(Manner { synchronous: mode == Mode::Synchronous, attended }))
     }

@@ -22,6 +22,10 @@ pub struct Message {
 impl Message {
     /// It has no entry in the table, so it takes the last index.
     pub const NO_PROC: Handle = Handle::last(Kind::Message);
+
+    pub fn exists(handle: Handle) -> bool {
+        MESSAGES.borrow().find(handle).is_some()
+    }
 }
 
 fn look(pattern: Option<Pattern>) -> Option<Status> {

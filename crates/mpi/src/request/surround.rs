@@ -1,7 +1,8 @@
 //! Work of the library's own around a request's operation.
 
-use super::{REQUESTS, Work};
+use super::{REQUESTS, Request, Work};
 use crate::Handle;
+use crate::engine::engine;
 use crate::progress::{Task, finished, until};
 use std::rc::Rc;
 
@@ -34,4 +35,16 @@ fn followed(work: Work, after: Rc<dyn Fn()>) -> Work {
         after();
         outcome
     }))
+}
+
+impl Request {
+    /// Makes a send complete while its transfer, which must own its buffer, goes on.
+    pub(crate) fn complete_early(handle: Handle) {
+        let mut requests = REQUESTS.borrow_mut();
+        let Some(Self { work, .. }) = requests.find_mut(handle) else { return };
+        if matches!(work, Work::Transfer(transfer) if !engine().is_over(transfer)) {
+            _ = std::mem::replace(work, Work::Sent).release();
+            engine().announce();
+        }
+    }
 }

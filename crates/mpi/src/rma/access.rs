@@ -24,10 +24,10 @@ pub(super) const KERNEL_LIMIT: usize = 16 << 10;
 /// The arguments that describe the target's buffer, not yet checked.
 #[derive(Clone, Copy)]
 pub struct At {
-    rank: i32,
-    disp: i64,
-    count: Arg<i64>,
-    datatype: Arg<Handle>,
+    pub rank: i32,
+    pub disp: i64,
+    pub count: Arg<i64>,
+    pub datatype: Arg<Handle>,
 }
 
 #[inline(always)]
@@ -45,7 +45,7 @@ struct Place<'a> {
 }
 
 /// An operation whose origin buffer is free again. It names the target that has yet to send what was fetched.
-pub struct Issued<'a>(Option<&'a Target>);
+pub struct Issued<'a>(pub(super) Option<&'a Target>);
 
 impl Issued<'_> {
     const OVER: Self = Self(None);
@@ -302,7 +302,7 @@ impl Win {
     }
 }
 
-const ONE: Arg<i64> = Arg { name: "the count", value: 1 };
+pub(crate) const ONE: Arg<i64> = Arg { name: "the count", value: 1 };
 
 impl<'a> Place<'a> {
     /// `None` if a byte would lie outside the window.

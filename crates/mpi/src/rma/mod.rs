@@ -14,10 +14,12 @@ mod device;
 mod helper;
 mod hints;
 mod passive;
+mod queries;
 mod serve;
 mod update;
 mod wire;
 
+pub(crate) use access::ONE;
 pub use access::{At, Issued, at};
 pub use assertions::Assertions;
 pub use control::LockType;

@@ -7,6 +7,7 @@ mod want;
 
 pub use want::Want;
 
+use crate::check::buffering;
 use crate::engine::{activity, engine};
 use crate::lock::{self, Global};
 use crate::{report, world};
@@ -110,6 +111,7 @@ impl Stall {
         if !was_listening {
             return REVIEW;
         }
+        buffering::note_stall();
         let (own, of_tasks) = wants.split_at(self.own_wants.min(wants.len()));
         let process = &mut *PROCESS.borrow_mut();
         let wait =
@@ -168,8 +170,8 @@ impl Process {
         let job = world::job();
         self.inquiry = self.inquiry.take().or_else(|| Inquiry::open(job, world::process() as usize));
         match self.inquiry.as_ref().map(|inquiry| inquiry.review(job)) {
-            Some(Finding::Proved(report)) => report::end_job_with(&report),
-            Some(Finding::Refuted) => {
+            Some(Finding::Proved(report)) if !buffering::excuses(&report) => report::end_job_with(&report),
+            Some(Finding::Proved(_) | Finding::Refuted) => {
                 self.inquiry = None;
                 ONSET
             }

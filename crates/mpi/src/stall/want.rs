@@ -181,6 +181,9 @@ fn remark(want: Want) -> Option<String> {
         Want::Message { pattern, .. } if pattern.context.is_point_to_point() => {
             near_miss(pattern, comm.as_deref())
         }
+        Want::Receiver { envelope, .. } if envelope.context.is_point_to_point() => {
+            crate::check::buffering::remark_on(envelope)
+        }
         _ => {
             let (process, tag) = want.dissenter().or_else(|| want.dissent().first().copied())?;
             let comm = comm.as_deref();

@@ -66,8 +66,7 @@ impl Team<'_> {
     pub(super) fn may_go_directly(&self, len: usize) -> bool {
         len >= SHORTEST.max(SHORTEST_SHARE * self.size())
             && (2..=MOST_RANKS).contains(&self.size())
-            && !self.spans_jobs
-            && self.all().iter().all(|rank| !engine().is_far(self.process(rank)))
+            && self.is_on_one_host()
     }
 
     /// Reduces directly or `by_ring`, which gives the same bits.

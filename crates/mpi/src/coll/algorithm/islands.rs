@@ -103,6 +103,10 @@ impl<'a> Team<'a> {
         engine().island_of(self.process(rank))
     }
 
+    pub(in crate::coll) fn is_on_one_host(&self) -> bool {
+        !self.spans_jobs && self.find_levels(None).is_none()
+    }
+
     /// The levels, if the group has several hosts and the operation gains by them. A few ranks with short data do not:
     /// they are done in one hop.
     #[inline(always)]

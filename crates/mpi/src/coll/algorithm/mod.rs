@@ -12,7 +12,7 @@ mod scan;
 mod spread;
 
 pub use islands::Geography;
-use reduce::Keep;
+pub(super) use reduce::Keep;
 
 use super::team::{Ranks, STAGED_LIMIT, Team};
 use crate::comm::Comm;

@@ -16,7 +16,7 @@ pub(super) const TREE_LIMIT: usize = 4 << 10;
 
 /// Who gets the share that a rank has reduced.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Keep {
+pub enum Keep {
     /// That rank, at the start of its output.
     Own,
     Root(usize),

@@ -1,0 +1,70 @@
+//! `mpirun --check`: the mistakes that cost too much to look for in every run.
+//!
+//! The public modules here have the names and signatures of the chapters that they check, so one expression in the API
+//! table serves both. Arguments that are wrong in themselves are left to the chapter, which refuses them.
+
+pub(crate) mod buffering;
+pub mod coll;
+mod leaks;
+mod ledger;
+mod memory;
+mod notice;
+pub mod p2p;
+mod pending;
+mod report;
+pub mod request;
+pub mod rma;
+mod signature;
+mod spans;
+mod targets;
+mod variables;
+
+pub(crate) use notice::take_notice;
+pub use pending::{Pending, buffer};
+pub use tutti_sys::access::Access;
+
+use crate::hook::Call;
+use crate::lock::Global;
+use crate::world::{self, ThreadLevel};
+use crate::{Handle, session};
+use std::cell::{Cell, LazyCell, RefCell};
+
+static IS_ON: Global<Cell<bool>> = Global::new(Cell::new(false));
+
+/// State that costs nothing until it is used.
+type State<T> = Global<LazyCell<RefCell<T>>>;
+
+const fn state<T: Default>() -> State<T> {
+    Global::new(LazyCell::new(RefCell::default))
+}
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    IS_ON.get()
+}
+
+pub(crate) fn turn(on: bool) {
+    IS_ON.set(on);
+}
+
+pub(crate) fn enter(call: Call) {
+    let level = world::thread_level();
+    static IS_REPORTED: Global<Cell<bool>> = Global::new(Cell::new(false));
+    let is_suspect = level <= ThreadLevel::Funneled && !world::is_main_thread() && !session::is_any_open();
+    if is_suspect && !IS_REPORTED.get() && !crate::report::THREAD_SAFE.contains(&call.name()) {
+        IS_REPORTED.set(true);
+        report::finding("thread", call, None, || {
+            format!(
+                "with {}, only the thread that initialised MPI may call it, and this is another",
+                level.name()
+            )
+        });
+    }
+}
+
+pub(crate) fn leave(call: Call, made: &[Option<Handle>]) {
+    made.iter().flatten().for_each(|&handle| leaks::note_made(handle, call));
+    if !world::is_running() {
+        leaks::report(call);
+    }
+}

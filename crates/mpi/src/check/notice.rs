@@ -1,0 +1,32 @@
+//! What one rank's checker tells another's. A notice is one frame, which precedes the data that it tells of.
+
+use super::{ledger, targets};
+use crate::engine::engine;
+use crate::group::Process;
+use crate::hook::Call;
+use tutti_sys::site::Site;
+
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Message,
+    Collective,
+    /// The messages of a context can no longer be told apart.
+    Confusion,
+    Access,
+}
+
+pub type Content = [u64; 5];
+
+pub fn send(peer: Process, topic: Topic, call: Call, [a, b, c, d, e]: Content) {
+    engine().notify(peer, [u64::from(call.number) << 8 | topic as u64, call.site.0, a, b, c, d, e]);
+}
+
+/// The engine is in use, so this sends nothing.
+pub(crate) fn take_notice(peer: Process, [head, site, content @ ..]: [u64; 7]) {
+    let call = Call { number: (head >> 8) as u32, site: Site(site) };
+    match [Topic::Message, Topic::Collective, Topic::Confusion, Topic::Access][head as u8 as usize] {
+        _ if !super::is_on() => {}
+        Topic::Access => targets::take_notice(peer, call, content),
+        topic => ledger::take_notice(topic, peer, call, content),
+    }
+}

@@ -1,0 +1,86 @@
+//! The hook around every call, for what looks at a whole run. Its only user so far is the checker.
+//!
+//! An entry point asks [`is_plain`] in place of asking whether MPI is running, so the hook costs nothing while it is off.
+
+use crate::lock::Global;
+use crate::{Handle, Result, check, world};
+use std::cell::{Cell, LazyCell, RefCell};
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use tutti_sys::site::{Caller, Finder, Site};
+
+static IS_PLAIN: AtomicBool = AtomicBool::new(false);
+static FINDER: Global<LazyCell<RefCell<Finder>>> =
+    Global::new(LazyCell::new(|| RefCell::new(Finder::new(crate::report::OURS))));
+static LATEST: Global<Cell<Visit>> =
+    Global::new(Cell::new(Visit { call: Call { number: 0, site: Site::UNKNOWN }, stack: 0 }));
+
+/// One place in the program that calls one function. It means the same in every rank.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Call {
+    /// The function's number in the API table.
+    pub number: u32,
+    pub site: Site,
+}
+
+impl Call {
+    pub fn name(self) -> &'static str {
+        tutti_job::call_name(self.number).unwrap_or("a call")
+    }
+}
+
+/// Looks up the source line, which is slow.
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.name(), self.site.describe())
+    }
+}
+
+/// A call that is under way.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub call: Call,
+    /// The stack below this address is not the caller's.
+    pub stack: usize,
+}
+
+/// Whether MPI is running and nothing is hooked in. It may be asked without the lock.
+#[inline(always)]
+pub fn is_plain() -> bool {
+    // Relaxed: the lock orders all that follows, and it changes only in calls that the program must order itself.
+    IS_PLAIN.load(Relaxed)
+}
+
+/// For when MPI has started or stopped running.
+pub(crate) fn update() {
+    IS_PLAIN.store(world::is_running() && !check::is_on(), Relaxed);
+}
+
+/// The start of a call that is not plain. There is no visit if it only runs outside the life of MPI.
+#[cold]
+#[inline(never)]
+pub fn enter(number: u32, anytime: bool, place: &mut Option<Visit>) -> Result {
+    if !world::is_running() {
+        return if anytime { Ok(()) } else { world::ensure_running() };
+    }
+    let Caller { site, stack } = FINDER.borrow_mut().caller();
+    let visit = *place.insert(Visit { call: Call { number, site }, stack });
+    LATEST.set(visit);
+    if !anytime {
+        check::enter(visit.call);
+    }
+    Ok(())
+}
+
+/// The end of that call, with the handles that it has given to the program.
+#[cold]
+#[inline(never)]
+pub fn leave(visit: &Visit, made: &[Option<Handle>]) {
+    check::leave(visit.call, made);
+}
+
+/// The call that this thread is in, provided that it has not yet waited or run user code.
+pub(crate) fn current() -> Visit {
+    LATEST.get()
+}

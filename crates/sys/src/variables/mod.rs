@@ -1,0 +1,148 @@
+//! The variables of the user's C or C++ program that an address belongs to, as its debug information tells.
+
+mod types;
+mod unit;
+
+pub use types::{Kind, Number, Part, Type};
+
+use crate::modules::Module;
+use gimli::{EndianSlice, NativeEndian, UnitRef};
+use hashbrown::HashMap;
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection};
+use rustix::mm::{MapFlags, ProtFlags};
+use std::ops::Range;
+use unit::{Declared, Place, Variables};
+
+/// How far up the stack a variable is looked for.
+const FRAMES: usize = 64;
+
+type Reader = EndianSlice<'static, NativeEndian>;
+type Unit<'a> = UnitRef<'a, Reader>;
+
+/// A variable that holds an address, or points to it.
+pub struct Sighting {
+    pub name: String,
+    pub is_pointer: bool,
+    /// Of the variable, or of what it points to.
+    pub of: Type,
+    /// Where the address lies in it.
+    pub offset: usize,
+    /// An optimiser may have lent the variable's place on the stack to something that has no name.
+    pub is_certain: bool,
+}
+
+/// Reads each file's and each compilation unit's information once.
+#[derive(Default)]
+pub struct Inspector {
+    files: Vec<(Module, Option<File>)>,
+}
+
+struct File {
+    context: addr2line::Context<Reader>,
+    units: HashMap<gimli::UnitSectionOffset, Variables>,
+}
+
+struct Frame {
+    /// An address in the call that it is making.
+    code: usize,
+    /// Up to its canonical frame address.
+    stack: Range<usize>,
+}
+
+impl Inspector {
+    /// `stack` is where the library's own frames end. It takes some microseconds, if there is debug information.
+    pub fn sightings(&mut self, address: usize, stack: usize) -> Vec<Sighting> {
+        let frames = frames_above(stack, address);
+        let holder = frames.iter().find(|frame| frame.stack.contains(&address)).or(frames.first());
+        let held = holder.map_or(Vec::new(), |frame| {
+            self.look(frame, |_, start, size| {
+                address.checked_sub(start).filter(|&offset| offset < size).map(|offset| (offset, false))
+            })
+        });
+        let (true, Some(frame)) = (held.is_empty(), frames.first()) else { return held };
+        self.look(frame, |variable, start, _| {
+            let is_readable = frame.stack.contains(&start) && start.is_multiple_of(align_of::<usize>());
+            // SAFETY: the word lies in a frame of this thread's stack.
+            let value = || unsafe { std::ptr::with_exposed_provenance::<usize>(start).read_volatile() };
+            (variable.is_pointer && variable.is_certain && is_readable && value() == address)
+                .then_some((0, true))
+        })
+    }
+
+    /// `choose` gets each variable in scope with its address and size, and gives the offset and whether it is a pointer.
+    fn look(
+        &mut self,
+        frame: &Frame,
+        choose: impl Fn(&Declared, usize, usize) -> Option<(usize, bool)>,
+    ) -> Vec<Sighting> {
+        let Some((module, Some(File { context, units }))) = self.file_at(frame.code) else {
+            return Vec::new();
+        };
+        let code = (frame.code - module.bias) as u64;
+        let Some(unit) = context.find_dwarf_and_unit(code).skip_all_loads() else { return Vec::new() };
+        let variables = units.entry(unit.header.offset()).or_insert_with(|| Variables::read(unit));
+        let sighting = |variable: &Declared| {
+            let start = match variable.place {
+                Place::Static(address) => module.bias.wrapping_add(address),
+                Place::Frame(offset) => frame.stack.end.wrapping_add_signed(offset),
+            };
+            let (offset, is_pointer) = choose(variable, start, variable.size)?;
+            let of =
+                if is_pointer { Type::pointee(unit, variable.of) } else { Type::read(unit, variable.of) };
+            let name = variable.name.to_string_lossy().into_owned();
+            Some(Sighting { name, is_pointer, of, offset, is_certain: variable.is_certain })
+        };
+        variables.in_scope_at(code).filter_map(sighting).collect()
+    }
+
+    fn file_at(&mut self, code: usize) -> Option<&mut (Module, Option<File>)> {
+        let has_it = |module: &Module| module.addresses.contains(&code);
+        if !self.files.iter().any(|(module, _)| has_it(module)) {
+            let module = Module::all().into_iter().find(has_it)?;
+            let file = File::open(&module);
+            self.files.push((module, file));
+        }
+        self.files.iter_mut().find(|(module, _)| has_it(module))
+    }
+}
+
+/// The frames from the innermost above `stack` to the one that holds `address`.
+fn frames_above(stack: usize, address: usize) -> Vec<Frame> {
+    let (mut frames, mut inner) = (Vec::new(), None);
+    backtrace::trace(|frame| {
+        let top = frame.sp().addr();
+        if top > stack
+            && let Some((code, bottom)) = inner.replace((frame.ip().addr().wrapping_sub(1), top))
+        {
+            frames.push(Frame { code, stack: bottom..top });
+        }
+        frames.is_empty() || top <= address && frames.len() < FRAMES
+    });
+    frames
+}
+
+impl File {
+    /// The file stays mapped. Information that is compressed, or kept in another file, is not read.
+    fn open(module: &Module) -> Option<Self> {
+        let file = std::fs::File::open(&module.path).ok()?;
+        let len = file.metadata().ok()?.len() as usize;
+        // SAFETY: the mapping is new and never undone, and its file is one that this process runs.
+        let bytes: &'static [u8] = unsafe {
+            let start =
+                rustix::mm::mmap(std::ptr::null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, &file, 0);
+            std::slice::from_raw_parts(start.ok()?.cast(), len)
+        };
+        let elf = ElfFile64::<object::NativeEndian>::parse(bytes).ok()?;
+        let section = |name| {
+            let data = elf.section_by_name(name)?.compressed_data().ok()?;
+            (data.format == object::CompressionFormat::None).then_some(data.data)
+        };
+        section(".debug_info")?;
+        let load = |id: gimli::SectionId| {
+            Ok::<_, ()>(Reader::new(section(id.name()).unwrap_or_default(), NativeEndian))
+        };
+        let context = addr2line::Context::from_dwarf(gimli::Dwarf::load(load).ok()?).ok()?;
+        Some(Self { context, units: HashMap::new() })
+    }
+}

@@ -1,0 +1,381 @@
+/* Each function is a program for three ranks under `mpirun --check`. `../check.rs` says how to read the comments. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define WORLD MPI_COMM_WORLD
+#define IGNORE MPI_STATUS_IGNORE
+
+static int rank, ints[64], more[64];
+static float floats[64];
+static MPI_Request requests[4];
+static MPI_Win win;
+
+struct particle {
+    int id;
+    double mass;
+};
+
+static MPI_Datatype pair_of(MPI_Datatype first, MPI_Datatype second, MPI_Aint offset) {
+    MPI_Datatype type;
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, offset}, (MPI_Datatype[]){first, second}, &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static MPI_Datatype every(int stride) {
+    MPI_Datatype type;
+    MPI_Type_vector(8, 1, stride, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static void *pages(int count, int protection) {
+    return mmap(NULL, count * 4096, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static void open_window(void) {
+    MPI_Win_create(more, sizeof more, sizeof *more, MPI_INFO_NULL, WORLD, &win);
+}
+
+// finding: MPI_Recv at {a} in message_types()
+// finding: the datatypes do not match: this call expects 8 MPI_FLOAT, but rank 0 sent 4 MPI_INT
+// finding: with MPI_Send at {b}
+void message_types(void) {
+    for (int round = 0; round < 3; round++) {
+        if (rank > 0) MPI_Recv(floats, 8, MPI_FLOAT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, IGNORE); // a
+        for (int to = 1; to < 3 && rank == 0; to++) MPI_Send(ints, 4, MPI_INT, to, round, WORLD); // b
+    }
+}
+
+// finding: MPI_Recv_init at {a}
+// finding: expects 8 bytes of MPI_FLOAT, MPI_INT, but rank 0 sent 8 bytes of MPI_INT, MPI_FLOAT
+void persistent_structs(void) {
+    char bytes[8] = {0};
+    MPI_Datatype type = rank ? pair_of(MPI_FLOAT, MPI_INT, 4) : pair_of(MPI_INT, MPI_FLOAT, 4);
+    if (rank == 0) MPI_Send_init(bytes, 1, type, 1, 0, WORLD, requests);
+    else MPI_Recv_init(bytes, 1, type, rank == 1 ? 0 : MPI_PROC_NULL, 0, WORLD, requests); // a
+    MPI_Startall(1, requests);
+    MPI_Waitall(1, requests, MPI_STATUSES_IGNORE);
+    MPI_Request_free(requests);
+    MPI_Type_free(&type);
+}
+
+// finding: MPI_Mrecv at {a}
+// finding: expects 1 MPI_FLOAT, but rank 0 sent 1 MPI_INT
+void probed_types(void) {
+    MPI_Message message;
+    if (rank == 0) MPI_Send(ints, 1, MPI_INT, 1, 0, WORLD);
+    if (rank == 1) MPI_Mprobe(0, 0, WORLD, &message, IGNORE);
+    if (rank == 1) MPI_Mrecv(floats, 1, MPI_FLOAT, &message, IGNORE); // a
+}
+
+// quiet
+void receives_completed_out_of_order(void) {
+    if (rank == 1) {
+        MPI_Irecv(ints, 2, MPI_INT, MPI_ANY_SOURCE, 5, WORLD, &requests[0]);
+        MPI_Irecv(floats, 2, MPI_FLOAT, 0, MPI_ANY_TAG, WORLD, &requests[1]);
+        MPI_Recv(more, 8, MPI_BYTE, 0, 5, WORLD, IGNORE);
+        MPI_Wait(&requests[1], IGNORE);
+        MPI_Wait(&requests[0], IGNORE);
+    } else if (rank == 0) {
+        MPI_Send(ints, 1, MPI_INT32_T, 1, 5, WORLD);
+        MPI_Send(floats, 2, MPI_FLOAT, 1, 5, WORLD);
+        MPI_Send(ints, 1, MPI_2INT, 1, 5, WORLD);
+    }
+}
+
+// quiet
+void cancelled_send(void) {
+    if (rank == 0) {
+        MPI_Isend(ints, 1, MPI_INT, 1, 0, WORLD, requests);
+        MPI_Cancel(requests);
+        MPI_Wait(requests, IGNORE);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 0) MPI_Send(floats, 1, MPI_FLOAT, 1, 0, WORLD);
+    if (rank == 1) MPI_Recv(floats, 1, MPI_FLOAT, 0, 0, WORLD, IGNORE);
+}
+
+// finding: rank 1: MPI_Ibcast at {a}
+// finding: expects 2 MPI_FLOAT, but rank 0 sent 2 MPI_INT
+void broadcast_types(void) {
+    if (rank == 0) MPI_Ibcast(ints, 2, MPI_INT, 0, WORLD, requests);
+    else MPI_Ibcast(floats, 2, MPI_FLOAT, 0, WORLD, requests); // a
+    MPI_Wait(requests, IGNORE);
+}
+
+// finding: the amounts do not match: this call expects 3 MPI_INT, but rank 2 sent 2 MPI_INT
+void gathered_amounts(void) {
+    MPI_Gatherv(ints, 2, MPI_INT, more, (int[]){2, 2, 3}, (int[]){0, 2, 4}, MPI_INT, 1, WORLD);
+}
+
+// finding: MPI_Put at {a}
+// finding: origin_addr has 2 MPI_FLOAT, but the target buffer 2 MPI_INT
+void one_sided_types(void) {
+    open_window();
+    MPI_Win_fence(0, win);
+    MPI_Put(floats, 2, MPI_FLOAT, (rank + 1) % 3, 0, 2, MPI_INT, win); // a
+    MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+}
+
+// finding: MPI_Isend at {a}
+// finding: buf was modified before the operation was completed by
+// finding: MPI_Waitany at {b}
+void send_buffer_modified(void) {
+    int index;
+    MPI_Datatype type = every(2);
+    MPI_Isend(ints, 1, type, (rank + 1) % 3, 0, WORLD, requests); // a
+    MPI_Recv(more, 8, MPI_INT, (rank + 2) % 3, 0, WORLD, IGNORE);
+    ints[14] = 1;
+    MPI_Waitany(1, requests, &index, IGNORE); // b
+    MPI_Type_free(&type);
+}
+
+// quiet
+void gaps_used_meanwhile(void) {
+    MPI_Datatype type = every(3);
+    MPI_Irecv(ints + 1, 1, type, (rank + 2) % 3, 0, WORLD, &requests[0]);
+    MPI_Isend(ints, 1, type, (rank + 1) % 3, 0, WORLD, &requests[1]);
+    ints[2] = 1;
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    MPI_Type_free(&type);
+}
+
+static void start_from_own_frame(void) {
+    int local = 0;
+    MPI_Iallreduce(&local, ints, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF, requests);
+}
+
+// finding: sendbuf lies in the frame of a function that returned
+void buffer_out_of_scope(void) {
+    start_from_own_frame();
+    MPI_Wait(requests, IGNORE);
+}
+
+// finding: MPI_Irecv at {b}
+// finding: this call writes buf, which overlaps the buf that a pending operation writes:
+// finding: MPI_Irecv at {a}
+void receives_overlap(void) {
+    MPI_Datatype type = every(3);
+    MPI_Irecv(ints, 1, type, rank, 0, WORLD, &requests[0]); // a
+    MPI_Irecv(ints + 19, 3, MPI_INT, rank, 0, WORLD, &requests[1]); // b
+    for (int i = 0; i < 2; i++) MPI_Send(more, 2, MPI_INT, rank, 0, WORLD);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    MPI_Type_free(&type);
+}
+
+// finding: sendbuf and recvbuf overlap
+void buffers_of_one_call_overlap(void) {
+    MPI_Allreduce(ints, ints + 1, 2, MPI_INT, MPI_SUM, WORLD);
+}
+
+// finding: buffer is written, but its datatype covers some bytes more than once
+void datatype_overlaps_itself(void) {
+    MPI_Datatype type = every(0);
+    MPI_Bcast(ints, 1, type, 0, WORLD);
+    MPI_Type_free(&type);
+}
+
+// error: MPI_Send at {a}
+// error: buf should hold 12288 bytes, but the memory at byte 4096 of it
+// error: is not mapped (MPI_ERR_BUFFER)
+void buffer_with_a_hole(void) {
+    char *memory = pages(3, PROT_READ);
+    munmap(memory + 4096, 4096);
+    if (rank == 0) MPI_Send(memory, 3 * 4096, MPI_BYTE, 1, 0, WORLD); // a
+}
+
+// error: recvbuf should hold 12 bytes
+// error: is not writable
+void buffer_read_only(void) {
+    MPI_Allgather(ints, 1, MPI_INT, pages(1, PROT_READ), 1, MPI_INT, WORLD);
+}
+
+// finding: sendbuf is the variable `few`, which has 12 bytes, but should hold 4 MPI_INT, which are 16
+void variable_too_short(void) {
+    int few[3] = {0};
+    MPI_Reduce(few, ints, 4, MPI_INT, MPI_SUM, 0, WORLD);
+}
+
+// finding: buffer is the variable `floats`, which has float where the datatype has MPI_INT
+void variable_of_another_type(void) {
+    MPI_Bcast(floats, 4, MPI_INT, 0, WORLD);
+}
+
+// finding: buffer is the pointer `particle`, which leads to padding at byte 4 where the datatype has MPI_DOUBLE
+void displacement_without_padding(void) {
+    struct particle *particle = calloc(1, sizeof *particle);
+    MPI_Datatype type = pair_of(MPI_INT, MPI_DOUBLE, sizeof(int));
+    MPI_Bcast(particle, 1, type, 0, WORLD);
+    MPI_Type_free(&type);
+}
+
+// quiet
+void variables_that_fit(void) {
+    struct particle particles[2] = {0};
+    double _Complex number = 0;
+    int first = 0, second = 0;
+    MPI_Datatype type = pair_of(MPI_INT, MPI_DOUBLE, offsetof(struct particle, mass));
+    MPI_Datatype apart = pair_of(MPI_INT, MPI_INT, (char *)&second - (char *)&first);
+    MPI_Bcast(particles, 2, type, 0, WORLD);
+    MPI_Bcast(particles, sizeof particles, MPI_CHAR, 0, WORLD);
+    MPI_Bcast(&particles[1].mass, 1, MPI_DOUBLE, 0, WORLD);
+    MPI_Bcast(&number, 2, MPI_DOUBLE, 0, WORLD);
+    MPI_Bcast(&first, 1, apart, 0, WORLD);
+    MPI_Type_free(&type);
+    MPI_Type_free(&apart);
+}
+
+// finding: the bytes 12 to 15 of the window of rank 0
+// finding: MPI_Put at {a}
+// finding: MPI_Get at {b}
+void conflict_between_fences(void) {
+    open_window();
+    MPI_Win_fence(0, win);
+    if (rank == 1) MPI_Put(ints, 4, MPI_INT, 0, 0, 4, MPI_INT, win); // a
+    if (rank == 2) MPI_Get(ints, 4, MPI_INT, 0, 3, 4, MPI_INT, win); // b
+    MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+}
+
+// finding: it writes the bytes 0 to 3 of the window of rank 0
+void conflict_in_an_exposure(void) {
+    MPI_Group all, others;
+    MPI_Comm_group(WORLD, &all);
+    MPI_Group_incl(all, rank ? 1 : 2, rank ? (int[]){0} : (int[]){1, 2}, &others);
+    open_window();
+    if (rank == 0) {
+        MPI_Win_post(others, 0, win);
+        MPI_Win_wait(win);
+    } else {
+        MPI_Win_start(others, 0, win);
+        MPI_Put(ints, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+        MPI_Win_complete(win);
+    }
+    MPI_Win_free(&win);
+    MPI_Group_free(&all);
+    MPI_Group_free(&others);
+}
+
+// finding: it reads the bytes 0 to 3 of the window of rank 0, which rank
+void conflict_under_a_lock(void) {
+    open_window();
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+    MPI_Put(ints, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+    MPI_Win_flush_local(0, win);
+    MPI_Get(ints, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+    MPI_Win_unlock(0, win);
+    MPI_Win_free(&win);
+}
+
+// quiet
+void accesses_in_order(void) {
+    open_window();
+    for (int round = 0; round < 6; round++) {
+        MPI_Win_fence(0, win);
+        if (round % 3 == rank) MPI_Put(ints, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+        MPI_Accumulate(ints, 1, MPI_INT, 0, 1, 1, MPI_INT, MPI_SUM, win);
+        MPI_Get(ints + 1, 1, MPI_INT, 0, 2, 1, MPI_INT, win);
+    }
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+    MPI_Put(ints, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+    MPI_Win_flush(0, win);
+    MPI_Get(ints, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+    MPI_Win_unlock(0, win);
+    MPI_Win_free(&win);
+}
+
+// finding: MPI_Get at {a}
+// finding: origin_addr was modified before the operation was completed by
+void fetched_buffer_modified(void) {
+    open_window();
+    MPI_Win_fence(0, win);
+    MPI_Get(ints, 2, MPI_INT, (rank + 1) % 3, 0, 2, MPI_INT, win); // a
+    ints[1] = 42;
+    MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+}
+
+// finding: assert has MPI_MODE_NOPRECEDE, but the fence completes an operation
+void false_assertion(void) {
+    open_window();
+    MPI_Win_fence(0, win);
+    MPI_Put(ints, 1, MPI_INT, 0, rank, 1, MPI_INT, win);
+    MPI_Win_fence(MPI_MODE_NOPRECEDE, win);
+    MPI_Win_free(&win);
+}
+
+// finding: without buffering, a deadlock
+// finding: MPI_Send at {a}
+// finding: only thanks to buffering
+void send_needs_buffering(void) {
+    for (int tag = 0; tag < 2; tag++) {
+        if (rank == 0) MPI_Send(ints, 1, MPI_INT, 1, tag, WORLD); // a
+        if (rank == 1) MPI_Recv(more, 1, MPI_INT, 0, 1 - tag, WORLD, IGNORE);
+    }
+}
+
+// error: tutti: deadlock
+void synchronous_sends_deadlock(void) {
+    MPI_Ssend(ints, 1, MPI_INT, (rank + 1) % 3, 0, WORLD);
+}
+
+// quiet
+void polling_for_a_buffered_send(void) {
+    MPI_Isend(ints, 1, MPI_INT, rank, 0, WORLD, requests);
+    for (int is_over = 0; !is_over; usleep(1000)) MPI_Test(requests, &is_over, IGNORE);
+    MPI_Recv(more, 1, MPI_INT, rank, 0, WORLD, IGNORE);
+}
+
+// finding: MPI_Irecv at {a}
+// finding: 2 requests that it made were never completed
+void requests_leaked(void) {
+    for (int i = 0; i < 2; i++) MPI_Irecv(ints + i, 1, MPI_INT, rank, 0, WORLD, requests); // a
+    MPI_Send(more, 1, MPI_INT, rank, 0, WORLD);
+}
+
+// finding: a message was never received: rank 0 sent 3 MPI_INT with tag 9
+// finding: with MPI_Bsend at {a}
+void message_unreceived(void) {
+    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
+    if (rank == 0) MPI_Bsend(ints, 3, MPI_INT, 2, 9, WORLD); // a
+}
+
+// finding: the window that it made was never freed before MPI_Finalize
+void window_leaked(void) {
+    open_window();
+}
+
+// note: MPI_Comm_dup at {a}
+// note: the communicator that it made was never freed
+void communicator_leaked(void) {
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm); // a
+}
+
+static void *ask_rank(void *place) {
+    MPI_Comm_rank(WORLD, place);
+    return NULL;
+}
+
+// finding: with MPI_THREAD_SINGLE, only the thread that initialised MPI may call it
+void call_from_another_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, ask_rank, ints);
+    pthread_join(thread, NULL);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(WORLD, &rank);
+    ((void (*)(void))dlsym(RTLD_DEFAULT, argv[1]))();
+    MPI_Finalize();
+}
