@@ -1,6 +1,7 @@
 # make                      builds the tree in build/release
 # make run                  runs an example on 4 ranks
 # make test                 runs the tests; TESTS=word picks some
+# make gpu-check            checks and times buffers on a real GPU
 # make dist                 builds a wheel and a tarball in build/dist
 # make install PREFIX=dir   installs the tree, which can be moved afterwards
 #
@@ -11,7 +12,7 @@ PREFIX = /usr/local
 TREE = build/$(PROFILE)
 PACKAGE = tutti-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-linux-$(shell uname -m)
 
-.PHONY: all run test dist install clean
+.PHONY: all run test gpu-check dist install clean
 
 all:
 	cargo xtask install $(TREE) $(PROFILE)
@@ -23,6 +24,9 @@ run: all
 test: all
 	.ci/prepare
 	TUTTI_TEST_PREFIX="$(CURDIR)/$(TREE)" cargo test --workspace --no-fail-fast -- $(TESTS)
+
+gpu-check: all
+	python3 tests/gpu/real/check.py $(TREE)
 
 # Packed from a tree of its own, which holds nothing from earlier builds.
 dist:

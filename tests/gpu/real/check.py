@@ -52,7 +52,8 @@ def check_arrays(tree: Path, module: str, package: str) -> bool:
     if module == "cupy":
         return passes("mpi4py with CuPy", command)
     allocators = ("backend:native", "expandable_segments:True", "backend:cudaMallocAsync")
-    return all([passes(f"mpi4py with PyTorch, {it}", command, PYTORCH_CUDA_ALLOC_CONF=it) for it in allocators])
+    results = [passes(f"mpi4py with PyTorch, {it}", command, PYTORCH_CUDA_ALLOC_CONF=it) for it in allocators]
+    return all(results)
 
 
 def measure(name: str, prefix: Path, longest: int) -> dict[str, Times]:
