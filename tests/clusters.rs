@@ -229,7 +229,7 @@ fn slurm_starts_jobs_in_three_ways() {
             (lost_agent, "1", &["lost the host host3"]),
             ("srun --mpi=pmi2 -N3 -n6 --ntasks-per-node=2 -m cyclic $PLACES", "0", &[cyclic]),
             ("srun --mpi=pmix -N3 -n6 --ntasks-per-node=2 -m cyclic $PLACES", "0", &[cyclic]),
-            ("srun --mpi=pmi2 -N2 -n4 $PLACES child", "0", &[":0:0/1\n"]),
+            ("srun --mpi=pmi2 -N2 -n4 --ntasks-per-node=2 $PLACES child", "0", &[":0:0/1\n"]),
             ("srun --mpi=pmi2 -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
             ("srun --mpi=pmix -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
             ("srun --mpi=pmi2 -N1 -n3 $PLACES crash", FAILURE, &["rank 2 has ended"]),

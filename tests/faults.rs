@@ -71,7 +71,7 @@ fn a_limit_that_is_reached_is_named() {
     let handles = program(
         "start(); for (MPI_Request request;;) MPI_Isend(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);",
     );
-    expect_failure(&run(&mut handles.on(1)), 34, "requests");
+    expect_failure(&run(&mut handles.on(1)), 34, "no handle is left for a request");
 }
 
 struct Dice(u64);

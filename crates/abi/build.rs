@@ -21,7 +21,6 @@ fn main() -> io::Result<()> {
     let out = env::var_os("OUT_DIR").expect("cargo sets it");
     let write = |name: &str, text: String| fs::write(Path::new(&out).join(name), text);
 
-    write("calls.txt", join(&api.functions, |function| function.name.clone()))?;
     write("bodies.rs", bodies::text(&api))?;
     let declarations =
         join(api.constants.distinct(), |(_, constant)| format!("const {}: i32;", constant.name));

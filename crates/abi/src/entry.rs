@@ -9,7 +9,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use tutti_mpi::buffer::device;
 use tutti_mpi::errhandler::{self, Action};
 use tutti_mpi::lock::{self, Entered};
-use tutti_mpi::{Error, Handle, Result, hook, world};
+use tutti_mpi::{Error, Handle, Result, hook, report};
 
 /// Runs the function with the given number under the lock, if MPI is running or it works at `anytime`. `made` finds the
 /// handles that it has given out, and `owner` the argument whose handler gets an error.
@@ -26,13 +26,13 @@ pub fn call<A: Abi, const N: usize>(
         owner,
         #[inline(always)]
         || {
-            let mut visit = None;
+            let mut stay = None;
             if !hook::is_plain() {
-                hook::enter(number, anytime, &mut visit)?;
+                hook::enter(number, anytime, &mut stay)?;
             }
             let result = work();
-            if let Some(visit) = &visit {
-                hook::leave(visit, &if result.is_ok() { made() } else { [None; N] });
+            if let Some(stay) = &stay {
+                hook::leave(stay, &if result.is_ok() { made() } else { [None; N] });
             }
             result
         },
@@ -74,14 +74,14 @@ pub fn value<A, K: Kind<A>, V: Serves<A, K>>(work: impl FnOnce() -> Result<V>) -
 #[cold]
 #[inline(never)]
 fn raise<A: Abi>(entered: Entered, number: u32, owner: Option<Handle>, error: Error) -> i32 {
-    let name = call_name(number);
+    let name = hook::name_of_call(number);
     let code = code::encode::<A>(Some(name), &error);
     let is_of_files = name.starts_with("MPI_File_") || name.starts_with("MPI_Register_datarep");
     let owner = if is_of_files { Some(tutti_mpi::io::File::or_default(owner)) } else { owner };
     let (object, action) = errhandler::for_error(&error, owner);
     let handler = match action {
         Action::Return => return code,
-        Action::Fatal | Action::Abort => world::fail(name, &error, A::number(error.class())),
+        Action::Fatal | Action::Abort => report::fail(name, &error, A::number(error.class())),
         // The handler may throw or `longjmp`, so nothing may be left to drop while it runs. If it does, one count leaks.
         Action::Call(handler) => ManuallyDrop::new(handler),
     };
@@ -90,12 +90,6 @@ fn raise<A: Abi>(entered: Entered, number: u32, owner: Option<Handle>, error: Er
     let _entered = lock::enter(number);
     drop(ManuallyDrop::into_inner(handler));
     code
-}
-
-/// One string holds the names, since a table of them would cost a relocation each.
-fn call_name(number: u32) -> &'static str {
-    let mut names = include_str!(concat!(env!("OUT_DIR"), "/calls.txt")).lines();
-    names.nth(number as usize - 1).expect("the numbers come from the same table")
 }
 
 /// The loader runs it. It has a name so that the linker can be asked to keep it.

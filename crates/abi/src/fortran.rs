@@ -12,7 +12,7 @@ use std::ffi::c_void;
 use tutti_mpi::comm::Comm;
 use tutti_mpi::datatype::{self, Datatype, SectionCopy};
 use tutti_mpi::handle::Kind;
-use tutti_mpi::{Address, Arg, Object, Result, error, lock, world};
+use tutti_mpi::{Address, Arg, Object, Result, error, lock, report};
 
 pub const fn services<A: Abi>() -> Services {
     Services {
@@ -22,7 +22,7 @@ pub const fn services<A: Abi>() -> Services {
         end_copy: end_copy::<A>,
         refuse: refuse::<A>,
         is_root: is_root::<A>,
-        before_failure: world::flush_with,
+        before_failure: report::flush_with,
     }
 }
 

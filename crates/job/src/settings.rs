@@ -169,6 +169,12 @@ settings! {
     kernel_copy: bool = "TUTTI_KERNEL_COPY" or "on";
     /// Looks for more mistakes, at some cost in time. `mpirun --check` sets it.
     check: bool = "TUTTI_CHECK" or "off";
+    /// Says where the time went, and writes a page on it. `mpirun --profile` sets it.
+    profile: bool = "TUTTI_PROFILE" or "off";
+    /// The file for that page, in place of a new `tutti-profile.html`.
+    profile_file: String = "TUTTI_PROFILE_FILE" or "";
+    /// The file for a timeline of every call. `mpirun --trace` sets it.
+    trace: String = "TUTTI_TRACE" or "";
     /// The error handler that `MPI_COMM_WORLD` and `MPI_COMM_SELF` start with, and that applies where they do not exist.
     initial_errhandler: Handler = "TUTTI_INITIAL_ERRHANDLER" or "mpi_errors_are_fatal";
     /// The memory allocation kinds that the program asks for, beyond `mpi` and `system`.

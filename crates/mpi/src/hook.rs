@@ -1,9 +1,9 @@
-//! The hook around every call, for what looks at a whole run. Its only user so far is the checker.
+//! The hook around every call, for what looks at a whole run. Its users are the checker and the profile.
 //!
 //! An entry point asks [`is_plain`] in place of asking whether MPI is running, so the hook costs nothing while it is off.
 
 use crate::lock::Global;
-use crate::{Handle, Result, check, world};
+use crate::{Handle, Result, check, profile, world};
 use std::cell::{Cell, LazyCell, RefCell};
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -26,8 +26,12 @@ pub struct Call {
 
 impl Call {
     pub fn name(self) -> &'static str {
-        tutti_job::call_name(self.number).unwrap_or("a call")
+        name_of_call(self.number)
     }
+}
+
+pub fn name_of_call(number: u32) -> &'static str {
+    tutti_job::call_name(number).unwrap_or("a call")
 }
 
 /// Looks up the source line, which is slow.
@@ -45,6 +49,12 @@ pub struct Visit {
     pub stack: usize,
 }
 
+/// What an entry point keeps from [`enter`] to [`leave`].
+pub struct Stay {
+    call: Call,
+    interrupted: Option<profile::Span>,
+}
+
 /// Whether MPI is running and nothing is hooked in. It may be asked without the lock.
 #[inline(always)]
 pub fn is_plain() -> bool {
@@ -54,30 +64,36 @@ pub fn is_plain() -> bool {
 
 /// For when MPI has started or stopped running.
 pub(crate) fn update() {
-    IS_PLAIN.store(world::is_running() && !check::is_on(), Relaxed);
+    IS_PLAIN.store(world::is_running() && !check::is_on() && !profile::is_on(), Relaxed);
 }
 
-/// The start of a call that is not plain. There is no visit if it only runs outside the life of MPI.
+/// The start of a call that is not plain. There is no stay if it only runs outside the life of MPI.
 #[cold]
 #[inline(never)]
-pub fn enter(number: u32, anytime: bool, place: &mut Option<Visit>) -> Result {
+pub fn enter(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
     if !world::is_running() {
         return if anytime { Ok(()) } else { world::ensure_running() };
     }
     let Caller { site, stack } = FINDER.borrow_mut().caller();
-    let visit = *place.insert(Visit { call: Call { number, site }, stack });
-    LATEST.set(visit);
-    if !anytime {
-        check::enter(visit.call);
+    let call = Call { number, site };
+    LATEST.set(Visit { call, stack });
+    if check::is_on() && !anytime {
+        check::enter(call);
     }
+    *stay = Some(Stay { call, interrupted: profile::is_on().then(profile::enter).flatten() });
     Ok(())
 }
 
 /// The end of that call, with the handles that it has given to the program.
 #[cold]
 #[inline(never)]
-pub fn leave(visit: &Visit, made: &[Option<Handle>]) {
-    check::leave(visit.call, made);
+pub fn leave(stay: &Stay, made: &[Option<Handle>]) {
+    if profile::is_on() {
+        profile::leave(stay.call, stay.interrupted);
+    }
+    if check::is_on() {
+        check::leave(stay.call, made);
+    }
 }
 
 /// The call that this thread is in, provided that it has not yet waited or run user code.

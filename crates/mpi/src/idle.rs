@@ -2,6 +2,7 @@
 
 use crate::engine::{activity, engine};
 use crate::lock::{self, Global};
+use crate::profile;
 use crate::progress::{PATIENCE, advance};
 use crate::stall::{self, Stall};
 use crate::tool::event::Event;
@@ -50,6 +51,8 @@ pub struct Idler {
     rounds: u32,
     rest: Rest,
     stall: Option<Box<Stall>>,
+    /// For the profile: when the last fruitless poll ended, or 0.
+    polled: u64,
 }
 
 enum Rest {
@@ -74,7 +77,7 @@ impl Rest {
 impl Idler {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { activity: activity(), rounds: 0, rest: Rest::NotYet, stall: None }
+        Self { activity: activity(), rounds: 0, rest: Rest::NotYet, stall: None, polled: 0 }
     }
 
     /// For after an attempt that has failed.
@@ -91,6 +94,26 @@ impl Idler {
 
     #[inline(never)]
     fn poll(&mut self, in_collective: bool, may_spin: bool) {
+        if profile::is_on() {
+            self.poll_timed(in_collective, may_spin)
+        } else {
+            self.poll_plainly(in_collective, may_spin)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_timed(&mut self, in_collective: bool, may_spin: bool) {
+        let since = if self.polled == 0 { profile::now() } else { self.polled };
+        self.poll_plainly(in_collective, may_spin);
+        if self.rounds > 0 {
+            self.polled = profile::now();
+            profile::note_wait(self.polled - since);
+        }
+    }
+
+    #[inline(always)]
+    fn poll_plainly(&mut self, in_collective: bool, may_spin: bool) {
         self.stall.iter_mut().for_each(|stall| stall.note_attempt());
         advance(in_collective);
         if activity() != self.activity {

@@ -30,6 +30,7 @@ pub mod memory;
 pub mod op;
 pub mod p2p;
 pub mod partitioned;
+mod profile;
 pub mod progress;
 pub mod recycle;
 pub mod report;

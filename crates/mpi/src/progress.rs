@@ -130,6 +130,7 @@ pub fn test<T>(mut ready: impl FnMut() -> Option<T>) -> Option<T> {
     if activity() != before {
         return ready();
     }
+    crate::profile::note_vain_test();
     // The caller is likely to loop, and the rank that it waits for may need this core.
     if engine().is_crowded() {
         lock::unlocked(std::thread::yield_now);

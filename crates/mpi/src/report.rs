@@ -31,6 +31,7 @@ pub enum Warning {
     ConcurrentCalls,
     NoGdrCopy,
     ShortBlock,
+    ShortTrace,
     UnmatchedCollective,
     /// Only the checker finds it.
     Buffering,
@@ -56,7 +57,7 @@ fn source() -> String {
 
 /// Such as "MPI_Recv at ring.c:14 in main()".
 pub(crate) fn current_place() -> String {
-    format!("{}{}", call_name(lock::call()).unwrap_or("a call"), source())
+    format!("{}{}", crate::hook::name_of_call(lock::call()), source())
 }
 
 fn print(place: Option<(&Job, usize)>, text: &str) {

@@ -8,13 +8,10 @@ use crate::engine::engine;
 use crate::group::{Group, Process};
 use crate::lock::{self, Global};
 use crate::progress::{block_on, has_tasks, test, wait_until};
-use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op};
+use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op, profile};
 use std::cell::{Cell, OnceCell, RefCell};
 use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
-
-pub(crate) use crate::report::fail_inside;
-pub use crate::report::{abort, fail, flush_with};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ThreadLevel {
@@ -185,6 +182,7 @@ pub fn init(required: ThreadLevel) -> Result<ThreadLevel> {
     set_threading(required);
     note_thread_level(required);
     dynamic::meet_parent()?;
+    profile::start(&settings()?)?;
     Ok(required)
 }
 
@@ -269,6 +267,8 @@ pub fn finalize() -> Result {
     cleared.inspect_err(|_| WORLD.stage.set(Stage::Running))?;
 
     WORLD.stage.set(Stage::Leaving);
+    let team = Team::new(&predefined[1], Tag::FINALIZE);
+    block_on(profile::finish(&team))?;
     dynamic::settle();
     // After the first barrier every message has been sent or offered, and after the second every one that a receive
     // matched has arrived: also those whose requests were freed.
@@ -277,7 +277,7 @@ pub fn finalize() -> Result {
         // An open session's operations may be waiting for what other ranks do after their `MPI_Finalize`.
         wait_until(|| (engine().is_settled() && (!has_tasks() || WORLD.users.get() > 1)).then_some(()));
         crate::buffer::device::finalize();
-        block_on(Team::new(&predefined[1], Tag::FINALIZE).barrier())?;
+        block_on(team.barrier())?;
     }
     wait_until(|| engine().network().is_none_or(|network| network.is_settled()).then_some(()));
     coll::warn_of_leftovers();

@@ -2,11 +2,11 @@
 //! cannot start without them. Each ends the job with an explanation.
 
 use super::Abi;
-use tutti_mpi::{error, lock, world};
+use tutti_mpi::{error, lock, report};
 
 pub fn refuse<A: Abi>(call: &str, cause: &str) -> ! {
     let _entered = lock::enter(0);
-    world::fail(call, &error!(UnsupportedOperation, "{cause}"), A::MPI_ERR_UNSUPPORTED_OPERATION)
+    report::fail(call, &error!(UnsupportedOperation, "{cause}"), A::MPI_ERR_UNSUPPORTED_OPERATION)
 }
 
 /// PETSc imports these when it is built for MPICH 4.1 or later.

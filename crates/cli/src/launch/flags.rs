@@ -34,8 +34,9 @@ pub enum Flag {
     OutputFile(usize),
     GlobalEnv,
     Timeout,
-    Check,
-    /// The standard's option for this setting.
+    /// Turns this setting on.
+    Switch(&'static str),
+    /// Gives this setting a value.
     Setting(&'static str),
     Help,
     Version,
@@ -107,7 +108,9 @@ pub const SECTIONS: &[Section] = sections! {
     "For the whole job" {
         "-genv", "NAME VALUE", "set an environment variable" => Flag::GlobalEnv;
         "-configfile" "--app", "FILE", "read options and programs from a file" => Flag::ConfigFile;
-        "--check", "", "look for more mistakes, and fail if there are any" => Flag::Check;
+        "--check", "", "look for more mistakes, and fail if there are any" => Flag::Switch("TUTTI_CHECK");
+        "--profile", "", "say where the time went, and write a page on it" => Flag::Switch("TUTTI_PROFILE");
+        "--trace", "FILE", "write a timeline that Perfetto opens" => Flag::Setting("TUTTI_TRACE");
         "--timeout", "SECONDS", "end the job after this long" => Flag::Timeout;
         "-initial-errhandler" "-mpi-initial-errhandler", "NAME", "start with this error handler"
             => Flag::Setting("TUTTI_INITIAL_ERRHANDLER");

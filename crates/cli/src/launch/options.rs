@@ -249,7 +249,7 @@ impl Parser {
                 options.redirections[stream] = Some(Redirection::to_pattern(values.next("a file")?))
             }
             Flag::Timeout => options.timeout = time_limit(option, values.next("a number of seconds")?)?,
-            Flag::Check => options.variables.push(("TUTTI_CHECK".into(), "on".into())),
+            Flag::Switch(name) => options.variables.push((name.into(), "on".into())),
             Flag::Setting(name) => options.variables.push((name.into(), values.next("a value")?.into())),
             Flag::Help => self.query = Some(Request::Help),
             Flag::Version => self.query = Some(Request::Version),

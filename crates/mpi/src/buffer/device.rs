@@ -124,7 +124,7 @@ pub(crate) fn locate_part(base: usize, plan: Option<&Rc<Plan>>, part: Range<usiz
             Some(plan) => gpus.locate_runs(base, plan, part),
         }
     };
-    found.unwrap_or_else(|cause| world::fail_inside(&explain("the window", cause))).map(OnDevice::new)
+    found.unwrap_or_else(|cause| crate::report::fail_inside(&explain("the window", cause))).map(OnDevice::new)
 }
 
 pub(crate) struct OnDevice {
@@ -192,7 +192,7 @@ pub(crate) fn copy(to: Buffer, from: Buffer, len: usize) {
             let streamed =
                 |it: &Buffer| it.device().map_or(it.clone(), |memory| OnDevice::streamed(memory, len, None));
             let (to, from) = (streamed(&to), streamed(&from));
-            let passing = Scratch::new(PIECE).unwrap_or_else(|error| world::fail_inside(&error));
+            let passing = Scratch::new(PIECE).unwrap_or_else(|error| crate::report::fail_inside(&error));
             for piece in pieces(len, PIECE) {
                 from.read(piece.start, &passing[..piece.len()]);
                 to.write(piece.start, &passing[..piece.len()]);

@@ -51,7 +51,7 @@ pub fn note(kind: &'static str, call: Call, why: impl FnOnce() -> String) {
 
 /// For a mistake that the process would not survive.
 pub fn fatal(call: Call, error: Error) -> ! {
-    world::fail(call.name(), &error, STATUS)
+    report::fail(call.name(), &error, STATUS)
 }
 
 fn is_new(kind: &'static str, call: Call, other: Option<Call>) -> bool {

@@ -4,6 +4,7 @@ use crate::comm::Comm;
 use crate::engine::{Envelope, Lane, engine};
 use crate::errhandler::{self, Action};
 use crate::op::Op;
+use crate::profile::{self, Traffic};
 use crate::report::{self, Warning};
 use std::cell::Cell;
 use tutti_datatype::reduce::Operation;
@@ -100,6 +101,9 @@ pub struct Turns([Cell<u32>; 3]);
 impl Turns {
     #[inline(always)]
     pub fn next(&self, series: Series, intent: Intent) -> i32 {
+        if profile::is_on() && intent.bits != Intent::INTERNAL.bits {
+            profile::note_size(Traffic::Collective, intent.bytes);
+        }
         let count = &self.0[series as usize];
         let (turn, tag) =
             (count.replace(count.get().wrapping_add(1)), Tag((series as u32) << 30 | intent.bits));

@@ -7,7 +7,7 @@ use super::Comm;
 use crate::arg::UNDEFINED;
 use crate::buffer::Buffer;
 use crate::coll::Team;
-use crate::engine::{Context, Lane};
+use crate::engine::{Context, Lane, engine};
 use crate::group::Group;
 use crate::info::Info;
 use crate::lock::Global;
@@ -145,11 +145,18 @@ pub enum SplitType {
     ResourceGuided,
 }
 
-/// The colour of the hardware on this host whose first processor is `instance`. Jobs number their hosts differently, but
-/// can be connected only within one.
+/// The colour of the hardware on this host whose first processor is `instance`.
 fn on_this_host(comm: &Comm, instance: Option<u32>) -> Option<u32> {
-    let host = if comm.spans_jobs() { 0 } else { world::job().here() as u32 };
-    instance.map(|instance| host * libc::CPU_SETSIZE as u32 + instance)
+    let host = if comm.spans_jobs() { first_member_here(comm) } else { world::job().here() };
+    instance.map(|instance| host as u32 * libc::CPU_SETSIZE as u32 + instance)
+}
+
+/// Jobs number their hosts differently. So a host goes by the place of its first member in an order that all agree on.
+fn first_member_here(comm: &Comm) -> usize {
+    let members = comm.group.iter().chain(comm.remote_group().into_iter().flat_map(|group| group.iter()));
+    let mut members: Vec<_> = members.collect();
+    members.sort_by_cached_key(|&process| crate::dynamic::identity(process));
+    members.iter().position(|&process| engine().is_on_host(process)).expect("this process is one")
 }
 
 /// A resource smaller than a host groups the ranks that are confined to one instance of it.

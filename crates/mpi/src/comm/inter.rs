@@ -83,7 +83,7 @@ pub(super) fn meet(
     let ours = Buffer::of_items(&[fresh_context().0, group.size() as u64, job])?;
     block_on(team.bcast(&ours, leader))?;
     let theirs = swap(&ours, ours.len())?;
-    if job == 0 || job != theirs.item(2) {
+    if job == 0 || job != theirs.item::<u64>(2) {
         let mut swap = |words: &[u64]| {
             let words = Buffer::of_items(words)?;
             let len = between_leaders(&Buffer::of_items(&[words.len()])?, size_of::<usize>())?.item(0);

@@ -78,7 +78,7 @@ pub(crate) fn watch() {
     // If the two jobs have a launcher in common, it gets the time until the next look to tell more.
     let suspect = SUSPECT.replace(dead.map(|(process, ..)| process));
     if let Some((_, rank, pid)) = dead.filter(|&(process, ..)| suspect == Some(process)) {
-        world::fail_inside(&error!(
+        crate::report::fail_inside(&error!(
             ProcAborted,
             "rank {rank} of a connected job, process {pid}, has ended without disconnecting or calling MPI_Finalize"
         ));

@@ -168,7 +168,7 @@ impl Engine {
     #[cold]
     fn connect(&mut self, peer: Process) -> &'static Link {
         let link = self.open_link_to(peer).unwrap_or_else(|cause| {
-            crate::world::fail_inside(&error!(NoMem, "process {peer} cannot be reached: {cause}"))
+            crate::report::fail_inside(&error!(NoMem, "process {peer} cannot be reached: {cause}"))
         });
         let link = &*Box::leak(Box::new(link));
         self.peers[peer as usize].link = Some(link);

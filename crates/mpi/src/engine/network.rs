@@ -159,8 +159,9 @@ impl Engine {
                     _ if len != record.left => return,
                     Some(start) => (start, Landing::Buffer { receive, len }),
                     None if is_eager => {
-                        let piece =
-                            Box::new(Scratch::new(len).unwrap_or_else(|error| world::fail_inside(&error)));
+                        let piece = Box::new(
+                            Scratch::new(len).unwrap_or_else(|error| crate::report::fail_inside(&error)),
+                        );
                         (tutti_transport::start_of(&piece), Landing::Piece(piece))
                     }
                     None => return,

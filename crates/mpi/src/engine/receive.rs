@@ -8,7 +8,7 @@ use super::{Engine, device, flood, note_activity};
 use crate::buffer::Buffer;
 use crate::group::Process;
 use crate::stall::{self, Want};
-use crate::{Status, lock};
+use crate::{Status, lock, profile};
 use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::time::Instant;
@@ -170,7 +170,7 @@ impl Engine {
     /// Receives a short message straight from the ring, with no transfer, if nothing else is going on and it comes soon.
     #[inline(always)]
     pub fn receive_directly(&mut self, peer: Process, pattern: Envelope, buffer: &Buffer) -> Option<Status> {
-        if !self.transfers.is_idle() || !self.unexpected.is_empty() {
+        if !self.transfers.is_idle() || !self.unexpected.is_empty() || profile::is_on() {
             return None;
         }
         let link = self.link(peer);
@@ -414,6 +414,7 @@ impl Engine {
 
     /// Ties a receive to a message whose bytes are yet to come.
     fn accept(&mut self, id: Id, peer: Process, envelope: Envelope, len: usize) -> Id {
+        profile::note_matched(envelope);
         let record = &mut self.transfers[id];
         (record.phase, record.peer, record.envelope, record.len, record.left) =
             (Phase::Receiving, peer, envelope, len, len);
@@ -422,6 +423,7 @@ impl Engine {
 
     #[inline(always)]
     fn accept_whole(&mut self, id: Id, envelope: Envelope, bytes: &Bytes) {
+        profile::note_matched(envelope);
         let record = &mut self.transfers[id];
         (record.envelope, record.len) = (envelope, bytes.len());
         record.buffer.write(0, &bytes[..bytes.len().min(record.buffer.len())]);

@@ -5,6 +5,7 @@ use super::wire::{self, Envelope};
 use super::{Engine, SHORT, note_activity};
 use crate::buffer::Buffer;
 use crate::group::Process;
+use crate::profile;
 use tutti_transport::{Bytes, Link, Staged};
 
 #[derive(Clone, Copy)]
@@ -33,11 +34,15 @@ impl Engine {
     /// Sends one frame as a whole message, if it can leave now.
     #[inline(always)]
     pub fn put(&mut self, peer: Process, envelope: Envelope, len: usize, fill: impl FnOnce(&Bytes)) -> bool {
-        self.open_link(peer).is_some_and(|link| link.post(wire::WHOLE, envelope.to_words(), len, fill))
+        let link = self.open_link(peer);
+        let has_left = link.is_some_and(|link| link.post(wire::WHOLE, envelope.to_words(), len, fill));
+        has_left.then(|| profile::note_sent(peer, envelope, len)).is_some()
     }
 
     pub fn put_staged(&mut self, peer: Process, envelope: Envelope, staged: &Staged) -> bool {
-        self.open_link(peer).is_some_and(|link| link.post_staged(wire::WHOLE, envelope.to_words(), staged))
+        let link = self.open_link(peer);
+        let has_left = link.is_some_and(|link| link.post_staged(wire::WHOLE, envelope.to_words(), staged));
+        has_left.then(|| profile::note_sent(peer, envelope, staged.len)).is_some()
     }
 
     /// The link to `peer`, unless earlier frames must go first.
@@ -71,6 +76,7 @@ impl Engine {
         buffer: Buffer,
         manner: Manner,
     ) -> Option<Transfer> {
+        profile::note_sent(peer, envelope, buffer.len());
         let link = self.link(peer);
         let is_optional = !self.must_offer(link, &buffer, manner);
         let is_offered = !is_optional || self.may_offer(link, &buffer);

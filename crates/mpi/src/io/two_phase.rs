@@ -11,9 +11,9 @@ use super::coverage::Coverage;
 use super::hints::Choice;
 use super::view::{Part, Survey};
 use super::{Direction, agree, pause};
+use crate::Result;
 use crate::buffer::{Scratch, copy_bytes};
 use crate::coll::{Team, pieces};
-use crate::{Result, world};
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -372,7 +372,7 @@ struct Window {
 
 impl Window {
     fn new(len: usize, is_write: bool) -> Self {
-        let image = Scratch::new(len).unwrap_or_else(|error| world::fail_inside(&error));
+        let image = Scratch::new(len).unwrap_or_else(|error| crate::report::fail_inside(&error));
         Self { start: 0, image, coverage: is_write.then(|| Coverage::new(len)) }
     }
 

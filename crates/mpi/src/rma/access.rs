@@ -11,7 +11,7 @@ use crate::engine::engine;
 use crate::op::Op;
 use crate::progress::until;
 use crate::request::{self, Work};
-use crate::{Address, Arg, Error, Handle, Object, Result};
+use crate::{Address, Arg, Error, Handle, Object, Result, profile};
 use std::rc::Rc;
 use tutti_datatype::reduce::Operation;
 use tutti_datatype::{Class, Named, Plan, TypeMap};
@@ -70,6 +70,7 @@ impl Win {
         let Some(mut place) = self.locate(at)? else { return Ok(Issued::OVER) };
         ensure_fits(("origin", origin.len()), ("target", place.len))?;
         place.len = origin.len();
+        place.note_traffic(place.len, 0);
         if let Some(near) = self.approach(&place)? {
             place.memory(near).copy_from(&origin, origin.len());
         } else if !copy_by_kernel(Direction::Write, &place, &origin) {
@@ -83,6 +84,7 @@ impl Win {
         let origin = origin.check()?;
         let Some(place) = self.locate(at)? else { return Ok(Issued::OVER) };
         ensure_fits(("target", place.len), ("origin", origin.len()))?;
+        place.note_traffic(0, place.len);
         if let Some(near) = self.approach(&place)? {
             let memory = place.memory(near);
             origin.copy_from(&memory, memory.len());
@@ -107,6 +109,7 @@ impl Win {
         let fetched = result.map_or(Ok(Buffer::EMPTY), checked)?;
         let Some(mut place) = self.locate(at)? else { return Ok(Issued::OVER) };
         ensure_fits(("origin", operand.len()), ("target", place.len))?;
+        place.note_traffic(operand.len(), fetched.len().min(place.len));
         if result.is_none() {
             place.len = operand.len();
         } else {
@@ -172,7 +175,9 @@ impl Win {
     #[inline(always)]
     fn update_one(&self, at: At, update: Update, operand: &Buffer, result: Arg<Address>) -> Result {
         let result = data(result, ONE, at.datatype).check()?;
-        self.locate(at)?.map_or(Ok(()), |place| self.update(place, update, [operand, &result]).map(drop))
+        let Some(place) = self.locate(at)? else { return Ok(()) };
+        place.note_traffic(operand.len(), result.len());
+        self.update(place, update, [operand, &result]).map(drop)
     }
 
     /// Updates the place atomically for each element, after copying it to `result` unless that is empty.
@@ -305,6 +310,13 @@ impl Win {
 pub(crate) const ONE: Arg<i64> = Arg { name: "the count", value: 1 };
 
 impl<'a> Place<'a> {
+    #[inline(always)]
+    fn note_traffic(&self, sent: usize, fetched: usize) {
+        if profile::is_on() {
+            profile::note_access(self.target.process, sent, fetched);
+        }
+    }
+
     /// `None` if a byte would lie outside the window.
     #[inline(always)]
     fn within(target: &'a Target, disp: i64, count: usize, map: &TypeMap) -> Option<Self> {

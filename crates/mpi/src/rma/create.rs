@@ -260,7 +260,7 @@ impl Win {
         ensure!(is_usable, NoMem, "there is no shared memory for the {total} bytes of the window");
         // One view of it all, so that the parts are contiguous in this address space too.
         let mut next = super::mapped(self.group.process(0), region, total).unwrap_or_else(|| {
-            world::fail_inside(&error!(
+            crate::report::fail_inside(&error!(
                 NoMem,
                 "there is no address space for a shared window of {total} bytes"
             ))

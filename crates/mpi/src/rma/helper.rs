@@ -54,7 +54,10 @@ pub(super) fn start() {
     };
     if let Err(cause) = tutti_sys::signals::spawn_deaf("tutti-helper", help) {
         // The other ranks have the window already, and count on this one.
-        world::fail_inside(&error!(Other, "the thread that serves windows cannot be started: {cause}"));
+        crate::report::fail_inside(&error!(
+            Other,
+            "the thread that serves windows cannot be started: {cause}"
+        ));
     }
 }
 

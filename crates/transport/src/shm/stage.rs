@@ -16,7 +16,7 @@ pub struct Stage(Mapping);
 /// A payload on this process's stage.
 pub struct Staged {
     pub(crate) place: u8,
-    pub(crate) len: usize,
+    pub len: usize,
 }
 
 impl Stage {

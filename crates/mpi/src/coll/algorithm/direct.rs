@@ -9,7 +9,7 @@ use crate::coll::team::{Team, disagreement, pieces};
 use crate::engine::{Entrant, Races, Way, engine};
 use crate::lock::Global;
 use crate::op::Reduction;
-use crate::{Result, world};
+use crate::{Result, profile, world};
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::time::Instant;
@@ -171,6 +171,11 @@ impl Team<'_> {
             if !is_direct && keep.is_written_at(self.rank) {
                 copy_bytes(place(), result);
             }
+        }
+        for rank in self.all().iter().filter(|&rank| rank != self.rank) {
+            let (here, there) = (world::process(), self.process(rank));
+            profile::note_flow(there, here, mine.len());
+            profile::note_flow(here, there, if keep.is_written_at(rank) { mine.len() } else { 0 });
         }
         Ok(true)
     }

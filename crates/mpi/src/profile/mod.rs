@@ -1,0 +1,196 @@
+//! `mpirun --profile` and `--trace`: each rank measures its own calls, and rank 0 reports on all in `MPI_Finalize`.
+
+mod collect;
+mod destination;
+mod trace;
+
+pub(crate) use tutti_profile::Traffic;
+
+use crate::Result;
+use crate::coll::Team;
+use crate::engine::Envelope;
+use crate::group::Process;
+use crate::hook::{self, Call};
+use crate::lock::Global;
+use crate::world;
+use destination::Destinations;
+use hashbrown::HashMap;
+use std::cell::{Cell, RefCell};
+use trace::Trace;
+use tutti_job::Settings;
+use tutti_profile::{Cost, Event, Histogram, Place, Record};
+pub(crate) use tutti_sys::host::nanoseconds as now;
+
+static IS_ON: Global<Cell<bool>> = Global::new(Cell::new(false));
+static METER: Global<RefCell<Option<Box<Meter>>>> = Global::new(RefCell::new(None));
+
+thread_local! {
+    static SPAN: RefCell<Option<Span>> = const { RefCell::new(None) };
+}
+
+struct Meter {
+    began: u64,
+    costs: HashMap<Place, Cost>,
+    flows: HashMap<[Process; 2], u64>,
+    sizes: Histogram,
+    trace: Option<Trace>,
+    /// Only rank 0 has any.
+    destinations: Destinations,
+}
+
+/// The call that a thread is in, so far.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    began: u64,
+    waiting: u64,
+    bytes: u64,
+    /// The time of the calls that callbacks have made inside it.
+    nested: u64,
+    /// It has tested for something, and found nothing to do.
+    is_in_vain: bool,
+}
+
+#[inline(always)]
+pub(crate) fn is_on() -> bool {
+    IS_ON.get()
+}
+
+fn with_meter<R>(work: impl FnOnce(&mut Meter) -> R) -> Option<R> {
+    METER.borrow_mut().as_deref_mut().map(work)
+}
+
+fn with_trace(work: impl FnOnce(&mut Trace)) {
+    with_meter(|meter| meter.trace.as_mut().map(work));
+}
+
+fn change_span(change: impl FnOnce(&mut Span)) {
+    SPAN.with_borrow_mut(|span| span.as_mut().map(change));
+}
+
+/// A spawned job inherits the settings, but would write over its parent's files.
+pub(crate) fn start(settings: &Settings) -> Result {
+    if !settings.profile && settings.trace.is_empty() || world::job().parent_port().is_some() {
+        return Ok(());
+    }
+    let destinations =
+        if world::process() == 0 { Destinations::of(settings)? } else { Destinations::default() };
+    let trace = (!settings.trace.is_empty()).then(Trace::new).transpose()?;
+    let (costs, flows, sizes) = Default::default();
+    METER.replace(Some(Box::new(Meter { began: now(), costs, flows, sizes, trace, destinations })));
+    IS_ON.set(true);
+    hook::update();
+    Ok(())
+}
+
+/// Stops measuring, and has rank 0 report. `team` has all ranks.
+pub(crate) async fn finish(team: &Team<'_>) -> Result {
+    let Some(meter) = METER.take() else { return Ok(()) };
+    IS_ON.set(false);
+    hook::update();
+    let elapsed = now() - meter.began;
+    let Meter { began, costs, flows, sizes, trace, destinations } = *meter;
+    let record = Record { elapsed, costs: Vec::from_iter(costs), flows: Vec::from_iter(flows), sizes };
+    collect::run(team, collect::Share { record, began, trace }, destinations).await
+}
+
+/// Gives the span that this one interrupts, which [`leave`] takes back.
+pub(crate) fn enter() -> Option<Span> {
+    SPAN.replace(Some(Span { began: now(), ..Span::default() }))
+}
+
+pub(crate) fn leave(call: Call, outer: Option<Span>) {
+    let Some(span) = SPAN.replace(outer) else { return };
+    with_meter(|meter| {
+        let (lasted, place) = (now() - span.began, (call.number, call.site.0));
+        change_span(|outer| outer.nested += lasted);
+        let time = lasted - span.nested;
+        let waiting = if span.is_in_vain { time } else { span.waiting.min(time) };
+        let cost = Cost { calls: 1, time, waiting, bytes: span.bytes };
+        *meter.costs.entry(place).or_default() += cost;
+        if let Some(trace) = &mut meter.trace {
+            let cost = Cost { time: lasted, ..cost };
+            trace.add(Event::Call { thread: trace::thread(), time: span.began, place, cost });
+        }
+    });
+}
+
+#[cold]
+pub(crate) fn note_wait(nanoseconds: u64) {
+    change_span(|span| span.waiting += nanoseconds);
+}
+
+#[inline(always)]
+pub(crate) fn note_vain_test() {
+    if is_on() {
+        change_span(|span| span.is_in_vain = true);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn note_size(traffic: Traffic, size: usize) {
+    #[cold]
+    #[inline(never)]
+    fn note(traffic: Traffic, size: usize) {
+        with_meter(|meter| meter.sizes.count(traffic, size));
+    }
+    if is_on() {
+        note(traffic, size);
+    }
+}
+
+/// This process has moved bytes between two, of which it is one.
+#[inline(always)]
+pub(crate) fn note_flow(from: Process, to: Process, len: usize) {
+    #[cold]
+    #[inline(never)]
+    fn note(ends: [Process; 2], len: u64) {
+        change_span(|span| span.bytes += len);
+        if len > 0 && ends.iter().all(|&end| (end as usize) < world::size()) {
+            with_meter(|meter| *meter.flows.entry(ends).or_default() += len);
+        }
+    }
+    if is_on() {
+        note([from, to], len as u64);
+    }
+}
+
+#[cold]
+#[inline(never)]
+pub(crate) fn note_access(target: Process, sent: usize, fetched: usize) {
+    note_size(Traffic::OneSided, sent.max(fetched));
+    note_flow(world::process(), target, sent);
+    note_flow(target, world::process(), fetched);
+}
+
+#[inline(always)]
+pub(crate) fn note_sent(peer: Process, envelope: Envelope, len: usize) {
+    #[cold]
+    #[inline(never)]
+    fn note(peer: Process, envelope: Envelope, len: usize) {
+        note_flow(world::process(), peer, len);
+        if envelope.context.is_point_to_point() {
+            note_size(Traffic::PointToPoint, len);
+            // The message may have arrived by now, so its arrow starts just inside the call.
+            let time = SPAN.with_borrow(|span| span.map(|span| span.began + 1));
+            with_trace(|trace| trace.add_arrow(envelope, peer, false, time));
+        }
+    }
+    if is_on() {
+        note(peer, envelope, len);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn note_matched(envelope: Envelope) {
+    #[cold]
+    #[inline(never)]
+    fn note(envelope: Envelope) {
+        // A thread of the library's own has no call for the arrow to end in.
+        with_trace(|trace| {
+            trace.add_arrow(envelope, world::process(), true, SPAN.with_borrow(|span| span.map(|_| now())))
+        });
+    }
+    if is_on() && envelope.context.is_point_to_point() {
+        note(envelope);
+    }
+}

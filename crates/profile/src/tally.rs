@@ -1,0 +1,105 @@
+//! The ranks' records, added up one at a time.
+
+use crate::{Cost, Histogram, Name, Names, Place, Record};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+/// In a larger job, neighbouring ranks share a row and a column of the traffic map.
+const MOST_CELLS: usize = 256;
+
+pub struct Tally {
+    pub(crate) program: String,
+    pub(crate) ranks: Vec<Rank>,
+    /// By name, since the compiler may make several sites of one line.
+    lines: HashMap<(String, String), Line>,
+    pub(crate) ranks_a_cell: usize,
+    /// Bytes by sender and receiver.
+    pub(crate) map: Vec<Vec<u64>>,
+    pub(crate) sizes: Histogram,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Rank {
+    pub elapsed: u64,
+    #[serde(flatten)]
+    pub cost: Cost,
+}
+
+impl Rank {
+    /// Threads can spend more time in MPI than has passed.
+    pub fn computing(&self) -> u64 {
+        self.elapsed.saturating_sub(self.cost.time)
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Line {
+    #[serde(flatten)]
+    pub name: Name,
+    #[serde(flatten)]
+    pub cost: Cost,
+    /// The most time that one rank has spent here, and that rank.
+    pub most: (u64, usize),
+}
+
+impl Tally {
+    pub fn new(program: String, ranks: usize) -> Self {
+        let ranks_a_cell = ranks.div_ceil(MOST_CELLS);
+        let cells = ranks.div_ceil(ranks_a_cell);
+        Self {
+            program,
+            ranks: Vec::new(),
+            lines: HashMap::new(),
+            ranks_a_cell,
+            map: vec![vec![0; cells]; cells],
+            sizes: Histogram::default(),
+        }
+    }
+
+    /// Adds the next rank's record. `names` has all its places.
+    pub fn add(&mut self, record: &Record, names: &Names) {
+        let key = |place: &Place| (names[place].call.clone(), names[place].source.clone());
+        let (mut own, mut whole) = (HashMap::<_, Cost>::new(), Cost::default());
+        for (place, cost) in &record.costs {
+            *own.entry(key(place)).or_default() += *cost;
+            whole += *cost;
+        }
+        for ((call, source), cost) in own {
+            let name = Name { call: call.clone(), source: source.clone() };
+            let line = self.lines.entry((call, source)).or_insert(Line { name, ..Line::default() });
+            line.cost += cost;
+            line.most = line.most.max((cost.time, self.ranks.len()));
+        }
+        for &(ends, bytes) in &record.flows {
+            let [from, to] = ends.map(|rank| rank as usize / self.ranks_a_cell);
+            self.map[from][to] += bytes;
+        }
+        for (traffic, counts) in record.sizes.0.iter().enumerate() {
+            counts.iter().enumerate().for_each(|(bits, &count)| self.sizes.add(traffic, bits, count));
+        }
+        self.ranks.push(Rank { elapsed: record.elapsed, cost: whole });
+    }
+
+    /// The costliest first.
+    pub(crate) fn lines(&self) -> Vec<&Line> {
+        let mut lines: Vec<_> = self.lines.values().collect();
+        lines.sort_by_key(|line| (Reverse(line.cost.time), &line.name.call, &line.name.source));
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_job_has_a_small_map_that_loses_no_byte() {
+        let (mut tally, names) = (Tally::new(String::new(), 1000), Names::new());
+        for rank in 0..1000 {
+            tally.add(&Record { flows: vec![([rank, 999 - rank], 3)], ..Record::default() }, &names);
+        }
+        assert_eq!((tally.map.len(), tally.map[0][249]), (250, 12));
+        assert_eq!(tally.map.iter().flatten().sum::<u64>(), 3000);
+    }
+}
