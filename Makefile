@@ -1,6 +1,7 @@
 # make                      builds the tree in build/release
 # make run                  runs an example on 4 ranks
 # make test                 runs the tests; TESTS=word picks some
+# make bench                times it beside four other MPIs; BENCH=--help lists the options
 # make gpu-check            checks and times buffers on a real GPU
 # make dist                 builds a wheel and a tarball in build/dist
 # make install PREFIX=dir   installs the tree, which can be moved afterwards
@@ -12,7 +13,7 @@ PREFIX = /usr/local
 TREE = build/$(PROFILE)
 PACKAGE = tutti-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-linux-$(shell uname -m)
 
-.PHONY: all run test gpu-check dist install clean
+.PHONY: all run test bench gpu-check dist install clean
 
 all:
 	cargo xtask install $(TREE) $(PROFILE)
@@ -24,6 +25,11 @@ run: all
 test: all
 	.ci/prepare
 	TUTTI_TEST_PREFIX="$(CURDIR)/$(TREE)" cargo test --workspace --no-fail-fast -- $(TESTS)
+
+bench: all
+	$(CC) -O3 -march=native bench/limits.c -o build/limits
+	cd build && ./limits
+	python3 -B bench/compare.py $(TREE) $(BENCH)
 
 gpu-check: all
 	python3 tests/gpu/real/check.py $(TREE)

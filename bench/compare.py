@@ -1,0 +1,125 @@
+"""Times Tutti beside MPICH, Open MPI, MVAPICH and Intel MPI, in turn. `make bench` runs it.
+
+A row's ratio is the fastest peer's median time over Tutti's. Exits 1 if Tutti fails a row.
+"""
+
+import argparse
+import re
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from groups import GROUPS, HEADLINE, WIDE, argument
+from mpis import PEERS, Mpi, install_wheels, tutti
+from results import Results, Row
+
+SOURCES = Path(__file__).resolve().parent / "rows"
+WORK = SOURCES.parents[1] / "build/bench"
+SECONDS_A_JOB = 60
+
+
+def build(mpi: Mpi, interface: str) -> list[object] | None:
+    """The command that runs the rows. In the ABIs that a peer lacks, it runs its own."""
+    if interface == "python":
+        if not (WORK / "python").exists():
+            install_wheels(WORK / "python", ["mpi4py"])
+        library = mpi.prefix / ("lib/libmpi.so.40" if mpi.name == "openmpi" else "lib/libmpi.so.12")
+        return ["env", f"MPI4PY_LIBMPI={library}", WORK / "python/bin/python", SOURCES / "rows.py"]
+    if mpi.name == "tutti" and interface == "openmpi":
+        return build(next(peer for peer in PEERS if peer.name == "openmpi"), "c")
+    compiler, sources = "mpicc", sorted(SOURCES.glob("*.c"))
+    if interface == "fortran":
+        compiler, sources = "mpif90", [SOURCES / "rows.f90"]
+    elif mpi.name == "tutti" and interface == "standard":
+        compiler = "mpicc_abi"
+    program, wrapper = WORK / f"{mpi.name}-{compiler}", mpi.prefix / "bin" / compiler
+    if wrapper.exists() and (
+        not program.exists() or any(is_newer(it, program) for it in [wrapper, *sources])
+    ):
+        options = ["-O2", "-w", "-pthread", "-fallow-argument-mismatch", f"-Wl,-rpath,{mpi.prefix}/lib"]
+        program.unlink(missing_ok=True)
+        mpi.run([wrapper, *sources, *options, "-o", program], "node", WORK, SECONDS_A_JOB)
+    return [program] if program.exists() else None
+
+
+def is_newer(one: Path, other: Path) -> bool:
+    return one.stat().st_mtime > other.stat().st_mtime
+
+
+@dataclass
+class Contest:
+    mpis: list[Mpi]
+    scale: float
+    milliseconds: float
+    results: Results = field(default_factory=Results)
+
+    def take_turn(self, mpi: Mpi, name: str, rows: list[Row]) -> None:
+        group = GROUPS[name]
+        program = build(mpi, group.interface) if group.mode in mpi.modes else None
+        left = {argument(row[1], self.scale): row for row in rows}
+        while program and left:
+            command = ["mpirun", "-n", group.ranks, *program, group.threads, self.milliseconds]
+            began = time.perf_counter()
+            output = mpi.run(command + (list(left) if group.rows else []), group.mode, WORK, SECONDS_A_JOB)
+            if "finished" in output and not group.rows:
+                self.results.add(rows[0], mpi.name, 1e9 * (time.perf_counter() - began), [])
+            found = [match for match in re.findall(r"^(\S+=\d+) (.+)$", output, re.MULTILINE) if match[0] in left]
+            for label, words in found:
+                if words == "WRONG":
+                    self.results.wrong.add((left[label], mpi.name))
+                else:
+                    nanoseconds, *hops = map(float, words.split())
+                    self.results.add(left[label], mpi.name, nanoseconds, hops)
+            # A job that ends early has crashed or hung in the next row, and goes on after that one.
+            undone = [it for it in left.items() if it[0] not in dict(found)]
+            left = {} if "finished" in output else dict(undone[1:])
+
+    def run(self, name: str, rows: list[Row], rounds: int, retries: int) -> None:
+        for turn in range(rounds + retries):
+            for mpi in self.mpis:
+                wanted = [row for row in rows if turn < rounds or self.results.lacks(row, mpi.name)]
+                self.take_turn(mpi, name, wanted)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefix", type=Path, help="an installed Tutti")
+    parser.add_argument("--groups", default="headline", help=f"headline, wide, or any of {','.join(GROUPS)}")
+    parser.add_argument("--rows", default="", help="only those that this regular expression finds")
+    parser.add_argument("--peers", default=",".join(peer.name for peer in PEERS))
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    parser.add_argument("--rounds", type=int, default=2, help="the turns that each MPI gets")
+    parser.add_argument("--retries", type=int, default=3, help="the most further turns, to match placements")
+    parser.add_argument("--milliseconds", type=float, default=10, help="the length of a batch")
+    options = parser.parse_args()
+    sets = {"headline": list(HEADLINE), "wide": list(WIDE)}
+    names = [name for word in options.groups.split(",") for name in sets.get(word, [word])]
+    if unknown := set(names) - GROUPS.keys():
+        parser.error(f"there is no group {unknown.pop()}")
+
+    WORK.mkdir(parents=True, exist_ok=True)
+    peers = [peer for peer in PEERS if peer.name in options.peers.split(",")]
+    for peer in peers:
+        peer.install()
+    contest = Contest([*peers, tutti(options.prefix)], options.scale, options.milliseconds)
+    results, columns = contest.results, [mpi.name for mpi in contest.mpis]
+    print(f"{'cores':>49}" + "".join(f"{name:>10}" for name in columns))
+    groups = {
+        name: [(name, row) for row in GROUPS[name].rows or ["hello"] if re.search(options.rows, row)]
+        for name in names
+    }
+    for name, rows in groups.items():
+        contest.run(name, rows, options.rounds, options.retries)
+        print("".join(results.line(row, columns) + "\n" for row in rows), end="", flush=True)
+    every = [row for rows in groups.values() for row in rows]
+    for name, rows in [*groups.items(), ("all", every)]:
+        print(f"{name:12} {results.summary(rows)}")
+    failed = [row for row in every if "tutti" not in results.batches[row] or (row, "tutti") in results.wrong]
+    for row in failed:
+        print(f"Tutti has failed {'/'.join(row)}")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
