@@ -98,6 +98,16 @@ fn windows_packing_and_files() {
 }
 
 #[test]
+fn the_checker_finds_nothing_and_the_network_serves() {
+    let directory = tempfile::tempdir().unwrap();
+    for settings in ["TUTTI_CHECK=on", "TUTTI_TRANSPORT=tcp"] {
+        passes(MESSAGES.on(2), settings);
+        passes(storage(2, &directory), settings);
+    }
+    passes(COLLECTIVES.on(2), "TUTTI_CHECK=on TUTTI_TRANSPORT=tcp");
+}
+
+#[test]
 fn the_fast_paths_are_taken_and_the_drivers_errors_are_returned() {
     passes(compile("paths.c").on(2), "");
 }
@@ -131,6 +141,8 @@ fn info_and_doctor_say_which_path_and_why() {
     for (settings, words) in [
         ("", "CUDA 12.9 with 2 x Test Double"),
         ("", "go by GDRCopy"),
+        ("CUDA_DOUBLE_REFUSE=cuIpcGetMemHandle", "through the host, because cuIpcGetMemHandle failed"),
+        ("CUDA_DOUBLE_REFUSE=cuModuleLoadData", "the host reduces, because cuModuleLoadData failed"),
         ("GDR_DOUBLE_NO_MODULE=1", "the kernel module gdrdrv is missing"),
         ("TUTTI_GDRCOPY_LIBRARY=/no/such.so", "without GDRCopy: /no/such.so"),
         ("CUDA_VISIBLE_DEVICES=", "cuInit failed with CUDA_ERROR_NO_DEVICE"),

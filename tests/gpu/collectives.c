@@ -31,6 +31,7 @@ static void reductions(enum kind from, enum kind to, int count, MPI_Op op) {
     CHECK_CALL(MPI_Reduce_scatter_block(at, bt, count / world_size, MPI_DOUBLE, op, WORLD));
     CHECK_CALL(MPI_Reduce_scatter(MPI_IN_PLACE, bt, counts, MPI_DOUBLE, op, WORLD));
     CHECK_CALL(MPI_Scan(at, bt, count, MPI_DOUBLE, op, WORLD));
+    CHECK_CALL(MPI_Exscan(MPI_IN_PLACE, bt, FEW, MPI_DOUBLE, op, WORLD));
     CHECK_CALL(MPI_Reduce_local(at, bt, count, MPI_DOUBLE, op));
     CHECK_AND_FREE(a), CHECK_AND_FREE(b);
 }
@@ -48,6 +49,36 @@ static void movements(enum kind from, enum kind to, enum shape shape, int size) 
     CHECK_CALL(MPI_Gather(at, size, MPI_BYTE, bt, 1, type, 0, WORLD));
     CHECK_CALL(MPI_Scatter(bt, 1, type, at, size, MPI_BYTE, 0, WORLD));
     MPI_Type_free(&part), MPI_Type_free(&type);
+    CHECK_AND_FREE(a), CHECK_AND_FREE(b);
+}
+
+/* Varied blocks, neighbours, two groups and persistent requests. */
+static void other_forms(int count) {
+    CASE("%d in other forms", count);
+    struct twins a = numbers(PLAIN, (world_size + 1) * count), b = numbers(POOLED, (world_size + 1) * count);
+    int counts[world_size], starts[world_size], is_last = world_rank == world_size - 1;
+    for (int i = 0; i < world_size; i++) counts[i] = count - i, starts[i] = (world_size - 1 - i) * count;
+    CHECK_CALL(MPI_Allgatherv(at, counts[world_rank], MPI_DOUBLE, bt, counts, starts, MPI_DOUBLE, WORLD));
+    CHECK_CALL(MPI_Scatterv(at, counts, starts, MPI_DOUBLE, bt, counts[world_rank], MPI_DOUBLE, 0, WORLD));
+
+    MPI_Request request;
+    CHECK_CALL(MPI_Allreduce_init(at, bt, count, MPI_DOUBLE, MPI_SUM, WORLD, MPI_INFO_NULL, &request), MPI_Start(&request),
+               MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Request_free(&request));
+
+    MPI_Comm ring, side, both;
+    MPI_Cart_create(WORLD, 1, &world_size, &(int){1}, 0, &ring);
+    CHECK_CALL(MPI_Neighbor_allgather(at, count, MPI_DOUBLE, bt, count, MPI_DOUBLE, ring));
+    CHECK_CALL(MPI_Neighbor_alltoall(at, count, MPI_DOUBLE, bt, count, MPI_DOUBLE, ring));
+    MPI_Comm_free(&ring);
+
+    if (world_size > 1) {
+        MPI_Comm_split(WORLD, is_last, 0, &side);
+        MPI_Intercomm_create(side, 0, WORLD, is_last ? 0 : world_size - 1, 0, &both);
+        CHECK_CALL(MPI_Allreduce(at, bt, count, MPI_DOUBLE, MPI_SUM, both));
+        CHECK_CALL(MPI_Allgather(at, count, MPI_DOUBLE, bt, count, MPI_DOUBLE, both));
+        CHECK_CALL(MPI_Bcast(bt, count, MPI_DOUBLE, is_last ? MPI_ROOT : 0, both));
+        MPI_Comm_free(&side), MPI_Comm_free(&both);
+    }
     CHECK_AND_FREE(a), CHECK_AND_FREE(b);
 }
 
@@ -89,6 +120,7 @@ int main(void) {
     for (enum shape shape = 0; shape < SHAPES; shape++) movements(shape % 2 ? HOST : PLAIN, PLAIN, shape, 48 * 5);
     movements(MAPPED, odd_one_out, VECTOR, 48 * 500);
     movements(PLAIN, PLAIN, DENSE, 48 * 8000), movements(PLAIN, odd_one_out, DENSE, 48 * 8000);
+    other_forms(FEW), other_forms(3000);
     if (world_rank == 0) every_kernel();
     MPI_Op_free(&difference);
     return finish();

@@ -67,11 +67,21 @@ static void requests(int size) {
         MPI_Request_free(&both[0]), MPI_Request_free(&both[1]);
     }
     TWICE(a, a, MPI_Sendrecv_replace(at, size, MPI_BYTE, next, 0, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+    TWICE(a, a, MPI_Isendrecv_replace(at, size, MPI_BYTE, next, 0, previous, 0, MPI_COMM_WORLD, both), MPI_Wait(both, MPI_STATUS_IGNORE));
 
-    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
+    MPI_Message message;
+    TWICE(a, b, MPI_Isend(at, size, MPI_BYTE, next, 5, MPI_COMM_WORLD, both),
+          MPI_Mprobe(previous, 5, MPI_COMM_WORLD, &message, MPI_STATUS_IGNORE),
+          MPI_Mrecv(bt, size, MPI_BYTE, &message, MPI_STATUS_IGNORE), MPI_Wait(both, MPI_STATUS_IGNORE));
+    CHECK_ALIKE(b);
+
+    int space = 2 * (size + MPI_BSEND_OVERHEAD);
+    char *attached = allocate(PLAIN, space);
+    MPI_Buffer_attach(attached, space);
     TWICE(a, b, MPI_Bsend(at, size, MPI_BYTE, next, 2, MPI_COMM_WORLD),
           MPI_Recv(bt, size, MPI_BYTE, MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
-    MPI_Buffer_detach(&(void *){0}, &(int){0});
+    MPI_Buffer_detach(&attached, &space);
+    CU(cuMemFree(ON_DEVICE(attached)));
     CHECK_ALIKE(b);
 
     /* The message that follows a cancelled one must not be taken for it. */
@@ -93,24 +103,30 @@ static void requests(int size) {
     CHECK_AND_FREE(a), CHECK_AND_FREE(b);
 }
 
-/* One datatype picks from the host, from a GPU and from the host again. */
-static void absolute_addresses(int size) {
-    CASE("%d bytes", size);
-    struct twins parts[] = {twins(HOST, size), twins(PLAIN, size), twins(POOLED, size), twins(HOST, size)};
+/* One datatype picks from the host, from a GPU and from the host again. It counts from MPI_BOTTOM, or from a part. */
+static void several_memories(int size, int anchor) {
+    CASE("%d bytes from part %d", size, anchor);
+    static char low[MEDIUM];
+    char high[MEDIUM];
+    struct twins parts[] = {{low, malloc(size), size, HOST}, twins(PLAIN, size), twins(POOLED, size), {high, malloc(size), size, HOST}};
     struct twins whole = twins(PLAIN, 4 * size);
+    scramble(parts[0]), scramble(parts[3]);
     for (int turn = 0; turn < 2; turn++) {
+        char *at = turn ? whole.twin : whole.memory, *base = anchor < 0 ? MPI_BOTTOM : turn ? parts[anchor].twin : parts[anchor].memory;
         MPI_Aint places[4];
         MPI_Datatype type;
-        for (int i = 0; i < 4; i++) MPI_Get_address(turn ? parts[i].twin : parts[i].memory, &places[i]);
+        MPI_Request request;
+        for (int i = 0; i < 4; i++) places[i] = (MPI_Aint)(turn ? parts[i].twin : parts[i].memory) - (MPI_Aint)base;
         MPI_Type_create_hindexed_block(4, size, places, MPI_BYTE, &type);
         MPI_Type_commit(&type);
-        char *at = turn ? whole.twin : whole.memory;
-        MPI_Sendrecv(MPI_BOTTOM, 1, type, next, 0, at, 4 * size, MPI_BYTE, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        MPI_Sendrecv(at, 4 * size, MPI_BYTE, next, 0, MPI_BOTTOM, 1, type, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Isend(base, 1, type, next, 0, MPI_COMM_WORLD, &request);
+        MPI_Recv(at, 4 * size, MPI_BYTE, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(at, 4 * size, MPI_BYTE, next, 0, base, 1, type, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         MPI_Type_free(&type);
     }
-    for (int i = 0; i < 4; i++) CHECK_AND_FREE(parts[i]);
-    CHECK_AND_FREE(whole);
+    CHECK_ALIKE(parts[0]), CHECK_AND_FREE(parts[1]), CHECK_AND_FREE(parts[2]), CHECK_ALIKE(parts[3]), CHECK_AND_FREE(whole);
+    free(parts[0].twin), free(parts[3].twin);
 }
 
 static void *without_a_context(void *pair) {
@@ -157,7 +173,7 @@ int main(void) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
     kinds_and_shapes();
     reused_addresses();
-    absolute_addresses(TINY), absolute_addresses(MEDIUM);
+    several_memories(TINY, -1), several_memories(MEDIUM, -1), several_memories(TINY, 0), several_memories(MEDIUM, 1);
     contexts();
     return finish();
 }

@@ -47,6 +47,18 @@ static void ways(char *a, char *b, char *host) {
     CHECK(double_calls("gdr_unpin_buffer") > 100);
 }
 
+/* Mappings and pins keep freed memory taken, also where its address is not used again. */
+static void freed_memory(void) {
+    char *large = allocate(PLAIN, 300 << 20), *next = allocate(PLAIN, LONG), *b = allocate(PLAIN, LONG);
+    CHECK_CALLS("cuIpcGetMemHandle", 1, swap(large, b, LONG, MPI_BYTE), swap(large, b, LONG, MPI_BYTE));
+    for (int i = 0; i < 8; i++) swap(large, b, 8, MPI_BYTE);
+    CU(cuMemFree(ON_DEVICE(large)));
+    long closed = double_calls("cuIpcCloseMemHandle");
+    swap(next, b, LONG, MPI_BYTE);
+    CHECK(double_calls("cuIpcCloseMemHandle") > closed);
+    CHECK_CALLS("gdr_unpin_buffer", 1, swap(next, b, 8, MPI_BYTE));
+}
+
 /* Each call of each function fails in turn. The message then arrives all the same, or the caller hears why not. */
 static void failures(enum kind to, enum shape shape, int size) {
     const char *names[] = {"cuPointerGetAttributes", "cuPointerSetAttribute", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuMemcpyAsync",
@@ -90,10 +102,12 @@ static void mistakes(char *a, char *host) {
     MPI_Type_commit(&far);
     CHECK_ERROR(MPI_Send(a, 1, far, 0, 0, MPI_COMM_WORLD), MPI_ERR_BUFFER, "buf covers");
     MPI_Type_free(&far);
-    MPI_Type_create_hvector(2, 1, a - host, MPI_INT, &far);
-    MPI_Type_commit(&far);
-    CHECK_CLASS(MPI_Send(host, 1, far, 0, 0, MPI_COMM_WORLD), MPI_ERR_BUFFER);
-    MPI_Type_free(&far);
+    int *zeros = memset(allocate(MANAGED, 8), 0, 8);
+    CHECK_ERROR(MPI_Alltoallv(host, (int *)a, zeros, MPI_INT, a, zeros, zeros, MPI_INT, MPI_COMM_WORLD), MPI_ERR_ARG,
+                "sendcounts is on a GPU");
+    CHECK_OK(MPI_Alltoallv(host, zeros, zeros, MPI_INT, a, zeros, zeros, MPI_INT, MPI_COMM_WORLD));
+    CHECK_ERROR(MPI_Alltoall(a, 1, MPI_INT, a, 1, MPI_INT, MPI_COMM_WORLD), MPI_ERR_BUFFER, "the same memory");
+    CHECK_CLASS(MPI_Free_mem(a), MPI_ERR_BASE);
     double_fail("cuMemcpyAsync", 0);
     CHECK_ERROR(MPI_Pack(a, LONG, MPI_BYTE, host, LONG, &(int){0}, MPI_COMM_WORLD), MPI_ERR_OTHER, "cuMemcpyAsync failed");
 }
@@ -102,6 +116,7 @@ int main(void) {
     start();
     start_device();
     char *a = allocate(PLAIN, 2 * LONG), *b = allocate(PLAIN, 2 * LONG), *host = calloc(1, LONG);
+    freed_memory();
     ways(a, b, host);
     return_errors();
     failures(PLAIN, DENSE, 48), failures(PLAIN, RAGGED, 48 * 200), failures(HOST, DENSE, 48 * 3000);

@@ -42,6 +42,25 @@ static void windows(enum kind origin, enum kind window, int is_dynamic, enum sha
     CHECK_AND_FREE(a), CHECK_AND_FREE(b);
 }
 
+/* The origin copies to and from such a window itself, if it is on its host. */
+static void allocated_window(void) {
+    CASE("an allocated window");
+    struct twins a = twins(PLAIN, SIZE), b = twins(POOLED, SIZE);
+    int target = (world_rank + 1) % world_size;
+    char *window;
+    MPI_Win win;
+    MPI_Request request;
+    MPI_Win_allocate(SIZE, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window, &win);
+    MPI_Win_lock_all(0, win);
+    TWICE(a, b, MPI_Put(at, SIZE, MPI_BYTE, target, 0, SIZE, MPI_BYTE, win), MPI_Win_flush(target, win),
+          MPI_Accumulate(at, SIZE / 4, MPI_INT, target, 0, SIZE / 4, MPI_INT, MPI_SUM, win), MPI_Win_flush(target, win),
+          MPI_Rget(bt, SIZE, MPI_BYTE, target, 0, SIZE, MPI_BYTE, win, &request), MPI_Wait(&request, MPI_STATUS_IGNORE),
+          MPI_Win_flush(target, win));
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
+    CHECK_AND_FREE(a), CHECK_AND_FREE(b);
+}
+
 static void packing(enum kind data, enum kind packed, enum shape shape) {
     CASE("from kind %d to kind %d in shape %d", data, packed, shape);
     struct twins a = twins(data, room(SIZE)), b = twins(packed, 2 * SIZE);
@@ -83,6 +102,7 @@ int main(int argc, char **argv) {
     windows(PLAIN, PLAIN, 0, DENSE), windows(POOLED, world_rank ? PLAIN : MAPPED, 0, BRICK);
     windows(HOST, PLAIN, 0, VECTOR), windows(PLAIN, HOST, 0, DENSE);
     windows(MANAGED, POOLED, 1, BACKWARDS), windows(HOST, world_rank ? PLAIN : HOST, 1, DENSE);
+    allocated_window();
     for (enum shape shape = 0; shape < SHAPES; shape++) packing(PLAIN, PLAIN, shape);
     packing(HOST, PLAIN, VECTOR), packing(MAPPED, HOST, RAGGED);
     files(argv[1], PLAIN, DENSE, "native"), files(argv[1], POOLED, VECTOR, "native");

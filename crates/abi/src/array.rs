@@ -3,6 +3,7 @@
 use crate::kind::{Integer, Kind, Serves, natural};
 use smallvec::SmallVec;
 use tutti_mpi::arg::List;
+use tutti_mpi::buffer::device;
 use tutti_mpi::{Class, Error, Input, Output, Result, error};
 
 /// An array of up to this many items is converted on the stack.
@@ -63,6 +64,9 @@ impl<A, K: Kind<A>> Input<K::Item> for Array<A, K> {
     }
 
     fn read(&self, len: usize) -> Result<List<K::Item>> {
+        if let Some(start) = self.start.filter(|_| len > 0) {
+            device::ensure_on_host(self.name, start.addr())?;
+        }
         let mut items = List::new();
         self.read_into(&mut items, len)?;
         Ok(items)

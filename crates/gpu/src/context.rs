@@ -9,7 +9,6 @@ use crate::ipc::Mappings;
 use crate::kernels::Kernel;
 use crate::locate::Shared;
 use std::cell::{Cell, RefCell};
-use std::ffi::CString;
 use std::rc::Rc;
 
 /// The pinned memory of a lane that data goes through.
@@ -54,7 +53,7 @@ impl Context {
     /// The handle alone does not tell, since a context that is made again may get the same.
     pub fn is_alive(&self) -> bool {
         let (block, id) = self.witness.get();
-        self.shared.driver.attributes([Attribute::BufferId], block).is_ok_and(|found| found == [id])
+        self.shared.driver.still_has(id, block)
     }
 
     /// Makes the context current for `work` alone: the calling thread may have another, or none.
@@ -104,12 +103,7 @@ impl Context {
         if let Some(&(_, function)) = known.iter().find(|it| it.0 == kernel) {
             return function;
         }
-        let text = CString::new(kernel.ptx()).expect("PTX has no null");
-        // SAFETY: both strings end with a null, and each call writes one word.
-        let function = self.enter(|driver| unsafe {
-            let module = output(|module| driver.cuModuleLoadData(module, text.as_ptr()))?;
-            output(|function| driver.cuModuleGetFunction(function, module, Kernel::ENTRY.as_ptr()))
-        });
+        let function = self.enter(|driver| kernel.compile(driver));
         known.push_mut((kernel, function.ok())).1
     }
 }

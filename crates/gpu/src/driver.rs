@@ -140,4 +140,9 @@ impl Driver {
             code => self.check("cuPointerGetAttributes", code).map(|()| values),
         }
     }
+
+    /// Whether the allocation with this id is still at the address.
+    pub fn still_has(&self, id: usize, address: Address) -> bool {
+        self.attributes([Attribute::BufferId], address).is_ok_and(|found| found == [id])
+    }
 }

@@ -1,6 +1,8 @@
 //! Short copies by the processor itself, through pages of the device that GDRCopy has mapped. The types are `gdrapi.h`'s.
 
+use crate::context::Context;
 use crate::driver::Address;
+use crate::locate::Allocation;
 use crate::memory::{Direction, Memory};
 use libloading::Library;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -83,6 +85,8 @@ impl Api {
 struct Page {
     /// The allocation's id, since the address may come to mean other memory, and the page's address.
     key: (usize, Address),
+    /// Where the allocation starts.
+    origin: Address,
     uses: u32,
     mapping: Option<(Pin, Address)>,
 }
@@ -129,7 +133,8 @@ impl GdrCopy {
         let pieces =
             [(start, first), (start + first.len(), second)].into_iter().filter(|it| !it.1.is_empty());
         let failures = pieces.filter(|&(address, piece)| {
-            let Some((pin, page)) = self.mapping(api, (allocation.id, address / PAGE * PAGE)) else {
+            let Some((pin, page)) = self.mapping(api, &memory.context, allocation, address / PAGE * PAGE)
+            else {
                 return true;
             };
             let (mapped, host) = (page + address % PAGE, piece.as_ptr().expose_provenance());
@@ -144,22 +149,46 @@ impl GdrCopy {
         failures.count() == 0
     }
 
-    fn mapping(&self, api: &Api, key: (usize, Address)) -> Option<(Pin, Address)> {
-        let mut pages = self.pages.borrow_mut();
+    /// Some versions of the kernel module go wrong if a process ends with pages mapped.
+    pub(crate) fn unpin_all(&self) {
+        self.pages.take().into_iter().for_each(|page| self.unpin(page));
+    }
+
+    fn unpin(&self, page: Page) {
+        if let (Some((pin, mapped)), Some(Some(api))) = (page.mapping, self.api.get()) {
+            // SAFETY: both undo `map_page`, in the order that the library asks for.
+            unsafe { ((api.unmap)(api.session, pin, mapped, PAGE), (api.unpin)(api.session, pin)) };
+        }
+    }
+
+    fn mapping(
+        &self,
+        api: &Api,
+        context: &Context,
+        allocation: &Allocation,
+        start: Address,
+    ) -> Option<(Pin, Address)> {
+        let (mut pages, key) = (self.pages.borrow_mut(), (allocation.id, start));
         if let Some(index) = pages.iter().rposition(|page| page.key == key) {
             pages[index..].rotate_left(1);
         } else {
-            let oldest = (pages.len() == KEPT_PAGES).then(|| pages.remove(0));
-            if let Some((pin, mapped)) = oldest.and_then(|page| page.mapping) {
-                // SAFETY: both undo `map_page`, in the order that the library asks for.
-                unsafe { ((api.unmap)(api.session, pin, mapped, PAGE), (api.unpin)(api.session, pin)) };
+            // One pinned page can keep the whole of a freed allocation taken.
+            if pages.iter().all(|page| page.key.0 != allocation.id) {
+                let is_freed = |page: &mut Page| {
+                    page.mapping.is_some() && !context.shared.driver.still_has(page.key.0, page.origin)
+                };
+                pages.extract_if(.., is_freed).for_each(|page| self.unpin(page));
             }
-            pages.push(Page { key, uses: 0, mapping: None });
+            if pages.len() == KEPT_PAGES {
+                self.unpin(pages.remove(0));
+            }
+            pages.push(Page { key, origin: allocation.range.start, uses: 0, mapping: None });
         }
         let page = pages.last_mut()?;
         page.uses = page.uses.saturating_add(1);
         if page.uses == USES_BEFORE_PINNING {
-            page.mapping = api.map_page(key.1);
+            // Without its kernel module, the library pins by way of the driver.
+            page.mapping = context.enter(|_| Ok(api.map_page(start))).ok().flatten();
         }
         page.mapping
     }

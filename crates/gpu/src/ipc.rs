@@ -1,13 +1,46 @@
 //! Copies straight to and from the device memory of another process on this host.
 
+use crate::Result;
 use crate::context::Context;
-use crate::driver::{self, Address, IpcHandle, output};
+use crate::driver::{self, Address, Driver, IpcHandle, output};
 use crate::memory::{Direction, Memory};
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// The allocation's start, length and id, the data's offset in it, and the driver's handle.
-pub type Ticket = [usize; 12];
+/// Memory that its owner has freed stays taken while it is mapped. So a mapping goes once its owner has freed this much
+/// since the mapping was last used, which is therefore the most that is held in vain.
+const FREED_LIMIT: usize = 256 << 20;
+
+/// The allocation's start, length and id, the data's offset in it, [`Exports::freed`], and the driver's handle.
+pub type Ticket = [usize; 13];
+
+/// The allocations that this process has opened to others.
+#[derive(Default)]
+pub(crate) struct Exports {
+    by_id: BTreeMap<usize, (Range<Address>, IpcHandle)>,
+    /// The bytes of all that have been found to be freed.
+    freed: usize,
+}
+
+impl Exports {
+    /// A program frees in order to allocate again, so a new allocation is the time to look for those that are gone.
+    fn forget_freed(&mut self, driver: &Driver) {
+        let gone = self.by_id.extract_if(.., |&id, (range, _)| !driver.still_has(id, range.start));
+        self.freed += gone.map(|(_, (range, _))| range.len()).sum::<usize>();
+    }
+}
+
+/// The allocation of the current context that holds `address`, and what opens it.
+pub(crate) fn share(driver: &Driver, address: Address) -> Result<(Range<Address>, IpcHandle)> {
+    let (mut start, mut len, mut handle) = (0, 0, IpcHandle([0; _]));
+    // SAFETY: each call writes values of those types.
+    unsafe {
+        driver.cuMemGetAddressRange_v2(&mut start, &mut len, address)?;
+        driver.cuIpcGetMemHandle(&mut handle, start)?;
+    }
+    Ok((start..start + len, handle))
+}
 
 /// Data that another process can fetch for as long as this is kept.
 pub struct Export {
@@ -22,6 +55,8 @@ pub(crate) struct Mapping {
     range: Range<Address>,
     /// Where it is here, unless the driver has refused it.
     start: Option<Address>,
+    /// What its owner had freed when it was last used.
+    freed: usize,
 }
 
 /// The one that was used last comes last.
@@ -43,16 +78,15 @@ impl Memory {
     /// What opens the data to other processes where it lies, if the driver can share it.
     pub fn ticket(&self) -> Option<Ticket> {
         (self.context.shared.options.shares_memory && self.is_shareable()?).then_some(())?;
-        let (mut start, mut len, mut handle) = (0, 0, IpcHandle([0; _]));
-        // SAFETY: each call writes values of those types.
-        let exported = self.context.enter(|driver| unsafe {
-            driver.cuMemGetAddressRange_v2(&mut start, &mut len, self.base)?;
-            driver.cuIpcGetMemHandle(&mut handle, start)
-        });
-        exported.ok()?;
-        let mut ticket = Ticket::default();
-        ticket[..4].copy_from_slice(&[start, len, self.allocation.as_ref()?.id, self.base - start]);
-        bytemuck::cast_slice_mut(&mut ticket[4..]).copy_from_slice(&handle.0);
+        let (shared, id) = (self.context.shared, self.allocation.as_ref()?.id);
+        let exports = &mut *shared.exports.borrow_mut();
+        if !exports.by_id.contains_key(&id) {
+            exports.forget_freed(&shared.driver);
+            exports.by_id.insert(id, self.context.enter(|driver| share(driver, self.base)).ok()?);
+        }
+        let ((range, handle), mut ticket) = (&exports.by_id[&id], Ticket::default());
+        ticket[..5].copy_from_slice(&[range.start, range.len(), id, self.base - range.start, exports.freed]);
+        bytemuck::cast_slice_mut(&mut ticket[5..]).copy_from_slice(&handle.0);
         Some(ticket)
     }
 
@@ -81,16 +115,19 @@ impl Memory {
 }
 
 impl Context {
-    fn map(&self, owner: u32, &[start, len, id, _, ref handle @ ..]: &Ticket) -> Option<Address> {
+    fn map(&self, owner: u32, &[start, len, id, _, freed, ref handle @ ..]: &Ticket) -> Option<Address> {
         let known = self.mappings.borrow().iter().position(|it| (it.owner, it.id) == (owner, id));
         if let Some(index) = known {
             let mut mappings = self.mappings.borrow_mut();
             mappings[index..].rotate_left(1);
-            return mappings.last()?.start;
+            let mapping = mappings.last_mut()?;
+            mapping.freed = mapping.freed.max(freed);
+            return mapping.start;
         }
         // What lay at these addresses has been freed, and the driver will not map them twice.
         let range = start..start + len;
-        self.unmap(|it| it.owner == owner && it.range.start < range.end && range.start < it.range.end);
+        let overlaps = |it: &Mapping| it.range.start < range.end && range.start < it.range.end;
+        self.unmap(|it| it.owner == owner && (overlaps(it) || it.freed + FREED_LIMIT <= freed));
         let (handle, flags) = (IpcHandle(bytemuck::cast(*handle)), driver::IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         let open = || {
             // SAFETY: the call writes one word.
@@ -102,7 +139,7 @@ impl Context {
             open()
         };
         let start = open().or_else(reopen).ok();
-        self.mappings.borrow_mut().push(Mapping { owner, id, range, start });
+        self.mappings.borrow_mut().push(Mapping { owner, id, range, start, freed });
         start
     }
 

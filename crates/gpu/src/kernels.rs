@@ -1,6 +1,8 @@
 //! The kernels, as PTX that the driver compiles for whichever device it has. Each thread handles one element.
 
-use std::ffi::CStr;
+use crate::Result;
+use crate::driver::{Driver, Handle, output};
+use std::ffi::CString;
 use tutti_datatype::reduce::Operation;
 use tutti_datatype::{Class, Named, Scalar};
 
@@ -22,8 +24,6 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    pub(crate) const ENTRY: &CStr = c"tutti";
-
     /// The kernel that gives the bits which the host's would, if there is one.
     pub fn reduction(operation: Operation, named: Named) -> Option<Self> {
         tutti_datatype::reduce::kernel(operation, named)?;
@@ -31,6 +31,16 @@ impl Kernel {
         let kernel = Self::Reduce(operation, named.scalar());
         (is_elementwise && combine(operation, "").is_some() && types(named.scalar()).is_some())
             .then_some(kernel)
+    }
+
+    /// For the current context.
+    pub(crate) fn compile(self, driver: &Driver) -> Result<Handle> {
+        let text = CString::new(self.ptx()).expect("PTX has no null");
+        // SAFETY: both strings end with a null, and each call writes one word.
+        unsafe {
+            let module = output(|module| driver.cuModuleLoadData(module, text.as_ptr()))?;
+            output(|function| driver.cuModuleGetFunction(function, module, c"tutti".as_ptr()))
+        }
     }
 
     pub fn ptx(self) -> String {

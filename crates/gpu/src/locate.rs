@@ -3,6 +3,7 @@
 use crate::context::Context;
 use crate::driver::{self, Address, Attribute, Driver, Handle, output};
 use crate::gdrcopy::GdrCopy;
+use crate::ipc::Exports;
 use crate::memory::Memory;
 use crate::{Error, Options, Result};
 use std::cell::RefCell;
@@ -14,11 +15,16 @@ use tutti_datatype::Plan;
 
 /// No page holds memory of both kinds.
 const PAGE: usize = 4096;
+/// The least that the driver takes of the address space at a time.
+const GRANULE: usize = 2 << 20;
+/// So many runs are looked up one by one, as a structure of several variables has.
+const FEW_RUNS: usize = 16;
 
 /// What all contexts use.
 pub struct Shared {
     pub driver: Driver,
     pub gdrcopy: GdrCopy,
+    pub(crate) exports: RefCell<Exports>,
     pub options: Options,
 }
 
@@ -65,7 +71,7 @@ impl Gpus {
         let (driver, gdrcopy) =
             (Driver::open(path.as_os_str()).ok()?, GdrCopy::new(options.gdrcopy.clone(), warn));
         Some(Self {
-            shared: Box::leak(Box::new(Shared { driver, gdrcopy, options })),
+            shared: Box::leak(Box::new(Shared { driver, gdrcopy, exports: RefCell::default(), options })),
             contexts: RefCell::default(),
         })
     }
@@ -82,19 +88,26 @@ impl Gpus {
         span: Range<Address>,
     ) -> Result<Option<Memory>> {
         let (first, last) = (span.start, span.end.wrapping_sub(1));
+        // SAFETY: the caller's contract.
+        let by_runs = |plan| unsafe { self.locate_runs(base, plan, 0..len) };
         if !self.is_on_device(first)? {
-            let is_mixed = plan.is_some() && first / PAGE != last / PAGE && self.is_on_device(last)?;
-            let advice =
-                "lies partly on the host and partly on a GPU, which needs MPI_BOTTOM and absolute addresses";
-            return if is_mixed { Err(Error::Layout(advice.into())) } else { Ok(None) };
+            let Some(plan) = plan.filter(|_| first / PAGE != last / PAGE) else { return Ok(None) };
+            let may_enclose = span.len() > GRANULE && plan.runs(0, len).nth(FEW_RUNS).is_none();
+            return if may_enclose || self.is_on_device(last)? { by_runs(plan) } else { Ok(None) };
         }
-        let (allocation, context) = (Allocation::at(&self.shared.driver, first)?, self.context_of(first)?);
+        let allocation = Allocation::at(&self.shared.driver, first)?;
         let is_whole = allocation.holds(&span);
-        // A program that maps memory itself may put allocations end to end, and a datatype may pick from several.
-        if !is_whole && (allocation.is_plain && plan.is_none() || !self.is_on_device(last)?) {
-            return Err(allocation.overrun(&span));
+        match plan {
+            Some(plan) if !is_whole => by_runs(plan),
+            // A program that maps memory itself may put allocations end to end.
+            None if !is_whole && (allocation.is_plain || !self.is_on_device(last)?) => {
+                Err(allocation.overrun(&span))
+            }
+            _ => {
+                let (context, allocation) = (self.context_of(first)?, is_whole.then_some(allocation));
+                Ok(Some(Memory::new(context, base, len, plan.cloned(), allocation)))
+            }
         }
-        Ok(Some(Memory::new(context, base, len, plan.cloned(), is_whole.then_some(allocation))))
     }
 
     /// The same for data that may be anywhere, of which only `part` will be used. Each run is looked at.
@@ -107,30 +120,43 @@ impl Gpus {
         plan: &Rc<Plan>,
         part: Range<usize>,
     ) -> Result<Option<Memory>> {
-        let (mut found, mut is_whole, mut host_page) = (None::<(Allocation, _)>, true, usize::MAX);
-        for (offset, len) in plan.runs(part.start, part.len()) {
-            let start = base.wrapping_add_signed(offset);
-            let run = start..start.saturating_add(len);
+        let (mut found, mut is_whole, mut host_page) = (None::<(Allocation, _)>, true, None);
+        let runs = || {
+            plan.runs(part.start, part.len()).map(|(offset, len)| {
+                let start = base.wrapping_add_signed(offset);
+                start..start.saturating_add(len)
+            })
+        };
+        for run @ Range { start, .. } in runs() {
             if found.as_ref().is_some_and(|(allocation, _)| allocation.holds(&run)) {
                 continue;
             }
-            if start / PAGE == host_page || !self.is_on_device(start)? {
-                (host_page, is_whole) = (start / PAGE, false);
+            if Some(start / PAGE) == host_page || !self.is_on_device(start)? {
+                host_page = Some(start / PAGE);
                 continue;
             }
             let allocation = Allocation::at(&self.shared.driver, start)?;
+            // Blocks of two allocations that lie end to end make one run.
             if !allocation.holds(&run) && !self.is_on_device(run.end - 1)? {
                 return Err(allocation.overrun(&run));
             }
             is_whole &= found.is_none() && allocation.holds(&run);
             found = Some((allocation, self.context_of(start)?));
         }
-        Ok(found.map(|(allocation, context)| {
-            Memory::new(context, base, part.end, Some(plan.clone()), is_whole.then_some(allocation))
-        }))
+        let Some((allocation, context)) = found else { return Ok(None) };
+        // The driver takes whatever it does not know for the host's memory, and would fault on it.
+        if host_page.is_some() {
+            for run in runs() {
+                if !self.is_on_device(run.start)? && !is_readable(run.start) {
+                    return Err(allocation.overrun(&run));
+                }
+            }
+        }
+        let allocation = (is_whole && host_page.is_none()).then_some(allocation);
+        Ok(Some(Memory::new(context, base, part.end, Some(plan.clone()), allocation)))
     }
 
-    pub fn is_on_device(&self, address: Address) -> Result<bool> {
+    fn is_on_device(&self, address: Address) -> Result<bool> {
         match self.shared.driver.attributes([Attribute::MemoryType, Attribute::IsManaged], address) {
             Ok([kind, is_managed]) => Ok(kind == driver::MEMORYTYPE_DEVICE || is_managed != 0),
             // A driver that is broken, or is shutting down, must not stop a program that uses only the host.
@@ -139,8 +165,14 @@ impl Gpus {
         }
     }
 
-    /// Gives up the memory of other processes, which may free it from then on.
+    /// Whether the processor would fault on it. Managed memory is on a device, and yet within reach.
+    pub fn is_out_of_reach(&self, address: Address) -> Result<bool> {
+        Ok(self.is_on_device(address)? && !is_readable(address))
+    }
+
+    /// Gives up the pinned pages, and the memory of other processes, which may free it from then on.
     pub fn unmap_all(&self) {
+        self.shared.gdrcopy.unpin_all();
         for context in self.contexts.borrow().iter().filter(|context| context.is_alive()) {
             context.unmap(|_| true);
         }

@@ -1,8 +1,10 @@
 //! What this host offers, for those who ask.
 
-use crate::Result;
 use crate::driver::{Driver, SONAME, output};
 use crate::gdrcopy::Api;
+use crate::ipc::share;
+use crate::kernels::Kernel;
+use crate::{Error, Result};
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
@@ -17,21 +19,40 @@ pub fn has_driver() -> bool {
 /// Each error says why the part cannot be used.
 pub struct Survey {
     /// The driver's version and the devices' names.
-    pub devices: std::result::Result<String, String>,
+    pub devices: String,
+    /// These two are tried on the first device.
+    pub sharing: Result,
+    pub kernels: Result,
     pub gdrcopy: std::result::Result<(), String>,
 }
 
 impl Survey {
-    /// Starts the driver. `None` if the host has none. `gdrcopy` is as in [`crate::Options`].
-    pub fn take(gdrcopy: Option<&str>) -> Option<Self> {
-        let devices = match Driver::open(SONAME.as_ref()) {
-            Err(libloading::Error::DlOpen { .. }) => return None,
-            Err(cause) => Err(format!("the driver is too old: {cause}")),
+    /// Starts the driver. `None` if the host has none, and an error if no GPU can be used. `gdrcopy` is as in
+    /// [`crate::Options`].
+    pub fn take(gdrcopy: Option<&str>) -> Option<Result<Self>> {
+        match Driver::open(SONAME.as_ref()) {
+            Err(libloading::Error::DlOpen { .. }) => None,
+            Err(cause) => Some(Err(Error::Driver(format!("the driver is too old: {cause}")))),
             // A driver that has started its threads must stay.
-            Ok(driver) => describe(Box::leak(Box::new(driver))).map_err(|error| error.to_string()),
+            Ok(driver) => Some(Self::of(Box::leak(Box::new(driver)), gdrcopy)),
+        }
+    }
+
+    fn of(driver: &Driver, gdrcopy: Option<&str>) -> Result<Self> {
+        let devices = describe(driver)?;
+        // SAFETY: each call writes one value, and the context is one that the driver gave.
+        let memory = unsafe {
+            output(|device| driver.cuDeviceGet(device, 0))
+                .and_then(|device| output(|context| driver.cuDevicePrimaryCtxRetain(context, device)))
+                .and_then(|context| driver.cuCtxPushCurrent_v2(context))
+                .and_then(|()| output(|start| driver.cuMemAlloc_v2(start, 1)))
         };
-        let gdrcopy = gdrcopy.ok_or("it is turned off".into()).and_then(Api::open).map(drop);
-        Some(Self { devices, gdrcopy })
+        Ok(Self {
+            devices,
+            sharing: memory.clone().and_then(|start| share(driver, start)).map(drop),
+            kernels: memory.and_then(|_| Kernel::Move(1).compile(driver)).map(drop),
+            gdrcopy: gdrcopy.ok_or("it is turned off".into()).and_then(Api::open).map(drop),
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 /* Calls, devices and contexts. */
 #include "double.h"
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <pthread.h>
 
@@ -30,7 +31,7 @@ static int is_in_tutti(struct dl_phdr_info *library, size_t size, void *address)
     (void)size;
     for (const ElfW(Phdr) *part = library->dlpi_phdr; part < library->dlpi_phdr + library->dlpi_phnum; part++)
         if (part->p_type == PT_LOAD && (uintptr_t)address - library->dlpi_addr - part->p_vaddr < part->p_memsz)
-            return strstr(library->dlpi_name, "/libmpi") ? 1 : -1;
+            return strstr(library->dlpi_name, "/libmpi") || !strcmp(program_invocation_short_name, "tutti") ? 1 : -1;
     return 0;
 }
 

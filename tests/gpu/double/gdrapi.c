@@ -27,11 +27,13 @@ struct Pin {
 
 static int session, pins;
 
+__attribute__((destructor)) static void end(void) { REQUIRE(!pins, "the process ends with pages pinned"); }
+
 void *gdr_open(void) { return getenv("GDR_DOUBLE_NO_MODULE") ? NULL : &session; }
 
 int gdr_pin_buffer(void *g, unsigned long start, size_t size, uint64_t token, uint32_t space, gdr_mh_t *handle) {
     CALL();
-    REQUIRE(g == &session && start % PAGE == 0 && !token && !space, "gdr_pin_buffer has a bad argument");
+    REQUIRE(current() && g == &session && start % PAGE == 0 && !token && !space, "gdr_pin_buffer has a bad argument");
     REQUIRE(++pins <= MOST_PINS, "pages are pinned and never unpinned");
     struct Pin *pin = calloc(1, sizeof *pin);
     pin->start = start, pin->size = size;

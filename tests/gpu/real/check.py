@@ -3,6 +3,7 @@
 Exits 2 if there is no GPU, and 1 if a check fails or cannot be made. A missed goal is only reported.
 """
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from statistics import geometric_mean
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[2] / "build"
 WORK = BUILD / "gpu-check"
+HEADERS = BUILD / "cuda/nvidia/cuda_runtime/include"
 LONGEST = 32 << 20
 PEERS = ("openmpi", "mpich")
 PEER_SETTINGS = {
@@ -24,13 +26,15 @@ PEER_SETTINGS = {
 Times = dict[str, float]
 
 
-def run(command: Sequence[object], **settings: str) -> subprocess.CompletedProcess[str]:
-    words = ["timeout", "--kill-after=10", "1200", *map(str, command)]
+def run(
+    command: Sequence[object], seconds: int, settings: dict[str, str]
+) -> subprocess.CompletedProcess[str]:
+    words = ["timeout", "--kill-after=10", str(seconds), *map(str, command)]
     return subprocess.run(words, env=os.environ | settings, capture_output=True, text=True, check=False)
 
 
 def passes(what: str, command: Sequence[object], **settings: str) -> bool:
-    outcome = run(command, **settings)
+    outcome = run(command, 1200, settings)
     print(f"{'FAILED' if outcome.returncode else 'ok':8}{what}", flush=True)
     if outcome.returncode:
         print(outcome.stdout[-3000:] + outcome.stderr[-3000:])
@@ -40,7 +44,7 @@ def passes(what: str, command: Sequence[object], **settings: str) -> bool:
 def install(name: str, *packages: str) -> Path | None:
     """A virtual environment with the packages."""
     home = WORK / name
-    run([sys.executable, "-m", "venv", home])
+    run([sys.executable, "-m", "venv", home], 120, {})
     return home if passes(f"install {' '.join(packages)}", [home / "bin/pip", "install", *packages]) else None
 
 
@@ -56,19 +60,27 @@ def check_arrays(tree: Path, module: str, package: str) -> bool:
     return all(results)
 
 
+def driver_path() -> str:
+    """Containers keep the driver where the loader looks and the linker does not."""
+    ctypes.CDLL("libcuda.so.1")
+    mappings = Path("/proc/self/maps").read_text().splitlines()
+    return next(line.split(maxsplit=5)[5] for line in mappings if "/libcuda.so" in line)
+
+
 def measure(name: str, prefix: Path, longest: int) -> dict[str, Times]:
     """The columns of one MPI. One that crashes on a GPU's memory lacks the rows from there on."""
-    program, headers = WORK / f"timings-{name}", BUILD / "cuda/nvidia/cuda_runtime/include"
-    options = ["-O2", f"-I{headers}", f"-I{HERE.parents[1]}/mpi", "-l:libcuda.so.1", "-o", program]
-    search = {"LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    program = WORK / f"timings-{name}"
+    options = ["-O2", f"-I{HEADERS}", f"-I{HERE.parents[1]}/mpi", driver_path(), "-o", program]
     compiler = [prefix / "bin/mpicc", HERE / "timings.c", *options]
-    if not passes(f"build the timings for {name}", compiler, **PEER_SETTINGS, **search):
+    if not passes(f"build the timings for {name}", compiler, **PEER_SETTINGS):
         return {}
     columns = {}
     for way in ("direct", "by-hand"):
-        output = run([prefix / "bin/mpiexec", "-n", 2, program, way, longest], **PEER_SETTINGS).stdout
-        rows = (line.split("\t") for line in output.splitlines() if line.count("\t") == 1)
-        columns[f"{name} {way}"] = {row: float(time) for row, time in rows}
+        outcome = run([prefix / "bin/mpiexec", "-n", 2, program, way, longest], 180, PEER_SETTINGS)
+        if outcome.returncode:
+            print(f"{name} {way} ended with status {outcome.returncode}\n{outcome.stderr[:1000]}")
+        rows = (line.split("\t") for line in outcome.stdout.splitlines() if line.count("\t") == 1)
+        columns[f"{name} {way}"] = {row: float(time) for row, time in rows if time.replace(".", "").isdigit()}
     return columns
 
 
@@ -94,7 +106,7 @@ def report(columns: dict[str, Times], longest: int) -> bool:
 
 def main() -> int:
     tree = Path(sys.argv[1]).resolve()
-    info = run([tree / "bin/tutti", "info"]).stdout
+    info = run([tree / "bin/tutti", "info"], 120, {}).stdout
     found = info.partition("GPUs")[2].partition("\n  cores")[0].strip()
     if not found.startswith("buffers may be on a GPU") or "Test Double" in found:
         print(f"There is no GPU here, so nothing was checked or timed. tutti info says: {found}")
@@ -102,11 +114,13 @@ def main() -> int:
     print(found)
     WORK.mkdir(parents=True, exist_ok=True)
     tests = ["cargo", "test", "-p", "tutti-tests", "--test", "gpu", "--", "--ignored"]
+    # PyPI's PyTorch needs a driver of CUDA 13 from 2.11 on.
+    has_cuda_13 = int(found.partition("CUDA ")[2].partition(".")[0]) >= 13
     results = [
-        passes("install NVIDIA's header", [BUILD.parent / ".ci/prepare"]),
+        HEADERS.exists() or passes("install NVIDIA's header", [BUILD.parent / ".ci/prepare"]),
         passes("the test programs", tests, TUTTI_TEST_PREFIX=str(tree)),
-        check_arrays(tree, "cupy", "cupy-cuda12x[ctk]"),
-        check_arrays(tree, "torch", "torch"),
+        check_arrays(tree, "cupy", f"cupy-cuda{13 if has_cuda_13 else 12}x[ctk]"),
+        check_arrays(tree, "torch", "torch" if has_cuda_13 else "torch<2.11"),
     ]
     columns = measure("tutti", tree, LONGEST)
     for peer in PEERS:

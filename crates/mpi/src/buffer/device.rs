@@ -79,14 +79,23 @@ pub fn is_in_use() -> bool {
     gpus().is_some() && tutti_gpu::has_driver()
 }
 
-/// Lets go of the memory of other ranks, before they can free it.
+/// Lets go of pinned pages, and of the memory of other ranks before they can free it.
 pub(crate) fn finalize() {
     GPUS.get().into_iter().flatten().for_each(Gpus::unmap_all);
 }
 
-pub(crate) fn holds(address: Address) -> Result<bool> {
-    let found = gpus().map_or(Ok(false), |gpus| gpus.is_on_device(address.pointer().addr()));
-    found.map_err(|cause| explain("the memory", cause))
+/// For an argument that only the processor reads or writes.
+#[inline(always)]
+pub fn ensure_on_host(name: &str, address: usize) -> Result {
+    #[cold]
+    #[inline(never)]
+    fn look_up(name: &str, address: usize) -> Result {
+        let is_away = gpus().map_or(Ok(false), |gpus| gpus.is_out_of_reach(address));
+        let is_away = is_away.map_err(|cause| explain(name, cause))?;
+        ensure!(!is_away, Arg, "{name} is on a GPU, but must be on the host");
+        Ok(())
+    }
+    if alarm() == 0 { Ok(()) } else { look_up(name, address) }
 }
 
 /// The data that the arguments of [`Buffer::new`] describe, unless it is all on the host.

@@ -152,7 +152,7 @@ impl Buffer {
             "{} is a null pointer or a constant, but should hold {len} bytes",
             address.name
         );
-        ensure!(!device::holds(address.value)?, Arg, "{} is on a GPU, but must be on the host", address.name);
+        device::ensure_on_host(address.name, address.value.pointer().addr())?;
         Ok(Self { base: address.value.pointer(), len, shape: Shape::Dense })
     }
 

@@ -70,7 +70,9 @@ impl Part {
 fn joined(blocks: &[Block]) -> impl Iterator<Item = Block> {
     let follows = |one: &Block, next: &Block| {
         let extent = (one.len / one.map.size().max(1)).wrapping_mul(one.map.extent() as usize);
-        std::rc::Rc::ptr_eq(&one.map, &next.map) && one.base.wrapping_add(extent) == next.base
+        std::rc::Rc::ptr_eq(&one.map, &next.map)
+            && one.base.wrapping_add(extent) == next.base
+            && one.is_on_host == next.is_on_host
     };
     blocks
         .chunk_by(follows)

@@ -35,6 +35,8 @@ pub struct Block {
     pub len: usize,
     pub map: Rc<TypeMap>,
     pub is_predefined: bool,
+    /// No part of it is on a GPU, which the processor cannot reach.
+    pub is_on_host: bool,
 }
 
 impl Block {
@@ -44,14 +46,15 @@ impl Block {
 
     pub fn new(address: Arg<Address>, offset: isize, count: usize, datatype: &Datatype) -> Result<Self> {
         datatype.ensure_committed(address.name)?;
-        let len = Buffer::new(address, offset, count, datatype.map())?.len();
+        let buffer = Buffer::new(address, offset, count, datatype.map())?;
         let base = address.value.pointer().expose_provenance().wrapping_add_signed(offset);
         Ok(Self {
             name: address.name,
             base,
-            len,
+            len: buffer.len(),
             map: datatype.map().clone(),
             is_predefined: datatype.is_predefined(),
+            is_on_host: buffer.device().is_none(),
         })
     }
 
@@ -83,20 +86,12 @@ impl Block {
         })
     }
 
-    /// Whether the processor can reach it at all, which it cannot on a GPU.
-    fn is_on_host(&self) -> bool {
-        // SAFETY: the byte is one of the block's, and is not touched.
-        let value = unsafe { Address::new(std::ptr::with_exposed_provenance_mut(self.span().start)) };
-        let first = Data { address: Arg { name: self.name, value }, count: crate::rma::ONE, datatype: BYTES };
-        first.check().ok().is_none_or(|first| first.dense().is_some())
-    }
-
     /// Why an access would fault, in words that follow the buffer's name.
     pub fn denial(&self, access: Access) -> Option<String> {
         let span = self.span();
         let key = (span.start / PAGE, (span.end - 1) / PAGE, access == Access::Write);
         let accessible = &mut *ACCESSIBLE.borrow_mut();
-        if self.len < ALWAYS_ASKED && accessible.contains(&key) || !self.is_on_host() {
+        if self.len < ALWAYS_ASKED && accessible.contains(&key) || !self.is_on_host {
             return None;
         }
         // The gaps of a datatype need not be memory, and there may be very many of them.
@@ -129,7 +124,7 @@ impl Block {
 
     /// A hash of its bytes, which must be readable, if they are on the host.
     pub fn checksum(&self) -> Option<u64> {
-        self.is_on_host().then(|| self.hash())
+        self.is_on_host.then(|| self.hash())
     }
 
     fn hash(&self) -> u64 {

@@ -160,6 +160,7 @@ impl<'a> Win<'a> {
                 len: at.count.value as usize * map.size(),
                 map,
                 is_predefined: false,
+                is_on_host: false,
             };
             for (block, access) in &blocks {
                 compare_signatures(block, &place, visit.call);

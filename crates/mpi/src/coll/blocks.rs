@@ -65,7 +65,7 @@ pub fn read_counts(counts: &dyn Input<i64>, len: usize) -> Result<List<usize>> {
 /// Buffers with gaps are let pass, since two datatypes can pick different bytes from one address.
 #[inline]
 pub fn ensure_apart(one: &Buffer, other: &Buffer, in_place: &str) -> Result {
-    let overlap = one.aliases(other) && one.dense().is_some() && other.dense().is_some();
+    let overlap = one.aliases(other) && one.plan().is_none() && other.plan().is_none();
     if overlap { Err(aliased(in_place)) } else { Ok(()) }
 }
 
