@@ -69,7 +69,7 @@ fn a_limit_that_is_reached_is_named() {
     expect_failure(&after("ulimit -n 64", 3, &files), 32, "Too many open files");
     expect_failure(&after("ulimit -n 16", 64, &files), 1, "`ulimit -Hn` allows 16");
     let handles = program(
-        "start(); for (MPI_Request request;;) MPI_Isend(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);",
+        "start(); for (MPI_Request request;;) MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);",
     );
     expect_failure(&run(&mut handles.on(1)), 34, "no handle is left for a request");
 }

@@ -142,14 +142,34 @@ impl TypeMap {
         old.derive(block.repeated(0, count, stride))
     }
 
+    /// Blocks of elements, each a length and an offset in `unit`s.
+    fn blocks(&self, blocks: impl Iterator<Item = (usize, isize)>, unit: isize) -> Option<Layout> {
+        let (element, extent) = (self.plan.element(), self.extent());
+        if !element.is_run() || extent <= 0 || extent != self.bounds.size {
+            return Layout::join(blocks.map(|(length, at)| self.block(length, at.checked_mul(unit)?)));
+        }
+        // Each block is one run, and only the outermost elements decide the bounds.
+        let mut joiner = Joiner::with_capacity(blocks.size_hint().0);
+        let (mut first, mut last, mut size) = (isize::MAX, isize::MIN, 0isize);
+        for (length, at) in blocks {
+            let (len, at) = (isize::try_from(length).ok()?.checked_mul(extent)?, at.checked_mul(unit)?);
+            if len > 0 {
+                (first, last) = (first.min(at), last.max(at.checked_add(len - extent)?));
+                size = size.checked_add(len)?;
+                joiner.push_run(at.wrapping_add(self.bounds.true_lower), len as usize);
+            }
+        }
+        let [first, last] = [first, last].map(|at| self.bounds.repeated(at, usize::from(size > 0), 0));
+        Some(Layout { bounds: Bounds { size, ..first?.joined(last?)? }, data: joiner.finish() })
+    }
+
     /// Each block is a length and a displacement.
     pub fn indexed(blocks: impl IntoIterator<Item = (usize, isize)>, old: &Self) -> Built {
-        let place = |(length, at): (usize, isize)| old.block(length, at.checked_mul(old.extent())?);
-        old.derive(Layout::join(blocks.into_iter().map(place)))
+        old.derive(old.blocks(blocks.into_iter(), old.extent()))
     }
 
     pub fn hindexed(blocks: impl IntoIterator<Item = (usize, isize)>, old: &Self) -> Built {
-        old.derive(Layout::join(blocks.into_iter().map(|(length, at)| old.block(length, at))))
+        old.derive(old.blocks(blocks.into_iter(), 1))
     }
 
     pub fn indexed_block(length: usize, displacements: impl IntoIterator<Item = isize>, old: &Self) -> Built {

@@ -187,6 +187,16 @@ impl<T> Table<T> {
         self.retire(handle).inspect(|_| self.vacant.push(handle.index() as u32))
     }
 
+    /// Removes a live value that has nothing to drop, without reading it.
+    #[inline(always)]
+    pub fn forget(&mut self, handle: Handle) {
+        let slot = &mut self.slots[handle.index()];
+        slot.handle = handle.next_generation();
+        // SAFETY: the place is valid.
+        unsafe { (&raw mut slot.value).write(None) };
+        self.vacant.push(handle.index() as u32);
+    }
+
     /// Removes a value, and leaves its slot unused until [`reuse`](Self::reuse).
     #[inline]
     pub fn retire(&mut self, handle: Handle) -> Option<T> {

@@ -12,6 +12,8 @@ use tutti_transport::doorbell::Ticket;
 
 /// Fruitless rounds spent spinning, when there is a core to spare: some 20 microseconds.
 const SPIN_ROUNDS: u32 = 1024;
+/// Fewer while several threads call MPI, since another of them may need this core.
+const SHARED_SPIN_ROUNDS: u32 = 64;
 /// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
 const LOOKS_A_POLL: u32 = 16;
 /// Two spans of patience, so that every ring has been emptied between two decisions.
@@ -83,7 +85,8 @@ impl Idler {
     /// For after an attempt that has failed.
     #[inline(always)]
     pub fn round(&mut self, in_collective: bool) {
-        let may_spin = self.rounds < SPIN_ROUNDS && !engine().is_crowded() && !lock::is_shared();
+        let spins = if lock::is_shared() { SHARED_SPIN_ROUNDS } else { SPIN_ROUNDS };
+        let may_spin = self.rounds < spins && !engine().is_crowded();
         if in_collective && may_spin && engine().is_idle() && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL)
         {
             self.rounds += 1;
@@ -121,7 +124,11 @@ impl Idler {
             return lock::give_way();
         }
         self.rounds = self.rounds.saturating_add(1) % (1 << 30);
-        if may_spin { std::hint::spin_loop() } else { self.rest() }
+        if !may_spin {
+            return self.rest();
+        }
+        std::hint::spin_loop();
+        lock::give_way();
     }
 
     #[inline(never)]

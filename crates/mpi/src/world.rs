@@ -8,7 +8,9 @@ use crate::engine::engine;
 use crate::group::{Group, Process};
 use crate::lock::{self, Global};
 use crate::progress::{block_on, has_tasks, test, wait_until};
-use crate::{Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op, profile};
+use crate::{
+    Error, Object, Result, attr, coll, datatype, dynamic, errhandler, group, info, op, profile, request,
+};
 use std::cell::{Cell, OnceCell, RefCell};
 use tutti_job::{Job, Settings, State};
 use tutti_sys::arch::thread_id;
@@ -225,7 +227,9 @@ fn add_user() -> Result<&'static Job> {
         engine().start(job, process() as usize, &settings()?)?;
         WORLD.has_engine.set(true);
         crate::check::turn(settings()?.check);
-        for init in [errhandler::init, datatype::init, op::init, group::init, comm::init, attr::init] {
+        for init in
+            [errhandler::init, datatype::init, op::init, group::init, comm::init, attr::init, request::init]
+        {
             init()?;
         }
     }

@@ -50,3 +50,28 @@ pub fn prefetch_to_write<T>(address: *const T) {
         asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
     }
 }
+
+/// Copies straight to memory, if the processor can.
+///
+/// # Safety
+/// Both ranges are valid, and they are apart.
+pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
+    const LINE: usize = 64;
+    let head = if cfg!(target_arch = "x86_64") { to.align_offset(LINE).min(len) } else { len };
+    let tail = head + (len - head) / LINE * LINE;
+    // SAFETY: the three parts cover the ranges, and the middle one is aligned. The fence orders its stores as ordinary ones are.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+            for at in (head..tail).step_by(LINE) {
+                let (line, to) =
+                    (from.add(at).cast::<[__m128i; 4]>().read_unaligned(), to.add(at).cast::<__m128i>());
+                (0..4).for_each(|index| _mm_stream_si128(to.add(index), line[index]));
+            }
+            _mm_sfence();
+        }
+        to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
+    }
+}

@@ -132,13 +132,18 @@ impl Strided {
             for index in 0..each {
                 let (offset, len) = table.map_or((0, self.unit), |table| table.run(index));
                 let offset = offset.wrapping_add(self.offset).wrapping_add(self.step(repetition));
-                match runs.last_mut() {
-                    Some((last, bytes)) if last.wrapping_add_unsigned(*bytes) == offset => *bytes += len,
-                    _ => runs.push((offset, len)),
-                }
+                append(runs, offset, len);
             }
         }
         true
+    }
+}
+
+#[inline(always)]
+fn append(runs: &mut Vec<(isize, usize)>, offset: isize, len: usize) {
+    match runs.last_mut() {
+        Some((last, bytes)) if last.wrapping_add_unsigned(*bytes) == offset => *bytes += len,
+        _ => runs.push((offset, len)),
     }
 }
 
@@ -163,6 +168,11 @@ impl Joiner {
             self.close_runs();
             self.push_part(piece);
         }
+    }
+
+    #[inline(always)]
+    pub fn push_run(&mut self, offset: isize, len: usize) {
+        append(&mut self.runs, offset, len);
     }
 
     fn push_part(&mut self, part: Strided) {

@@ -66,6 +66,9 @@ fn negative_count(name: &str, value: i64) -> crate::Error {
     error!(Count, "{name} is {value}, but must not be negative")
 }
 
+/// So many bytes would not stay in the caches anyway, and are written without reading the old ones first.
+pub const BEYOND_CACHES: usize = 16 << 20;
+
 #[derive(Clone)]
 enum Shape {
     Dense,
@@ -320,6 +323,15 @@ impl Buffer {
         }
     }
 
+    /// [`write`](Self::write), for one of the parts that add up to `whole` bytes.
+    #[inline]
+    pub fn write_part(&self, whole: usize, at: usize, bytes: &Bytes) {
+        match self.dense().filter(|_| whole >= BEYOND_CACHES) {
+            Some(_) => copy_past_caches(&self.bytes()[at..at + bytes.len()], bytes),
+            None => self.write(at, bytes),
+        }
+    }
+
     /// Copies the first `len` packed bytes of `from`.
     #[inline]
     pub fn copy_from(&self, from: &Self, len: usize) {
@@ -380,6 +392,13 @@ pub fn copy_bytes(to: &Bytes, from: &Bytes) {
     assert!(to.len() == from.len());
     // SAFETY: both are slices of that length.
     unsafe { copy(start_of(from), start_of(to), to.len()) }
+}
+
+/// For two ranges that are apart.
+pub fn copy_past_caches(to: &Bytes, from: &Bytes) {
+    assert!(to.len() == from.len());
+    // SAFETY: both are slices of that length.
+    unsafe { tutti_sys::arch::copy_past_caches(start_of(from), start_of(to), to.len()) }
 }
 
 /// `memmove`, without the call for the commonest messages.

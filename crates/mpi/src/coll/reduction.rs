@@ -77,6 +77,9 @@ impl Operands {
     /// Runs `algorithm` on an input and an output that are dense, by way of copies if they are not.
     #[inline(always)]
     async fn packed(&self, algorithm: impl AsyncFnOnce(&Buffer, &Buffer) -> Result) -> Result {
+        if self.input.is_empty() && self.output.is_empty() {
+            return Ok(());
+        }
         let copies;
         let (mut input, mut output) = (&self.input, &self.output);
         if input.dense().is_none() || output.dense().is_none() {
@@ -121,7 +124,10 @@ pub fn allreduce<'a>(
             comm,
             intent,
             #[inline(always)]
-            move |team, done| team.try_allreduce(done, apply, input.bytes(), output.bytes()),
+            move |team, done| match input.len() {
+                0 => Some(Ok(())),
+                _ => team.try_allreduce(done, apply, input.bytes(), output.bytes()),
+            },
         );
     }
     general(comm, intent, async move |team| {

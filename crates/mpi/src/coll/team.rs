@@ -292,26 +292,36 @@ impl<'a> Team<'a> {
         }
         let mut result = local.map_or(Ok(()), |(from, to)| self.copy_local(from, to));
         for (from, buffer) in receives.filter(|(_, buffer)| (1..=SHORT).contains(&buffer.len())) {
-            let read = |bytes: &Bytes| {
-                self.note_block(bytes.len(), buffer.len());
-                buffer.write(0, bytes)
-            };
-            let take = || self.try_take_within(from, 0, buffer.len(), read);
-            result = result.and(until(take).await);
+            result = result.and(self.take_block(from, buffer).await);
         }
         if transfers.is_empty() { result } else { result.and(self.finish_all(transfers).await) }
+    }
+
+    #[inline(always)]
+    fn take_block(&self, from: usize, buffer: &Buffer) -> impl Future<Output = Result> {
+        let read = move |bytes: &Bytes| {
+            self.note_block(bytes.len(), buffer.len());
+            buffer.write(0, bytes)
+        };
+        until(move || self.try_take_within(from, 0, buffer.len(), read))
     }
 
     /// Like `exchange`, for several messages between two ranks, which are matched in order.
     pub async fn exchange_in_order<'b>(
         &self,
         sends: impl Iterator<Item = (usize, &'b Buffer)>,
-        receives: impl Iterator<Item = (usize, &'b Buffer)>,
+        receives: impl Iterator<Item = (usize, &'b Buffer)> + Clone,
     ) -> Result {
+        let are_short = receives.clone().all(|(_, buffer)| buffer.len() <= SHORT);
+        let posted = receives.clone().filter(|_| !are_short);
         let mut transfers: Vec<_> =
-            receives.map(|(from, buffer)| (self.start_receive(from, buffer), buffer.len())).collect();
+            posted.map(|(from, buffer)| (self.start_receive(from, buffer), buffer.len())).collect();
         transfers.extend(sends.filter_map(|(to, buffer)| Some((self.start_send(to, buffer)?, 0))));
-        self.finish_all(transfers).await
+        let mut result = Ok(());
+        for (from, buffer) in receives.filter(|_| are_short) {
+            result = result.and(self.take_block(from, buffer).await);
+        }
+        result.and(self.finish_all(transfers).await)
     }
 
     pub async fn send(&self, to: usize, buffer: &Buffer) -> Result {

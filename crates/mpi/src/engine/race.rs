@@ -17,11 +17,13 @@ const CLASSES: usize = 6;
 const LAPS_A_HEAT: u32 = 4;
 /// A lap of this many bytes says as much as two.
 const LONG_LAP: usize = 2 << 20;
-/// The most heats between two challenges.
-const LONGEST_LEAD: u32 = 128;
+/// The fewest and the most heats between two challenges.
+const LEADS: (u32, u32) = (16, 256);
+/// A challenger that took twice as long waits so many heats, which keeps what challenges lose to a small part of the time.
+const HEATS_A_LOSS: f32 = 64.0;
 /// A challenger must be this much faster.
 const MARGIN: f32 = 1.05;
-/// If the leader's time changes by this factor, the program has gone on to something else.
+/// If the leader takes this much longer than the loser did, the program has gone on to something else.
 const CHANGE: f32 = 1.3;
 /// What a message that need not have been offered would save through the ring.
 const HANDSHAKE: Duration = Duration::from_nanos(700);
@@ -46,6 +48,7 @@ pub struct Entrant {
 struct Race {
     leader: Way,
     leaders_time: f32,
+    losers_time: f32,
     is_challenged: bool,
     /// The heats between two challenges, and how many of them are left.
     lead: u32,
@@ -55,16 +58,21 @@ struct Race {
 }
 
 impl Race {
-    fn new(leader: Way) -> Self {
-        Self {
-            leader,
-            leaders_time: 0.0,
-            is_challenged: false,
-            lead: 1,
-            heats_left: 0,
-            laps: 0,
-            fastest: f32::MAX,
-        }
+    const FIRST: Self = Self {
+        leader: Way::Pipeline,
+        leaders_time: 0.0,
+        losers_time: f32::INFINITY,
+        is_challenged: false,
+        lead: 2,
+        heats_left: 0,
+        laps: 0,
+        fastest: f32::MAX,
+    };
+
+    /// A race for another kind of message, which starts from what this one has found.
+    fn heir(&self) -> Self {
+        let lead = self.lead.min(LEADS.0);
+        Self { leader: self.leader, lead, heats_left: lead / 4, ..Self::FIRST }
     }
 
     fn way(&self) -> Way {
@@ -79,20 +87,19 @@ impl Race {
         }
         let time = self.fastest;
         (self.laps, self.fastest) = (0, f32::MAX);
-        if self.is_challenged {
-            if time * MARGIN < self.leaders_time {
-                (self.leader, self.leaders_time, self.lead) = (self.way(), time, 1);
-            }
-            self.lead = LONGEST_LEAD.min(4 * self.lead);
-            (self.heats_left, self.is_challenged) = (self.lead, false);
+        if !self.is_challenged {
+            self.is_challenged = self.heats_left == 0 || time > self.losers_time * CHANGE;
+            (self.leaders_time, self.heats_left) = (time, self.heats_left.saturating_sub(1));
             return;
         }
-        if time > self.leaders_time * CHANGE || time * CHANGE < self.leaders_time {
-            // Not at once, or a noisy machine would give the loser every other heat.
-            (self.lead, self.heats_left) = (LONGEST_LEAD.min(self.lead / 2 + 1), self.heats_left / 16);
+        if time * MARGIN < self.leaders_time {
+            // It may have been luck, so the next challenge comes soon.
+            *self = Self { leader: self.way(), losers_time: self.leaders_time, heats_left: 2, ..Self::FIRST };
+            return;
         }
-        (self.leaders_time, self.is_challenged) = (time, self.heats_left == 0);
-        self.heats_left = self.heats_left.saturating_sub(1);
+        let deserved = ((time / self.leaders_time - 1.0) * HEATS_A_LOSS) as u32;
+        self.lead = deserved.clamp(LEADS.0, LEADS.1).min(8 * self.lead);
+        (self.losers_time, self.heats_left, self.is_challenged) = (time, self.lead, false);
     }
 }
 
@@ -107,22 +114,26 @@ struct Lap {
 
 pub struct Races {
     races: [Option<Race>; 2 * CLASSES],
-    /// It leads a new race at first.
-    latest_leader: Way,
+    latest: Race,
     lap: Option<Lap>,
 }
 
 impl Races {
     pub(crate) const fn new() -> Self {
-        Self { races: [None; _], latest_leader: Way::Pipeline, lap: None }
+        Self { races: [None; _], latest: Race::FIRST, lap: None }
+    }
+
+    /// The number of the race for such a message, and the way of its next lap.
+    pub fn look_up(&self, len: usize, is_exchange: bool) -> (usize, Way) {
+        let race = 2 * ((len / SHORTEST).ilog2() as usize / 2).min(CLASSES - 1) + usize::from(is_exchange);
+        (race, self.races[race].unwrap_or_else(|| self.latest.heir()).way())
     }
 
     /// The way for a message of at least [`SHORTEST`] bytes, which must [`arrive`](Self::arrive) later.
     pub fn enter(&mut self, entrant: Entrant, now: Instant) -> Way {
+        let (race, way) = self.look_up(entrant.len, entrant.is_exchange);
         let lap = self.lap.get_or_insert_with(|| {
-            let class = ((entrant.len / SHORTEST).ilog2() as usize / 2).min(CLASSES - 1);
-            let race = 2 * class + usize::from(entrant.is_exchange);
-            let way = self.races[race].get_or_insert(Race::new(self.latest_leader)).way();
+            self.races[race].get_or_insert(self.latest.heir());
             Lap { race, way, began: now, bytes: 0, optional: 0, under_way: 0 }
         });
         lap.bytes += entrant.len;
@@ -150,7 +161,7 @@ impl Races {
         let handshakes = if lap.way == Way::Kernel { HANDSHAKE * lap.optional } else { Duration::ZERO };
         let race = self.races[lap.race].as_mut().expect("a lap is of a race");
         race.end_lap(lap.bytes, now - lap.began + handshakes);
-        self.latest_leader = race.leader;
+        self.latest = *race;
     }
 }
 

@@ -328,14 +328,12 @@ impl Engine {
             wire::CONGESTED => _ = link.far().inspect(|far| far.set_congested(first != 0)),
             wire::DATA => {
                 let record = &self.transfers[id];
-                record.buffer.write(record.len.min(record.buffer.len()) - record.left, frame.payload());
+                let len = record.len.min(record.buffer.len());
+                record.buffer.write_part(len, len - record.left, frame.payload());
                 self.count_arrived(id, frame.payload().len());
             }
-            wire::STREAM => {
-                let [.., respite] = frame.words::<4>();
-                self.peers[link.peer()].respite = self.peers[link.peer()].respite.max(respite as u32);
-                self.stream(peer, Stream { send: id, receive: second }, third as usize)
-            }
+            wire::STREAM => self.stream(peer, Stream { send: id, receive: second }, third as usize),
+            wire::RESPITE => self.grant_respite(peer, first as u32),
             wire::HELP => self.help(link, frame.words()),
             wire::HELPED => self.count_copied(id, second as usize, third != 0),
             // After a copy of its own has failed, the sender will be asked for a stream.

@@ -31,8 +31,9 @@ const LOOKS_FOR_PEER: u32 = 32;
 // The flags beside an offer's send.
 const ATTENDED: u64 = 1 << 32;
 const OPTIONAL: u64 = 1 << 33;
-const LEADS: u64 = 1 << 34;
-const LEADS_BY_KERNEL: u64 = 1 << 35;
+/// Two bits for each of the leads.
+const LEADS_AT: [u32; 2] = [34, 36];
+const LEADS: [Option<Way>; 4] = [None, Some(Way::Pipeline), Some(Way::Kernel), None];
 
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
@@ -40,9 +41,10 @@ pub(super) struct Offer {
     attended: bool,
     /// It could have been sent at once, so its sender must not have to wait for a receive.
     is_optional: bool,
-    /// The way that its sender has just chosen for a message in the other direction. The kernel is fast only while each
-    /// half stays in one cache, which takes both directions, so the lower rank chooses for both.
-    lead: Option<Way>,
+    /// The way that its sender takes in the other direction: if messages take turns, and if they cross. The lower rank
+    /// chooses for both directions. In turns, the kernel is fast only while each half stays in one cache. When they cross,
+    /// the kernel's copy keeps a rank from filling the other's ring, so neither could find out alone that rings are faster.
+    leads: [Option<Way>; 2],
     /// Where the bytes are, if they have no gaps.
     region: Option<Region>,
 }
@@ -51,18 +53,14 @@ impl Offer {
     /// The send that an `OFFER` frame names, and its offer.
     pub fn from_words([_, _, len, send, address, heap]: [u64; 6]) -> (Id, Self) {
         let region = (address != 0).then(|| Region::from_words([address, heap]));
-        let lead = (send & LEADS != 0).then_some(if send & LEADS_BY_KERNEL != 0 {
-            Way::Kernel
-        } else {
-            Way::Pipeline
-        });
+        let leads = LEADS_AT.map(|at| LEADS[(send >> at) as usize % LEADS.len()]);
         (
             send as Id,
             Self {
                 len: len as usize,
                 attended: send & ATTENDED != 0,
                 is_optional: send & OPTIONAL != 0,
-                lead,
+                leads,
                 region,
             },
         )
@@ -107,14 +105,18 @@ impl Engine {
         self.open_device(id);
         let record = &self.transfers[id];
         let [context, rest] = record.envelope.to_words();
-        let lead = self.peers[record.peer as usize].lead.take();
-        let flags = [
-            (manner.attended, ATTENDED),
-            (is_optional, OPTIONAL),
-            (lead.is_some(), LEADS),
-            (lead == Some(Way::Kernel), LEADS_BY_KERNEL),
+        let chooses = world::process() < record.peer && record.len >= race::SHORTEST;
+        let leads = [
+            self.peers[record.peer as usize].lead.take(),
+            chooses.then(|| self.races.look_up(record.len, true).1),
         ];
-        let send = flags.iter().filter(|flag| flag.0).fold(u64::from(id), |send, flag| send | flag.1);
+        let [in_turns, crossing] =
+            leads.map(|lead| LEADS.iter().position(|&it| it == lead).unwrap_or(0) as u64);
+        let send = u64::from(id)
+            | if manner.attended { ATTENDED } else { 0 }
+            | if is_optional { OPTIONAL } else { 0 }
+            | in_turns << LEADS_AT[0]
+            | crossing << LEADS_AT[1];
         let [address, heap] = self.region(&record.buffer).map_or([0, 0], Region::to_words);
         Event::MessageOffered.raise([record.len as i64, record.peer.into(), record.envelope.tag().into()]);
         self.control(record.peer, wire::OFFER, [context, rest, record.len as u64, send, address, heap]);
@@ -130,6 +132,7 @@ impl Engine {
             bytes.assume_init()
         };
         self.control(link.peer() as Process, wire::DONE, [send.into()]);
+        self.control(link.peer() as Process, wire::RESPITE, [race::RESPITE_OUT_OF_RACE.into()]);
         Some(bytes)
     }
 
@@ -144,17 +147,20 @@ impl Engine {
         let link = self.link(peer);
         let worked = match self.choose(link, offer, id, len) {
             Method::Pipeline => {
-                let respite = match (offer.is_optional, self.transfers[id].is_racing) {
+                let record = &self.transfers[id];
+                let respite = match (offer.is_optional, record.is_racing) {
                     (true, true) => self.races.respite(),
-                    (true, false) if offer.lead.is_none() || self.transfers[id].buffer.dense().is_none() => {
+                    (true, false) if offer.leads == [None; 2] || record.buffer.dense().is_none() => {
                         race::RESPITE_OUT_OF_RACE
                     }
                     _ => 0,
                 };
-                // It holds for the answers too.
-                let peer = &mut self.peers[link.peer()];
-                peer.respite = peer.respite.max(if peer.lead.is_some() { respite } else { 0 });
-                return self.ask_for_stream(id, respite);
+                if respite > 0 {
+                    // The rank that chooses for both directions takes it too.
+                    self.grant_respite(peer, if world::process() < peer { respite } else { 0 });
+                    self.control(peer, wire::RESPITE, [respite.into()]);
+                }
+                return self.ask_for_stream(id);
             }
             Method::Alone(source) => self.pull(id, source, 0..len),
             Method::Halves(near, source, destination) => {
@@ -177,11 +183,16 @@ impl Engine {
         }
     }
 
-    fn ask_for_stream(&mut self, id: Id, respite: u32) {
+    pub(super) fn grant_respite(&mut self, peer: Process, messages: u32) {
+        let respite = &mut self.peers[peer as usize].respite;
+        *respite = messages.max(*respite);
+    }
+
+    fn ask_for_stream(&mut self, id: Id) {
         let record = &mut self.transfers[id];
         (record.left, record.has_faulted) = (record.len.min(record.buffer.len()), false);
         let receive = u64::from(id) | record.buffer.dense().map_or(0, |_| TAKES_TAIL);
-        let (peer, words) = (record.peer, [record.send.into(), receive, record.left as u64, respite.into()]);
+        let (peer, words) = (record.peer, [record.send.into(), receive, record.left as u64]);
         self.control(peer, wire::STREAM, words);
     }
 
@@ -198,7 +209,8 @@ impl Engine {
         }
         // A sender that has a message to receive itself has no time to help.
         let is_sending = |send: Id| matches!(self.transfers[send].phase, Phase::Unmatched | Phase::Sending);
-        let is_exchange = self.last_offer.is_some_and(is_sending);
+        let crossed = self.last_offer.filter(|&send| is_sending(send)).map(|send| self.transfers[send].peer);
+        let is_exchange = crossed.is_some();
         let by_kernel = if is_exchange { Method::Alone(reach) } else { halves };
         // The kernel does not need the sender.
         if !offer.attended && !is_at_hand(link) {
@@ -207,7 +219,8 @@ impl Engine {
         if len < race::SHORTEST {
             return Method::Pipeline;
         }
-        let way = offer.lead.filter(|_| !is_exchange).unwrap_or_else(|| {
+        let is_pair = crossed.is_none_or(|peer| peer as usize == link.peer());
+        let way = offer.leads[usize::from(is_exchange)].filter(|_| is_pair).unwrap_or_else(|| {
             self.transfers[id].is_racing = true;
             self.races.enter(Entrant { len, is_exchange, is_optional: offer.is_optional }, Instant::now())
         });
@@ -246,7 +259,7 @@ impl Engine {
         let record = &mut self.transfers[id];
         record.has_faulted |= !worked;
         if record.has_faulted && record.left == len {
-            self.ask_for_stream(id, 0)
+            self.ask_for_stream(id)
         } else {
             self.count_arrived(id, len)
         }

@@ -177,8 +177,10 @@ impl Engine {
 
     /// Finishes a transfer, which the caller then forgets, if it has ended well.
     #[inline(always)]
-    pub fn finish_if_well(&mut self, transfer: &Transfer) -> Option<Status> {
-        self.transfers[transfer.0].success().inspect(|_| self.transfers.vacate(transfer.0))
+    pub fn finish_if_well<R>(&mut self, transfer: &Transfer, see: impl FnOnce(Status) -> R) -> Option<R> {
+        let seen = see(self.transfers[transfer.0].success()?);
+        self.transfers.vacate(transfer.0);
+        Some(seen)
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ pub const FIRST: u8 = 2;
 pub const MORE: u8 = 3;
 /// envelope, length, send and its flags, region
 pub const OFFER: u8 = 4;
-/// send, receive, length, respite: asks for `DATA`
+/// send, receive, length: asks for `DATA`
 pub const STREAM: u8 = 5;
 /// receive; the next piece
 pub const DATA: u8 = 6;
@@ -36,6 +36,8 @@ pub const CONGESTED: u8 = 12;
 pub const TICKET: u8 = 13;
 /// seven words from one checker to another
 pub const NOTICE: u8 = 14;
+/// how many messages that fit the ring should go without an offer
+pub const RESPITE: u8 = 15;
 /// the tail of the frame before is in its place
 pub const LANDED: u8 = tutti_transport::net::LANDED;
 

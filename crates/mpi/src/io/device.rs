@@ -132,8 +132,8 @@ impl Device {
             let len = batch.len();
             let moved = match thread {
                 _ if len == 0 => return Ok(done),
-                Thread::Caller => lock::unlocked(|| batch.run()),
-                Thread::Worker => worker::run(batch).await,
+                Thread::Worker if done > 0 || !batch.is_brief() => worker::run(batch).await,
+                _ => lock::unlocked(|| batch.run()),
             };
             let verb = if direction == Direction::Read { "read" } else { "written" };
             let moved = moved.map_err(|cause| explain(&self.name, verb, cause))?;

@@ -14,6 +14,8 @@ use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
 use tutti_datatype::Comb;
 use tutti_sys::file;
 
+const BRIEF: usize = 16 << 10;
+
 type Order = (Batch, SyncSender<io::Result<usize>>);
 
 static ORDERS: Global<OnceCell<Sender<Order>>> = Global::new(OnceCell::new());
@@ -54,6 +56,11 @@ impl Batch {
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Whether it is one system call that takes less time than waking the thread does.
+    pub fn is_brief(&self) -> bool {
+        matches!(self.pieces[..], [(Comb { count: 1, width: ..=BRIEF, .. }, _)])
     }
 
     pub fn run(self) -> io::Result<usize> {

@@ -174,7 +174,7 @@ pub fn send(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result 
 #[inline(always)]
 pub fn isend(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result<Handle> {
     let transfer = Send::new(data, dest, tag, comm)?.start(mode, false, comm)?;
-    request::publish_transfer(transfer, || Work::Sent, comm.handle())
+    request::publish_send(transfer, comm.handle())
 }
 
 pub fn send_init(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Rc<Comm>) -> Result<Handle> {

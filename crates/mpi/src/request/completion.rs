@@ -8,6 +8,9 @@ use crate::stall;
 use crate::status::Outcome;
 use crate::{Arg, Error, Handle, Output, Result, Status};
 
+/// A loop that completes a longer array one by one has each handle checked when its turn comes, and not every time.
+const LONG_ARRAY: usize = 32;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Wait,
@@ -28,20 +31,22 @@ impl Action {
         if self == Self::Observe {
             return observe(*handle);
         }
-        if let Some(status) = complete_plain(handle) { status.into() } else { complete(handle) }
+        complete_plain(handle, Outcome::from).unwrap_or_else(|| complete(handle))
     }
 }
 
 #[inline(always)]
 fn one(action: Action, request: Arg<&mut Handle>, flag: &mut bool, status: &mut Option<Status>) -> Result {
     *flag = false;
-    let outcome =
-        match action.attempt(|| Some(state(*request.value)).filter(|&state| state != Some(State::Pending))) {
-            None => return Ok(()),
-            Some(None) => return Err(REQUESTS.borrow().explain(request.name, *request.value)),
-            Some(Some(State::Idle)) => Status::VOID.into(),
-            Some(Some(_)) => action.collect(request.value),
-        };
+    let outcome = match action.attempt(
+        #[inline(always)]
+        || Some(state(*request.value)).filter(|&state| state != Some(State::Pending)),
+    ) {
+        None => return Ok(()),
+        Some(None) => return Err(REQUESTS.borrow().explain(request.name, *request.value)),
+        Some(Some(State::Idle)) => Status::VOID.into(),
+        Some(Some(_)) => action.collect(request.value),
+    };
     *flag = true;
     outcome.deliver(status)
 }
@@ -68,15 +73,15 @@ pub fn get_status(
 pub struct Requests<'a>(pub Action, pub &'a mut [Handle]);
 
 impl Requests<'_> {
-    /// Checks every handle, and shows `look` each request with its index.
+    /// Checks the handles, and shows `look` each request with its index until it has seen enough.
     #[inline(always)]
-    fn check(&self, mut look: impl FnMut(usize, &Work)) -> Result {
+    fn check(&self, mut look: impl FnMut(usize, &Work) -> bool) -> Result {
         let requests = REQUESTS.borrow();
         for (index, &handle) in self.1.iter().enumerate() {
-            match requests.find(handle) {
-                Some(request) => look(index, &request.work),
-                None if handle == Handle::NULL => {}
-                None => return Err(bad_element(index, handle)),
+            if handle != Handle::NULL
+                && look(index, &requests.find(handle).ok_or_else(|| bad_element(index, handle))?.work)
+            {
+                break;
             }
         }
         Ok(())
@@ -85,7 +90,7 @@ impl Requests<'_> {
     /// `flag` tells whether all were over.
     #[inline(always)]
     pub fn all(self, flag: &mut bool, statuses: &mut dyn Output<Outcome>) -> Result {
-        self.check(|_, _| ())?;
+        self.check(|_, _| false)?;
         statuses.expect(self.1.len())?;
         let Self(action, handles) = self;
         let is_settled = |handle: Handle| state(handle) != Some(State::Pending);
@@ -97,9 +102,13 @@ impl Requests<'_> {
         let mut report = Report::new(statuses);
         for (index, handle) in handles.iter_mut().enumerate() {
             if action != Action::Observe
-                && let Some(status) = complete_plain(handle)
+                && let Some(added) = complete_plain(
+                    handle,
+                    #[inline(always)]
+                    |status| report.add_success(index, status),
+                )
             {
-                report.add(index, index, status.into())?;
+                added?;
                 continue;
             }
             // Each is completed as soon as it can be, while the later ones are still on their way.
@@ -117,7 +126,7 @@ impl Requests<'_> {
     /// `index` names one that was over, and `flag` tells whether there was one or none is active.
     pub fn any(self, index: &mut i32, flag: &mut bool, status: &mut Option<Status>) -> Result {
         (*index, *flag) = (UNDEFINED, false);
-        let Some(found) = self.survey()? else {
+        let Some(found) = self.survey(self.1.len() > LONG_ARRAY)? else {
             (*flag, *status) = (true, Some(Status::VOID));
             return Ok(());
         };
@@ -134,7 +143,7 @@ impl Requests<'_> {
         count: &mut i32,
     ) -> Result {
         *count = UNDEFINED;
-        let Some(found) = self.survey()? else { return Ok(()) };
+        let Some(found) = self.survey(false)? else { return Ok(()) };
         indices.expect(self.1.len())?;
         statuses.expect(self.1.len())?;
         *count = 0;
@@ -149,9 +158,9 @@ impl Requests<'_> {
         report.end()
     }
 
-    /// Checks every handle. Unless no request is active, gives the first that is over, if any.
+    /// Checks the handles. Unless no request is active, gives the first that is over, if any, and perhaps `stops` there.
     #[inline(always)]
-    fn survey(&self) -> Result<Option<Option<usize>>> {
+    fn survey(&self, stops: bool) -> Result<Option<Option<usize>>> {
         let (engine, mut found) = (engine(), None);
         self.check(|index, work| {
             if found.flatten().is_none() {
@@ -161,6 +170,7 @@ impl Requests<'_> {
                     State::Over => found = Some(Some(index)),
                 }
             }
+            stops && found.flatten().is_some()
         })?;
         Ok(found)
     }
@@ -207,6 +217,14 @@ impl<'a> Report<'a> {
             self.failure = Some(failure.on(error.object().unwrap_or(Handle::NULL)));
         }
         self.statuses.as_mut().map_or(Ok(()), |statuses| statuses.set(place, outcome))
+    }
+
+    #[inline(always)]
+    fn add_success(&mut self, place: usize, status: Status) -> Result {
+        match &mut self.statuses {
+            Some(statuses) => statuses.set(place, status.into()),
+            None => Ok(()),
+        }
     }
 
     #[inline(always)]

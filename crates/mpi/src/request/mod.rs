@@ -21,6 +21,14 @@ use std::rc::Rc;
 
 static REQUESTS: Global<RefCell<Table<Request>>> = Global::new(RefCell::new(Table::new(Kind::Request)));
 
+/// All sends that are over at once share this request, which is never removed. So a program may forget them, as it may with
+/// other MPIs.
+const SENT: Handle = Handle::predefined(Kind::Request, 0);
+
+pub(crate) fn init() -> Result {
+    publish(Work::Sent, Handle::NULL).map(|handle| assert!(handle == SENT))
+}
+
 pub struct Request {
     work: Work,
     /// The object whose error handler applies.
@@ -77,6 +85,14 @@ pub fn publish_transfer(
     }
 }
 
+#[inline(always)]
+pub fn publish_send(transfer: Option<Transfer>, owner: Handle) -> Result<Handle> {
+    match transfer {
+        None if !crate::check::is_on() => Ok(SENT),
+        _ => publish_transfer(transfer, || Work::Sent, owner),
+    }
+}
+
 pub fn publish_persistent(start: impl Fn() -> Result<Work> + 'static, owner: Handle) -> Result<Handle> {
     REQUESTS.borrow_mut().insert(Request { work: Work::Inactive, owner, start: Some(Rc::new(start)) })
 }
@@ -97,7 +113,7 @@ pub fn inspect<T>(request: Arg<Handle>, look: impl FnOnce(&Work) -> Result<T>) -
 }
 
 pub fn count() -> usize {
-    REQUESTS.borrow().count()
+    REQUESTS.borrow().count().saturating_sub(1)
 }
 
 /// The objects whose error handlers some request still needs.
@@ -210,29 +226,34 @@ fn complete(handle: &mut Handle) -> Outcome {
 }
 
 /// Completes a plain send, receive or task that has ended well, which most requests are, with one look at the table.
+/// `see` gets its status, and runs no user code.
 #[inline(always)]
-fn complete_plain(handle: &mut Handle) -> Option<Status> {
+fn complete_plain<R>(handle: &mut Handle, see: impl FnOnce(Status) -> R) -> Option<R> {
+    if *handle == SENT {
+        *handle = Handle::NULL;
+        return Some(see(Status::EMPTY));
+    }
     // It is dropped last, when the table is free again.
     let _task;
     let mut requests = REQUESTS.borrow_mut();
     let request = requests.find_mut(*handle)?;
-    let status = match &request.work {
-        Work::Sent => Status::EMPTY,
-        Work::Transfer(transfer) => engine().finish_if_well(transfer)?,
+    let seen = match &request.work {
+        Work::Sent => see(Status::EMPTY),
+        Work::Transfer(transfer) => engine().finish_if_well(transfer, see)?,
         Work::Task(task) => {
             let status = task.success()?;
             _task = task.clone();
             request.work = Work::Inactive;
-            status
+            see(status)
         }
         _ => return None,
     };
     // Neither the work nor the request holds anything any more.
     std::mem::forget(std::mem::replace(&mut request.work, Work::Inactive));
     if request.start.is_none() {
-        std::mem::forget(requests.remove(std::mem::replace(handle, Handle::NULL)));
+        requests.forget(std::mem::replace(handle, Handle::NULL));
     }
-    Some(status)
+    Some(seen)
 }
 
 pub fn start(request: Arg<Handle>) -> Result {
@@ -261,7 +282,7 @@ pub fn start_all(requests: &[Handle]) -> Result {
 pub fn free(request: Arg<&mut Handle>) -> Result {
     REQUESTS.borrow().get(request.peek())?;
     let handle = std::mem::replace(request.value, Handle::NULL);
-    if generalized::outlives_free(handle) {
+    if handle == SENT || generalized::outlives_free(handle) {
         return Ok(());
     }
     let request = REQUESTS.borrow_mut().remove(handle);

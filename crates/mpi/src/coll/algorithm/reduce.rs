@@ -4,7 +4,7 @@
 use super::RADIX;
 use super::direct::Shared;
 use crate::Result;
-use crate::buffer::{Scratch, copy_bytes};
+use crate::buffer::{BEYOND_CACHES, Scratch, copy_bytes, copy_past_caches};
 use crate::coll::team::{Ranks, Team};
 use crate::op::Reduction;
 use crate::progress::until;
@@ -25,7 +25,7 @@ pub enum Keep {
 
 impl Team<'_> {
     /// `out` = the reduction over `ranks`, of `own` for this rank and of what each other one has put.
-    async fn fold(&self, reduction: &Reduction, ranks: Ranks, own: &Bytes, out: &Bytes) -> Result {
+    pub(super) async fn fold(&self, reduction: &Reduction, ranks: Ranks, own: &Bytes, out: &Bytes) -> Result {
         let Some(apply) = reduction.builtin().filter(|_| out.len() <= self.frame_len()) else {
             return Box::pin(self.fold_copies(reduction, ranks, own, out)).await;
         };
@@ -251,7 +251,8 @@ impl Team<'_> {
                 // One rank copies while the other reduces.
                 Keep::Root(root) if is_pair => self.await_reader(len, root, (root + 1) % self.size()).await?,
                 // Two ranks that each reduce everything move no more bytes than two that share the work, and save a hop.
-                Keep::All if is_pair => {}
+                // The program's own function may well be slower than the copies.
+                Keep::All if is_pair && reduction.builtin().is_some() => {}
                 _ => return self.reduce_shares(reduction, input, output, &share, keep).await,
             }
             self.reduce_shares(reduction, input, output, &whole_at, Keep::Own).await
@@ -282,7 +283,8 @@ impl Team<'_> {
             share.end.min(share.start + step * piece_len)..share.end.min(share.start + (step + 1) * piece_len)
         };
         let gets_all = keep == Keep::All || keep == Keep::Root(self.rank);
-        let passing = Scratch::new(if gets_all || keep == Keep::Own { 0 } else { piece_len })?;
+        let (is_kept, is_cached) = (gets_all || keep == Keep::Own, output.len() < BEYOND_CACHES);
+        let passing = Scratch::new(if is_kept && is_cached { 0 } else { piece_len })?;
         let others = (self.rank + 1..self.size()).chain(0..self.rank);
 
         for step in 0..longest.div_ceil(piece_len) + 2 {
@@ -295,12 +297,11 @@ impl Team<'_> {
             let mine = piece(self.rank, step);
             let mut out: &Bytes = &[];
             if !mine.is_empty() {
-                out = match keep {
-                    Keep::Own => &output[step * piece_len..][..mine.len()],
-                    _ if gets_all => &output[mine.clone()],
-                    _ => &passing[..mine.len()],
-                };
+                let at = if keep == Keep::Own { step * piece_len } else { mine.start };
+                let place = is_kept.then(|| &output[at..][..mine.len()]);
+                out = place.filter(|_| is_cached).unwrap_or_else(|| &passing[..mine.len()]);
                 self.fold(reduction, self.all(), &input[mine], out).await?;
+                place.filter(|_| !is_cached).inspect(|place| copy_past_caches(place, out));
             }
             match keep {
                 Keep::All if !out.is_empty() => self.put_bytes(self.all(), out).await,

@@ -1,5 +1,7 @@
 //! Prefix reductions.
 
+use super::RADIX;
+use super::reduce::TREE_LIMIT;
 use crate::Result;
 use crate::buffer::{Scratch, copy_bytes};
 use crate::coll::team::{Ranks, Team, pieces};
@@ -10,9 +12,26 @@ use tutti_transport::Bytes;
 impl Team<'_> {
     /// `input` may be `output`. An exclusive scan leaves rank 0's output alone.
     ///
-    /// A short one doubles its reach with each of log n hops. A long one flows down the ranks in pieces, which takes n
+    /// A short one takes one hop among a few ranks, and otherwise doubles its reach with each of log n hops. A long one flows down the ranks in pieces, which takes n
     /// hops to fill but moves each byte once. Across hosts it does so only if it has the pieces to make up for that.
+    #[inline]
     pub async fn scan(
+        &self,
+        reduction: &Reduction,
+        input: &Bytes,
+        output: &Bytes,
+        inclusive: bool,
+    ) -> Result {
+        let (rank, size, len) = (self.rank, self.size(), input.len());
+        if size <= RADIX && len <= TREE_LIMIT {
+            self.put_each(rank + 1..size, len, |out| copy_bytes(out, input)).await;
+            let ranks = Ranks { count: rank + usize::from(inclusive), ..self.all() };
+            return if ranks.count == 0 { Ok(()) } else { self.fold(reduction, ranks, input, output).await };
+        }
+        Box::pin(self.scan_in_hops(reduction, input, output, inclusive)).await
+    }
+
+    async fn scan_in_hops(
         &self,
         reduction: &Reduction,
         input: &Bytes,
