@@ -79,7 +79,7 @@ fn cases() -> Vec<Trial> {
     lines.split(|(line, _)| line.is_empty()).filter_map(case).collect()
 }
 
-fn in_other_bindings() -> [Trial; 3] {
+fn in_other_bindings() -> [Trial; 4] {
     let in_c = |program: Program| {
         let words = ["MPI_Recv", "expects 8 MPI_FLOAT, but rank 0 sent 4 MPI_INT", "with MPI_Send"];
         judge(checked(&program, 3, &[]), "finding", &words)
@@ -92,7 +92,13 @@ fn in_other_bindings() -> [Trial; 3] {
         ];
         judge(checked(&Program::compile(source("types.f90")), 3, &[]), "finding", &words)
     };
+    let variables = || {
+        let program = Program::compile_with(&source("variables.f90"), &["-O0"]);
+        judge(checked(&program, 3, &[]), "finding", &["variable `sums`", "where the datatype has MPI_REAL"])?;
+        judge(checked(&program, 3, &["long"]), "finding", &["`edged`, which has 48 bytes"])
+    };
     [
+        Trial::test("fortran_variables", variables),
         Trial::test("standard_abi", move || in_c(Program::for_standard_abi(&source("types.c")))),
         Trial::test("open_mpi_abi", move || in_c(Program::for_open_mpi(&source("types.c")))),
         Trial::test("fortran", in_fortran),

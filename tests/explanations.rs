@@ -97,7 +97,8 @@ fn ranks_that_disagree_on_a_collective_are_told_both_sides() {
 fn a_mistake_that_other_libraries_let_pass_gets_one_warning() {
     expect_failure(&waits("two-roots", 3), 0, "has called MPI_Bcast with root");
     expect_failure(&waits("short-block", 3), 0, "sent 4 bytes where this rank expects 8");
-    expect_failure(&waits("overlap", 2), 0, "needs MPI_THREAD_MULTIPLE, not MPI_THREAD_SINGLE");
+    expect_failure(&waits("overlap", 2), 0, "needs MPI_THREAD_MULTIPLE, not MPI_THREAD_SERIALIZED");
+    expect_failure(&waits("stranger", 2), 0, "only the thread that initialised MPI may call it");
 }
 
 #[test]
@@ -107,6 +108,17 @@ fn a_request_that_is_passed_by_value_is_an_error() {
         MPI_Wait((MPI_Request *)(long)request, MPI_STATUS_IGNORE);",
     );
     expect_failure(&run(&mut program.on(1)), 19, "request is a request by value");
+}
+
+#[test]
+fn a_number_that_is_passed_for_its_address_is_an_error() {
+    let program = program(
+        "start(); void *number = (void *)77;
+        if (world_size == 1) MPI_Comm_size(MPI_COMM_WORLD, number);
+        MPI_Bcast(number, 1, MPI_INT, 0, MPI_COMM_WORLD);",
+    );
+    expect_failure(&run(&mut program.on(1)), 12, "size is the number 77, where a pointer is needed");
+    expect_failure(&run(&mut program.on(2)), 1, "buffer is the number 77, where a pointer is needed");
 }
 
 #[test]

@@ -209,12 +209,36 @@ void variable_of_another_type(void) {
     MPI_Bcast(floats, 4, MPI_INT, 0, WORLD);
 }
 
-// finding: buffer is the pointer `particle`, which leads to padding at byte 4 where the datatype has MPI_DOUBLE
+// finding: buffer comes from `particle`, which leads to padding at byte 4 where the datatype has MPI_DOUBLE
 void displacement_without_padding(void) {
     struct particle *particle = calloc(1, sizeof *particle);
     MPI_Datatype type = pair_of(MPI_INT, MPI_DOUBLE, sizeof(int));
     MPI_Bcast(particle, 1, type, 0, WORLD);
     MPI_Type_free(&type);
+}
+
+// finding: buffer is the variable `numbers`, which has a pointer where the datatype has MPI_DOUBLE
+void address_of_a_pointer(void) {
+    double *numbers = NULL;
+    MPI_Bcast(&numbers, 1, MPI_DOUBLE, 0, WORLD);
+}
+
+// finding: buffer comes from `list`, which leads to float where the datatype has MPI_INT
+void pointer_in_a_struct(void) {
+    struct {
+        int len;
+        float *items;
+    } list = {4, calloc(4, sizeof(float))};
+    MPI_Bcast(
+        list.items, list.len, MPI_INT, 0, WORLD);
+}
+
+// quiet
+void pointer_left_over(void) {
+    static void *reused;
+    float *earlier = calloc(4, sizeof *earlier);
+    reused = earlier;
+    MPI_Bcast(reused, 4, MPI_INT, 0, WORLD);
 }
 
 // quiet
@@ -333,6 +357,45 @@ void polling_for_a_buffered_send(void) {
     MPI_Isend(ints, 1, MPI_INT, rank, 0, WORLD, requests);
     for (int is_over = 0; !is_over; usleep(1000)) MPI_Test(requests, &is_over, IGNORE);
     MPI_Recv(more, 1, MPI_INT, rank, 0, WORLD, IGNORE);
+}
+
+// quiet
+void probing_behind_a_buffered_send(void) {
+    for (int tag = 0; tag < 2 && rank == 0; tag++) MPI_Send(ints, 1, MPI_INT, 1, tag, WORLD);
+    for (int has_come = rank != 1; !has_come; usleep(1000)) MPI_Iprobe(0, 1, WORLD, &has_come, IGNORE);
+    for (int tag = 0; tag < 2 && rank == 1; tag++) MPI_Recv(more, 1, MPI_INT, 0, tag, WORLD, IGNORE);
+}
+
+// finding: rank 2: MPI_Rsend at {a}
+// finding: needs its receive to be posted, but rank 1 had none for it
+void ready_send_too_early(void) {
+    if (rank == 1) MPI_Irecv(ints, 1, MPI_INT, MPI_ANY_SOURCE, 4, WORLD, requests);
+    MPI_Barrier(WORLD);
+    if (rank == 0) MPI_Rsend(ints, 1, MPI_INT, 1, 4, WORLD);
+    if (rank == 2) MPI_Rsend(ints, 1, MPI_INT, 1, 5, WORLD); // a
+    if (rank == 2) MPI_Send(ints, 1, MPI_INT, 1, 6, WORLD);
+    for (int tag = 6; tag > 4 && rank == 1; tag--) MPI_Recv(more, 1, MPI_INT, 2, tag, WORLD, IGNORE);
+    if (rank == 1) MPI_Wait(requests, IGNORE);
+}
+
+// finding: buf was modified before the operation was completed by
+// finding: MPI_Test at {a}
+void long_buffer_modified_late(void) {
+    static char sent[200000], received[200000];
+    for (int round = 0; round < 40; round++) {
+        MPI_Isend(sent, sizeof sent, MPI_CHAR, rank, 0, WORLD, requests);
+        MPI_Recv(received, sizeof received, MPI_CHAR, rank, 0, WORLD, IGNORE);
+        sent[sizeof sent - 1] += round > 20;
+        for (int is_over = 0; !is_over;) MPI_Test(requests, &is_over, IGNORE); // a
+    }
+}
+
+// error: is not mapped (MPI_ERR_BUFFER)
+void long_buffer_unmapped_after_use(void) {
+    char *memory = pages(32, PROT_READ | PROT_WRITE);
+    MPI_Bcast(memory, 32 * 4096, MPI_BYTE, 0, MPI_COMM_SELF);
+    munmap(memory + 4096, 4096);
+    MPI_Bcast(memory, 32 * 4096, MPI_BYTE, 0, MPI_COMM_SELF);
 }
 
 // finding: MPI_Irecv at {a}

@@ -39,7 +39,9 @@ static MPI_Win window(void) {
 
 int main(int argc, char **argv) {
 #define IS(name) (argc > 1 && !strcmp(argv[1], name))
-    start_at(IS("threads") || IS("late-thread") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
+    start_at(IS("threads") || IS("late-thread") ? MPI_THREAD_MULTIPLE
+             : IS("overlap")                    ? MPI_THREAD_SERIALIZED
+                                                : MPI_THREAD_SINGLE);
     int rank = world_rank, next = (rank + 1) % world_size, tags[] = {0, 1};
     MPI_Request requests[2];
     pthread_t threads[2];
@@ -102,7 +104,7 @@ int main(int argc, char **argv) {
         pthread_create(threads, NULL, send_late, NULL);
         receive(NULL);
         pthread_join(threads[0], NULL);
-    } else if (IS("overlap")) {
+    } else if (IS("overlap") || IS("stranger")) {
         for (int i = 0; i < 2; i++) pthread_create(threads + i, NULL, exchange, tags + i);
         for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
     } else if (IS("slow")) {

@@ -6,11 +6,23 @@
 use crate::abi::Abi;
 use crate::kind::{self, Callback, Checked, Handled, Kind, Serves};
 use std::ffi::{CStr, CString};
+use tutti_mpi::buffer::NULL_PAGE;
 use tutti_mpi::{Arg, Error, Handle, Result, Status, error};
 
 #[cold]
 pub fn null_pointer(name: &str) -> Error {
     error!(Arg, "{name} is a null pointer")
+}
+
+#[cold]
+fn no_pointer(name: &str, number: usize) -> Error {
+    match number {
+        0 => null_pointer(name),
+        _ => error!(
+            Arg,
+            "{name} is the number {number}, where a pointer is needed: pass the variable's address"
+        ),
+    }
 }
 
 #[cold]
@@ -23,7 +35,7 @@ fn ignored(name: &str) -> Error {
 fn required<A, K: Kind<A>>(name: &str, pointer: *mut K::C) -> Result<*mut K::C> {
     match K::locate(pointer) {
         None => Err(ignored(name)),
-        Some(place) if place.is_null() => Err(null_pointer(name)),
+        Some(place) if place.addr() < NULL_PAGE => Err(no_pointer(name, place.addr())),
         Some(place) => K::check_pointer(name, place).map(|()| place),
     }
 }

@@ -5,5 +5,10 @@ const NAMES: &str = include_str!(concat!(env!("OUT_DIR"), "/calls.txt"));
 
 /// There is none for 0, which stands for no call.
 pub fn call_name(number: u32) -> Option<&'static str> {
-    NAMES.lines().nth(number as usize).filter(|name| !name.is_empty())
+    call_names().nth(number as usize).filter(|name| !name.is_empty())
+}
+
+/// In the order of their numbers.
+pub fn call_names() -> impl Iterator<Item = &'static str> {
+    NAMES.lines()
 }

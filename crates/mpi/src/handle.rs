@@ -101,7 +101,9 @@ impl Kind {
 
     #[cold]
     fn ensure_mapped(self, name: &str, address: usize) -> Result {
-        if Handle(address as u32).kind() != Some(self) || tutti_sys::segment::is_mapped(address) {
+        if Handle(address as u32).kind() != Some(self)
+            || tutti_sys::access::is_mapped(address..address.saturating_add(1))
+        {
             return Ok(());
         }
         let (class, noun, _) = self.description();

@@ -13,6 +13,9 @@ use tutti_sys::site::{Caller, Finder, Site};
 static IS_PLAIN: AtomicBool = AtomicBool::new(false);
 static FINDER: Global<LazyCell<RefCell<Finder>>> =
     Global::new(LazyCell::new(|| RefCell::new(Finder::new(crate::report::OURS))));
+static IS_POLL: Global<LazyCell<Vec<bool>>> = Global::new(LazyCell::new(|| {
+    tutti_job::call_names().map(|name| name.starts_with("MPI_Test") || name == "MPI_Iprobe").collect()
+}));
 static LATEST: Global<Cell<Visit>> =
     Global::new(Cell::new(Visit { call: Call { number: 0, site: Site::UNKNOWN }, stack: 0 }));
 
@@ -74,14 +77,21 @@ pub fn enter(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
     if !world::is_running() {
         return if anytime { Ok(()) } else { world::ensure_running() };
     }
-    let Caller { site, stack } = FINDER.borrow_mut().caller();
-    let call = Call { number, site };
-    LATEST.set(Visit { call, stack });
-    if check::is_on() && !anytime {
-        check::enter(call);
+    // Most polls find nothing, so the checker locates only those that do.
+    if !profile::is_on() && IS_POLL[number as usize] {
+        return Ok(());
     }
-    *stay = Some(Stay { call, interrupted: profile::is_on().then(profile::enter).flatten() });
+    let visit = locate(number);
+    LATEST.set(visit);
+    *stay = Some(Stay { call: visit.call, interrupted: profile::is_on().then(profile::enter).flatten() });
     Ok(())
+}
+
+/// Finds where the program has made the call that this thread is in.
+#[inline(always)]
+pub(crate) fn locate(number: u32) -> Visit {
+    let Caller { site, stack } = FINDER.borrow_mut().caller();
+    Visit { call: Call { number, site }, stack }
 }
 
 /// The end of that call, with the handles that it has given to the program.
@@ -96,7 +106,7 @@ pub fn leave(stay: &Stay, made: &[Option<Handle>]) {
     }
 }
 
-/// The call that this thread is in, provided that it has not yet waited or run user code.
+/// The call that this thread is in, provided that it is no poll, and has not yet waited or run user code.
 pub(crate) fn current() -> Visit {
     LATEST.get()
 }

@@ -211,7 +211,7 @@ fn acquire_mutex(me: usize, call: u32) {
         STREAK.store(0, Relaxed);
     }
     HELD_BY_MUTEX.store(true, Relaxed);
-    if overlap != 0 && crate::report::warn_of_overlap(call, overlap) {
+    if !ARE_THREADS_EXPECTED.load(Relaxed) && crate::report::warn_of_thread(call, overlap) {
         expect_threads(true);
     }
 }

@@ -1,6 +1,7 @@
 //! What the library itself prints: fatal errors and warnings, each once in a job, with the user's source line.
 
-use crate::{Class, Error, lock, world};
+use crate::world::{self, ThreadLevel};
+use crate::{Class, Error, check, lock, session};
 use std::io::Write;
 use std::sync::OnceLock;
 use tutti_job::watch::Account;
@@ -12,7 +13,7 @@ pub(crate) const OURS: &str = "libmpi";
 const ON_THE_WAY_OUT: [&str; 4] = [OURS, "libc.so", "ld-linux", "libgfortran"];
 
 /// Any thread may make these at any time.
-pub(crate) const THREAD_SAFE: [&str; 7] = [
+const THREAD_SAFE: [&str; 7] = [
     "MPI_Initialized",
     "MPI_Finalized",
     "MPI_Query_thread",
@@ -28,10 +29,10 @@ static OWN_PLACE: OnceLock<(&Job, usize)> = OnceLock::new();
 /// The mistakes that are tolerated.
 #[derive(Clone, Copy)]
 pub enum Warning {
-    ConcurrentCalls,
     NoGdrCopy,
     ShortBlock,
     ShortTrace,
+    Threads,
     UnmatchedCollective,
     /// Only the checker finds it.
     Buffering,
@@ -75,17 +76,35 @@ pub(crate) fn warn(kind: Warning, why: impl FnOnce() -> String) {
     warn_at(kind, current_place, why)
 }
 
-/// Warns that a thread has entered `call` while another is in `other`, and tells whether that is a mistake.
-pub(crate) fn warn_of_overlap(call: u32, other: u32) -> bool {
+/// Reports a thread that may not enter `call`, while `other` or no call is under way. Tells whether it is one.
+pub(crate) fn warn_of_thread(call: u32, other: u32) -> bool {
+    let level = world::thread_level();
+    let is_stranger = level <= ThreadLevel::Funneled
+        && world::is_running()
+        && !world::is_main_thread()
+        && !session::is_any_open();
+    if other == 0 && !is_stranger {
+        return false;
+    }
     let is_bound = |name: &&str| !name.starts_with("MPI_T_") && !THREAD_SAFE.contains(name);
-    let [Some(call), Some(other)] = [call, other].map(|number| call_name(number).filter(is_bound)) else {
+    let [Some(name), other] = [call, other].map(|number| call_name(number).filter(is_bound)) else {
         return false;
     };
-    let level = world::thread_level().name();
-    let why = || {
-        format!("another thread is in {other} at the same time, which needs MPI_THREAD_MULTIPLE, not {level}")
+    let level = level.name();
+    let why = match other {
+        _ if is_stranger => {
+            format!("with {level}, only the thread that initialised MPI may call it, and this is another")
+        }
+        Some(other) => format!(
+            "another thread is in {other} at the same time, which needs MPI_THREAD_MULTIPLE, not {level}"
+        ),
+        None => return false,
     };
-    warn_at(Warning::ConcurrentCalls, || format!("{call}{}", source()), why);
+    if check::is_on() {
+        check::report_thread(call, || why);
+    } else {
+        warn_at(Warning::Threads, || format!("{name}{}", source()), || why);
+    }
     true
 }
 

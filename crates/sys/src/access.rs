@@ -1,5 +1,6 @@
 //! Whether memory may be touched, found out without touching it.
 
+use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 use std::ops::Range;
 use std::ptr::without_provenance_mut;
@@ -32,12 +33,19 @@ pub fn first_denied(range: Range<usize>, access: Access) -> Option<(usize, Denia
             Access::Write if whole <= 2 * page => populate(first, whole, Advice::LinuxPopulateWrite),
             Access::Write => {
                 [first, last].into_iter().all(|start| populate(start, page, Advice::LinuxPopulateWrite))
-                    && msync(without_provenance_mut(first), whole, MsyncFlags::ASYNC).is_ok()
+                    && is_mapped(range.clone())
             }
         }
     };
     // The advice also fails for a device's memory, and before Linux 5.14.
     if is_allowed { None } else { first_denied_in(&std::fs::read("/proc/self/maps").ok()?, range, access) }
+}
+
+/// It takes no longer for more pages, and tells nothing of their protection.
+pub fn is_mapped(range: Range<usize>) -> bool {
+    let first = range.start - range.start % rustix::param::page_size();
+    // SAFETY: the call changes nothing.
+    unsafe { msync(without_provenance_mut(first), range.end - first, MsyncFlags::ASYNC) != Err(Errno::NOMEM) }
 }
 
 fn first_denied_in(

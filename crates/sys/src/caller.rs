@@ -32,6 +32,24 @@ pub(crate) fn describe_return(address: usize) -> String {
     place.unwrap_or_default()
 }
 
+/// The source text of the C or C++ call that returns to `address`, up to its semicolon.
+pub(crate) fn statement_before(address: usize) -> Option<String> {
+    let mut place = None;
+    backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+        place = place.take().or(symbol.filename().map(Path::to_owned).zip(symbol.lineno()))
+    });
+    let (path, line) = place?;
+    let source = std::fs::read(path).ok()?;
+    let mut text = String::new();
+    for line in String::from_utf8_lossy(&source).lines().skip((line as usize).checked_sub(1)?) {
+        text = text + line + "\n";
+        if line.contains(';') {
+            break;
+        }
+    }
+    Some(text)
+}
+
 fn place_of(symbol: &backtrace::Symbol) -> String {
     let line = symbol.filename().and_then(Path::file_name).zip(symbol.lineno());
     let line = line.map(|(file, line)| format!(" at {}:{line}", file.display()));

@@ -145,14 +145,6 @@ impl Drop for Mapping {
     }
 }
 
-/// Whether this process has any memory at an address.
-pub fn is_mapped(address: usize) -> bool {
-    let page = std::ptr::without_provenance_mut(address & !(rustix::param::page_size() - 1));
-    // SAFETY: this advice changes no contents, and fails where nothing is mapped.
-    let advised = unsafe { rustix::mm::madvise(page, 1, rustix::mm::Advice::WillNeed) };
-    advised != Err(rustix::io::Errno::NOMEM)
-}
-
 /// The bytes of memory and swap that this host has.
 pub fn host_memory() -> usize {
     let info = rustix::system::sysinfo();

@@ -17,7 +17,7 @@ use tutti_gpu::Memory;
 use tutti_transport::{Bytes, bytes_at, start_of};
 
 /// No data can lie below this address, so a buffer that starts there came from a null pointer.
-const NULL_PAGE: usize = 4096;
+pub const NULL_PAGE: usize = 4096;
 
 /// The three arguments that describe a buffer, not yet checked: they may be insignificant on this rank.
 #[derive(Clone, Copy)]
@@ -98,9 +98,9 @@ impl Buffer {
             return Ok(Self::EMPTY);
         }
         let base = address.value.pointer().wrapping_offset(offset);
-        // The special addresses are the last two and 0, so one compare finds all three. The other finds a length that
-        // is too great, and a process that may have a GPU.
-        if (address.value.pointer().addr().wrapping_add(2) <= 2
+        // The special addresses are the last two and 0, so one compare finds them and the null page. The other finds a
+        // length that is too great, and a process that may have a GPU.
+        if (address.value.pointer().addr().wrapping_add(2) < NULL_PAGE + 2
             || (len | device::alarm()) > isize::MAX as usize)
             && let Some(device) = Self::check_unusual(address.name, address.value, offset, count, map)?
         {
@@ -142,6 +142,12 @@ impl Buffer {
             Buffer,
             "{name} is a null pointer, but should hold {} bytes",
             count * size
+        );
+        let number = address.pointer().addr();
+        ensure!(
+            number >= NULL_PAGE || first.wrapping_add(number) >= NULL_PAGE,
+            Buffer,
+            "{name} is the number {number}, where a pointer is needed: pass the variable's address"
         );
         device::locate(name, address, offset, count, map)
     }

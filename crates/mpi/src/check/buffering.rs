@@ -5,7 +5,7 @@
 
 use super::{State, report, state};
 use crate::comm::Comm;
-use crate::engine::{Context, Envelope, engine};
+use crate::engine::{Context, Envelope, activity, engine};
 use crate::lock::Global;
 use crate::p2p::Mode;
 use crate::report::Warning;
@@ -16,13 +16,19 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 const REMARK: &str = "this send finishes only thanks to buffering, which MPI does not promise";
-/// Nothing proves a deadlock among ranks that poll, so a rank that has polled in vain for this long gives up withholding.
+/// Nothing proves a deadlock among ranks that poll, so withholding ends when one has polled in vain for this long.
 const POLLING_LIMIT: Duration = Duration::from_secs(2);
+/// Reading the clock takes longer than a poll.
+const POLLS_A_LOOK: u32 = 16;
+/// The receiver may be waiting outside MPI for what the sender does next, so a stalled rank withholds for only this long.
+const STALLING_LIMIT: Duration = Duration::from_secs(10);
 
 /// Each request's context and tag.
 static WITHHELD: State<HashMap<Handle, (Context, i32)>> = state();
 static HAS_GIVEN_UP: Global<Cell<bool>> = Global::new(Cell::new(false));
-static POLLING_SINCE: Global<Cell<Option<Instant>>> = Global::new(Cell::new(None));
+static POLLS: Global<Cell<u32>> = Global::new(Cell::new(0));
+/// The count of activity at the last look, and when a look first found it unchanged.
+static LULL: Global<Cell<(u32, Option<Instant>)>> = Global::new(Cell::new((0, None)));
 
 /// The mode in which a send of `len` bytes is made.
 pub fn mode_for(mode: Mode, len: usize, comm: &Comm) -> Mode {
@@ -38,7 +44,6 @@ pub fn note(request: Handle, mode: Mode, tag: i32, comm: &Comm) {
 
 pub fn forget(request: Handle) {
     WITHHELD.borrow_mut().remove(&request);
-    POLLING_SINCE.set(None);
 }
 
 pub(crate) fn is_withholding() -> bool {
@@ -50,21 +55,40 @@ fn give_up() {
     WITHHELD.take().into_keys().for_each(Request::complete_early);
 }
 
-/// For a test that has found nothing.
+/// For a test or a probe that has found nothing.
+#[inline(always)]
 pub fn note_poll() {
-    if !WITHHELD.borrow().is_empty() {
-        let since = POLLING_SINCE.get().unwrap_or_else(Instant::now);
-        POLLING_SINCE.set(Some(since));
-        if since.elapsed() > POLLING_LIMIT {
-            give_up();
-        }
+    POLLS.update(|polls| polls.wrapping_add(1));
+    if POLLS.get().is_multiple_of(POLLS_A_LOOK) {
+        look_at_lull();
     }
 }
 
-/// For a wait that has stalled.
-pub(crate) fn note_stall() {
+fn look_at_lull() {
+    let (before, since) = LULL.replace((activity(), None));
+    if before != activity() {
+        return;
+    }
+    let now = Instant::now();
+    let since = since.unwrap_or(now);
+    if now - since < POLLING_LIMIT {
+        return LULL.set((before, Some(since)));
+    }
+    // A message that nobody has asked for may be keeping its sender from sending the one that is polled for.
+    if engine().unexpected().any(|message| message.context.is_point_to_point()) {
+        world::job().desk().claim_warning(Warning::Buffering as u32);
+    }
+    if !WITHHELD.borrow().is_empty() {
+        give_up();
+    }
+}
+
+/// For a wait that has been stalled `since` then.
+pub(crate) fn note_stall(since: Instant) {
     if super::is_on() && world::job().desk().has_warned(Warning::Buffering as u32) {
         give_up();
+    } else if super::is_on() && since.elapsed() > STALLING_LIMIT {
+        WITHHELD.borrow().keys().copied().for_each(Request::complete_early);
     }
 }
 

@@ -77,6 +77,10 @@ pub fn confuse(context: Context, peer: Option<(Process, Call)>) {
     }
 }
 
+pub fn is_confused(context: Context) -> bool {
+    LEDGER.borrow().confused.contains(&context)
+}
+
 pub fn take_notice(topic: Topic, peer: Process, call: Call, [context, name, signature @ ..]: Content) {
     let (context, sent) = (Context(context), Side::Sent(call, Signature::from_words(signature)));
     match topic {

@@ -11,17 +11,17 @@ use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
 use tutti_datatype::{Named, TypeMap};
-use tutti_sys::access::{Denial, first_denied};
+use tutti_sys::access::{Denial, first_denied, is_mapped};
 use tutti_transport::start_of;
 
-/// From this length on, asking the kernel costs little beside the transfer, so no earlier answer is trusted.
+/// From this length on, asking the kernel whether pages are still mapped costs little beside the transfer.
 const ALWAYS_ASKED: usize = 64 << 10;
 const PAGE: usize = 4096;
 const REMEMBERED: usize = 1 << 14;
 const PIECE: usize = 16 << 10;
 pub const BYTES: Arg<Handle> = Arg { name: "MPI_BYTE", value: Datatype::predefined(Named::Byte) };
 
-/// The first and last pages of short buffers that have been found accessible.
+/// The first and last pages of buffers that have been found accessible.
 static ACCESSIBLE: State<HashSet<(usize, usize, bool)>> = state();
 static HASHER: State<DefaultHashBuilder> = state();
 
@@ -91,12 +91,13 @@ impl Block {
         let span = self.span();
         let key = (span.start / PAGE, (span.end - 1) / PAGE, access == Access::Write);
         let accessible = &mut *ACCESSIBLE.borrow_mut();
-        if self.len < ALWAYS_ASKED && accessible.contains(&key) || !self.is_on_host {
-            return None;
-        }
         // The gaps of a datatype need not be memory, and there may be very many of them.
         let ends =
             if self.is_dense() { [span, 0..0] } else { [span.start..span.start + 1, span.end - 1..span.end] };
+        let is_still_mapped = || self.len < ALWAYS_ASKED || ends.iter().cloned().all(is_mapped);
+        if accessible.contains(&key) && is_still_mapped() || !self.is_on_host {
+            return None;
+        }
         let Some((address, denial)) = ends.into_iter().find_map(|range| first_denied(range, access)) else {
             if accessible.len() == REMEMBERED {
                 accessible.clear();
@@ -122,19 +123,19 @@ impl Block {
         }
     }
 
-    /// A hash of its bytes, which must be readable, if they are on the host.
-    pub fn checksum(&self) -> Option<u64> {
-        self.is_on_host.then(|| self.hash())
+    /// A hash of its first `len` packed bytes, which must be readable, if they are on the host.
+    pub fn checksum(&self, len: usize) -> Option<u64> {
+        self.is_on_host.then(|| self.hash(len))
     }
 
-    fn hash(&self) -> u64 {
+    fn hash(&self, len: usize) -> u64 {
         let mut hasher = HASHER.borrow().build_hasher();
         let base = std::ptr::with_exposed_provenance::<u8>(self.base);
         if let Some(offset) = self.map.plan().dense(self.count()) {
             // SAFETY: the user has lent these bytes, and nothing of the library's writes them meanwhile.
-            hasher.write(unsafe { std::slice::from_raw_parts(base.wrapping_offset(offset), self.len) });
-        } else if let Ok(packed) = Scratch::new(self.len.min(PIECE)) {
-            for piece in crate::coll::pieces(self.len, PIECE) {
+            hasher.write(unsafe { std::slice::from_raw_parts(base.wrapping_offset(offset), len) });
+        } else if let Ok(packed) = Scratch::new(len.min(PIECE)) {
+            for piece in crate::coll::pieces(len, PIECE) {
                 // SAFETY: the same, and the piece fits the scratch memory.
                 hasher.write(unsafe {
                     self.map.plan().pack(base, piece.start, start_of(&packed), piece.len());

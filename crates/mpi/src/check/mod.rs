@@ -23,10 +23,9 @@ pub(crate) use notice::take_notice;
 pub use pending::{Pending, buffer};
 pub use tutti_sys::access::Access;
 
-use crate::hook::Call;
+use crate::hook::{self, Call};
 use crate::lock::Global;
-use crate::world::{self, ThreadLevel};
-use crate::{Handle, session};
+use crate::{Handle, world};
 use std::cell::{Cell, LazyCell, RefCell};
 
 static IS_ON: Global<Cell<bool>> = Global::new(Cell::new(false));
@@ -47,19 +46,9 @@ pub(crate) fn turn(on: bool) {
     IS_ON.set(on);
 }
 
-pub(crate) fn enter(call: Call) {
-    let level = world::thread_level();
-    static IS_REPORTED: Global<Cell<bool>> = Global::new(Cell::new(false));
-    let is_suspect = level <= ThreadLevel::Funneled && !world::is_main_thread() && !session::is_any_open();
-    if is_suspect && !IS_REPORTED.get() && !crate::report::THREAD_SAFE.contains(&call.name()) {
-        IS_REPORTED.set(true);
-        report::finding("thread", call, None, || {
-            format!(
-                "with {}, only the thread that initialised MPI may call it, and this is another",
-                level.name()
-            )
-        });
-    }
+/// For a call from a thread that may not make it.
+pub(crate) fn report_thread(number: u32, why: impl FnOnce() -> String) {
+    report::finding("thread", hook::locate(number).call, None, why);
 }
 
 pub(crate) fn leave(call: Call, made: &[Option<Handle>]) {

@@ -1,6 +1,6 @@
 //! What one rank's checker tells another's. A notice is one frame, which precedes the data that it tells of.
 
-use super::{ledger, targets};
+use super::{ledger, p2p, targets};
 use crate::engine::engine;
 use crate::group::Process;
 use crate::hook::Call;
@@ -13,6 +13,8 @@ pub enum Topic {
     /// The messages of a context can no longer be told apart.
     Confusion,
     Access,
+    /// A ready send has been started.
+    Ready,
 }
 
 pub type Content = [u64; 5];
@@ -24,9 +26,12 @@ pub fn send(peer: Process, topic: Topic, call: Call, [a, b, c, d, e]: Content) {
 /// The engine is in use, so this sends nothing.
 pub(crate) fn take_notice(peer: Process, [head, site, content @ ..]: [u64; 7]) {
     let call = Call { number: (head >> 8) as u32, site: Site(site) };
-    match [Topic::Message, Topic::Collective, Topic::Confusion, Topic::Access][head as u8 as usize] {
+    match [Topic::Message, Topic::Collective, Topic::Confusion, Topic::Access, Topic::Ready]
+        [head as u8 as usize]
+    {
         _ if !super::is_on() => {}
         Topic::Access => targets::take_notice(peer, call, content),
+        Topic::Ready => p2p::take_ready_notice(peer, call, content),
         topic => ledger::take_notice(topic, peer, call, content),
     }
 }

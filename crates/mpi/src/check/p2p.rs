@@ -4,15 +4,16 @@ pub use crate::p2p::Mode;
 
 use super::ledger::{self, Stream};
 use super::memory::{BYTES, Block};
+use super::notice::{self, Content, Topic};
 use super::pending::Pending;
-use super::{Access, State, buffering, request, state};
+use super::{Access, State, buffering, report, request, state};
 use crate::arg::{ANY_SOURCE, ANY_TAG};
 use crate::buffer::Data;
 use crate::comm::Comm;
-use crate::engine::{Context, Envelope};
+use crate::engine::{Context, Envelope, engine};
 use crate::group::{Group, Process};
 use crate::hook::{self, Call};
-use crate::{Arg, Handle, Result, Status, p2p};
+use crate::{Arg, Handle, Result, Status, p2p, world};
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -41,6 +42,8 @@ pub(super) struct Party {
     peers: Rc<Group>,
     /// With the other side's rank.
     envelope: Envelope,
+    /// For a ready send, the sender's rank.
+    ready_from: Option<i32>,
 }
 
 impl Party {
@@ -52,6 +55,7 @@ impl Party {
             block,
             peers: comm.remote_group().unwrap_or(comm.group()).clone(),
             envelope: Envelope::new(comm.context(), rank, tag),
+            ready_from: None,
         })
     }
 
@@ -63,6 +67,9 @@ impl Party {
         let (context, tag) = (self.envelope.context, self.envelope.tag());
         if let (Some(block), Some(peer), 0..) = (&self.block, self.process(self.envelope.source()), tag) {
             ledger::tell(peer, Stream::Messages { context, tag }, self.call, block);
+            if let Some(source) = self.ready_from {
+                notice::send(peer, Topic::Ready, self.call, [context.0, source as u64, tag as u64, 0, 0]);
+            }
         }
     }
 
@@ -74,6 +81,8 @@ impl Party {
     }
 
     pub fn post(self) -> Posted {
+        // A ready send that has come already must not see this receive.
+        engine().poll(true);
         let receives = &mut *RECEIVES.borrow_mut();
         receives.posted += 1;
         let posted = Posted { party: self, place: receives.posted };
@@ -103,7 +112,9 @@ impl Posted {
             None => turn.extend(receives.forget(&self)),
         }
         while let Some((posted, message)) = turn.pop() {
-            if let Some(earlier) = receives.rival(message, posted.place) {
+            if receives.unknown.len() > 1
+                && let Some(earlier) = receives.rival(message, posted.place)
+            {
                 receives.held.entry(earlier).or_default().push((posted, message));
                 continue;
             }
@@ -126,9 +137,6 @@ impl Posted {
 impl Receives {
     /// The latest receive before `place` that accepts the message.
     fn rival(&self, message: Envelope, place: u64) -> Option<u64> {
-        if self.unknown.len() == 1 {
-            return None;
-        }
         let (context, source, tag) = (message.context, message.source(), message.tag());
         let latest = |(source, tag)| {
             self.unknown.range((context, source, tag, 0)..(context, source, tag, place)).next_back()
@@ -141,6 +149,20 @@ impl Receives {
     fn forget(&mut self, posted: &Posted) -> Vec<(Posted, Envelope)> {
         self.unknown.remove(&posted.key());
         self.held.remove(&posted.place).unwrap_or_default()
+    }
+}
+
+/// The notice precedes its message, so the receive that a correct program has posted is still open.
+pub(super) fn take_ready_notice(peer: Process, call: Call, [context, source, tag, ..]: Content) {
+    let message = Envelope::new(Context(context), source as i32, tag as i32);
+    let is_early = RECEIVES.try_borrow().is_ok_and(|receives| receives.rival(message, u64::MAX).is_none());
+    if is_early && !ledger::is_confused(message.context) {
+        report::finding_of(peer, "ready", call, None, || {
+            format!(
+                "a ready send needs its receive to be posted, but rank {} had none for it",
+                world::process()
+            )
+        });
     }
 }
 
@@ -161,8 +183,17 @@ fn half(
     (block.clone().map(|block| (block, access)), Party::new(block, rank, tag, comm))
 }
 
-fn mode_for(mode: Mode, buffer: &Option<(Block, Access)>, comm: &Comm) -> Mode {
-    buffer.as_ref().map_or(mode, |(block, _)| buffering::mode_for(mode, block.len, comm))
+/// The half that sends, and the mode in which it is made.
+fn sending(
+    mode: Mode,
+    data: Data,
+    to: (i32, i32),
+    comm: &Comm,
+) -> (Option<(Block, Access)>, Option<Party>, Mode) {
+    let (buffer, party) = half(data, Access::Read, to, comm);
+    let ready_from = (mode == Mode::Ready).then_some(comm.rank() as i32);
+    let mode = buffer.as_ref().map_or(mode, |(block, _)| buffering::mode_for(mode, block.len, comm));
+    (buffer, party.map(|party| Party { ready_from, ..party }), mode)
 }
 
 /// Makes a call that sends or receives at once, or both.
@@ -204,8 +235,7 @@ fn start(
 
 #[inline(never)]
 pub fn send(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result {
-    let (buffer, party) = half(data, Access::Read, (dest, tag), comm);
-    let mode = mode_for(mode, &buffer, comm);
+    let (buffer, party, mode) = sending(mode, data, (dest, tag), comm);
     Pending::new(buffer, false);
     run((party, None), &mut None, |_| {
         let made = start_send(mode, data, dest, tag, comm)?;
@@ -217,8 +247,7 @@ pub fn send(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result 
 
 #[inline(never)]
 pub fn isend(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Result<Handle> {
-    let (buffer, party) = half(data, Access::Read, (dest, tag), comm);
-    let mode = mode_for(mode, &buffer, comm);
+    let (buffer, party, mode) = sending(mode, data, (dest, tag), comm);
     start(Pending::new(buffer, false), (party, None), || start_send(mode, data, dest, tag, comm))
 }
 
@@ -228,8 +257,7 @@ fn start_send(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Comm) -> Resul
 }
 
 pub fn send_init(mode: Mode, data: Data, dest: i32, tag: i32, comm: &Rc<Comm>) -> Result<Handle> {
-    let (buffer, party) = half(data, Access::Read, (dest, tag), comm);
-    let mode = mode_for(mode, &buffer, comm);
+    let (buffer, party, mode) = sending(mode, data, (dest, tag), comm);
     let pending = Pending::new(buffer, true);
     let made = p2p::send_init(mode, data, dest, tag, comm)?;
     buffering::note(made, mode, tag, comm);
@@ -320,7 +348,22 @@ pub fn improbe(
     comm: &Comm,
     status: &mut Option<Status>,
 ) -> Result<(bool, Option<Handle>)> {
-    p2p::improbe(source, tag, comm, status).inspect(|&(_, message)| set_aside(message, *status, comm))
+    let (is_found, message) = p2p::improbe(source, tag, comm, status)?;
+    if is_found {
+        set_aside(message, *status, comm)
+    } else {
+        buffering::note_poll()
+    }
+    Ok((is_found, message))
+}
+
+#[inline(never)]
+pub fn iprobe(source: i32, tag: i32, comm: &Comm, status: &mut Option<Status>) -> Result<bool> {
+    let is_found = p2p::iprobe(source, tag, comm, status)?;
+    if !is_found {
+        buffering::note_poll();
+    }
+    Ok(is_found)
 }
 
 fn take_probed(data: Data, message: Handle) -> Pending {

@@ -7,6 +7,7 @@ use crate::buffer::Data;
 use crate::hook::{self, Call, Visit};
 use crate::lock::Global;
 use crate::{Handle, check};
+use hashbrown::HashMap;
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,6 +20,13 @@ const BYTES_A_CREDIT: usize = 256;
 /// Two stack pointers that are further apart are taken to be of different stacks.
 const STACK_DEPTH: usize = 1 << 20;
 
+/// Hashing a long buffer twice takes as long as moving it. So one place in the program has this many hashed whole, then one
+/// in this many, and of the others only the start.
+const WHOLE_HASHES: u32 = 16;
+const ALWAYS_HASHED: usize = 64 << 10;
+
+/// How many long buffers each place has had watched.
+static LONG_LOANS: State<HashMap<Call, u32>> = state();
 /// Those that are read, and those that are written.
 static LENT: State<[Spans<Rc<Use>>; 2]> = state();
 static CREDIT: Global<Cell<usize>> = Global::new(Cell::new(FIRST_CREDIT));
@@ -71,6 +79,17 @@ impl Use {
     fn overlaps_itself(&self) -> bool {
         !self.block.is_dense()
             && self.sorted().is_some_and(|runs| runs.windows(2).any(|two| two[0].end > two[1].start))
+    }
+
+    fn fingerprint(&self) -> Option<Fingerprint> {
+        let is_turn = || {
+            let loans = &mut *LONG_LOANS.borrow_mut();
+            let count = loans.entry(self.call).or_default();
+            *count = count.wrapping_add(1);
+            *count < WHOLE_HASHES || count.is_multiple_of(WHOLE_HASHES)
+        };
+        let len = if self.block.len <= ALWAYS_HASHED || is_turn() { self.block.len } else { ALWAYS_HASHED };
+        self.block.checksum(len).map(|checksum| Fingerprint { len, checksum })
     }
 
     fn verb(&self) -> &'static str {
@@ -156,15 +175,21 @@ impl Uses {
                 Rc::as_ptr(one).addr() as u64,
                 one.clone(),
             );
-            (one.clone(), watched.contains(&one.access).then(|| one.block.checksum()).flatten())
+            (one.clone(), watched.contains(&one.access).then(|| one.fingerprint()).flatten())
         };
         Loan { buffers: self.0.iter().map(lend).collect(), thread: thread_id(), stack: visit.stack }
     }
 }
 
+/// What the first `len` bytes of a buffer were.
+struct Fingerprint {
+    len: usize,
+    checksum: u64,
+}
+
 /// Buffers that are lent until this is dropped.
 pub struct Loan {
-    buffers: smallvec::SmallVec<[(Rc<Use>, Option<u64>); 2]>,
+    buffers: smallvec::SmallVec<[(Rc<Use>, Option<Fingerprint>); 2]>,
     thread: usize,
     stack: usize,
 }
@@ -172,13 +197,13 @@ pub struct Loan {
 impl Loan {
     /// `end` has completed the operation.
     pub fn end(self, end: Visit) {
-        for (one, checksum) in &self.buffers {
+        for (one, before) in &self.buffers {
             let block = &one.block;
             let what = if has_returned((self.thread, self.stack), end, one.span.start) {
                 "lies in the frame of a function that returned"
-            } else if checksum.is_some() && block.denial(Access::Read).is_some() {
+            } else if before.is_some() && block.denial(Access::Read).is_some() {
                 "was freed"
-            } else if checksum.is_some() && *checksum != block.checksum() {
+            } else if before.as_ref().is_some_and(|it| Some(it.checksum) != block.checksum(it.len)) {
                 "was modified"
             } else {
                 continue;

@@ -5,10 +5,12 @@ pub use crate::request::Action;
 use super::p2p::{Party, Posted};
 use super::pending::{Loan, Pending, Uses};
 use super::{Access, State, buffering, report, state};
+use crate::arg::List;
 use crate::hook::{self, Visit};
 use crate::status::Outcome;
-use crate::{Arg, Handle, Output, Result, Status, request};
+use crate::{Arg, Handle, Output, Result, Status, lock, request};
 use hashbrown::HashMap;
+use std::cell::LazyCell;
 use std::ops::RangeInclusive;
 
 static FOLLOWED: State<HashMap<Handle, Followed>> = state();
@@ -63,15 +65,25 @@ fn end(request: Handle, status: Option<Status>, visit: Visit) {
     }
 }
 
+fn end_all(ended: impl Iterator<Item = (Handle, Outcome)>) {
+    let visit = LazyCell::new(here);
+    ended.for_each(|(request, outcome)| end(request, Some(outcome.status), *visit));
+}
+
+/// The wait or test that has completed a request.
+fn here() -> Visit {
+    hook::locate(lock::call())
+}
+
 /// Makes a call that gives a status if, and only if, the request is over.
 fn one(
     request: Handle,
     status: &mut Option<Status>,
     call: impl FnOnce(&mut Option<Status>) -> Result,
 ) -> Result {
-    let (visit, result) = (hook::current(), call(status));
+    let result = call(status);
     if status.is_some() {
-        end(request, *status, visit);
+        end(request, *status, here());
     } else {
         buffering::note_poll();
     }
@@ -95,7 +107,7 @@ pub fn get_status(request: Arg<Handle>, flag: &mut bool, status: &mut Option<Sta
 /// Sees what is written to an array, even if the program ignores it.
 struct Copying<'a, T> {
     array: &'a mut dyn Output<T>,
-    items: Vec<T>,
+    items: List<T>,
 }
 
 impl<T: Clone> Output<T> for Copying<'_, T> {
@@ -118,22 +130,22 @@ pub struct Requests<'a>(pub Action, pub &'a mut [Handle]);
 impl Requests<'_> {
     #[inline(never)]
     pub fn all(self, flag: &mut bool, statuses: &mut dyn Output<Outcome>) -> Result {
-        let (visit, before, mut statuses) =
-            (hook::current(), self.1.to_vec(), Copying { array: statuses, items: Vec::new() });
+        let (before, mut statuses) =
+            (List::from_slice(self.1), Copying { array: statuses, items: List::new() });
         let result = request::Requests(self.0, self.1).all(flag, &mut statuses);
         if !*flag {
             buffering::note_poll();
         }
-        before.into_iter().zip(statuses.items).for_each(|(request, it)| end(request, Some(it.status), visit));
+        end_all(before.into_iter().zip(statuses.items));
         result
     }
 
     #[inline(never)]
     pub fn any(self, index: &mut i32, flag: &mut bool, status: &mut Option<Status>) -> Result {
-        let (visit, before) = (hook::current(), self.1.to_vec());
+        let before = List::from_slice(self.1);
         let result = request::Requests(self.0, self.1).any(index, flag, status);
         if let (Some(&request), Some(_)) = (before.get(*index as usize), &status) {
-            end(request, *status, visit);
+            end(request, *status, here());
         } else {
             buffering::note_poll();
         }
@@ -147,18 +159,14 @@ impl Requests<'_> {
         statuses: &mut dyn Output<Outcome>,
         count: &mut i32,
     ) -> Result {
-        let (visit, before) = (hook::current(), self.1.to_vec());
-        let mut indices = Copying { array: indices, items: Vec::new() };
-        let mut statuses = Copying { array: statuses, items: Vec::new() };
+        let before = List::from_slice(self.1);
+        let mut indices = Copying { array: indices, items: List::new() };
+        let mut statuses = Copying { array: statuses, items: List::new() };
         let result = request::Requests(self.0, self.1).some(&mut indices, &mut statuses, count);
         if *count == 0 {
             buffering::note_poll();
         }
-        indices
-            .items
-            .into_iter()
-            .zip(statuses.items)
-            .for_each(|(index, it)| end(before[index], Some(it.status), visit));
+        end_all(indices.items.into_iter().map(|index| before[index]).zip(statuses.items));
         result
     }
 }

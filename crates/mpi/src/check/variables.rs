@@ -44,14 +44,17 @@ pub fn compare(block: &Block, call: Call, stack: usize) {
     // Where several variables could be meant, one that fits is enough.
     let objections: Option<Vec<_>> =
         sightings.iter().map(|sighting| objection(block, first.start, sighting)).collect();
-    if let Some((why, sighting)) = objections.into_iter().flatten().zip(&sightings).next() {
-        if sighting.is_certain {
-            report::finding("variable", call, None, || why);
-        } else {
-            report::note("variable", call, || {
-                why + "\n  The debug information of optimised code can mislead: -O0 settles it."
-            });
-        }
+    for (why, sighting) in objections.into_iter().flatten().zip(&sightings) {
+        // A pointer that the call does not name may be left over from memory that has been freed since.
+        let doubt = match sighting.is_pointer.then(|| sighting.is_named_in_call()) {
+            Some(Some(false)) => continue,
+            Some(None) => "Without the source file, it is not certain that the call uses that pointer.",
+            _ if !sighting.is_certain => {
+                "The debug information of optimised code can mislead: -O0 settles it."
+            }
+            _ => return report::finding("variable", call, None, || why),
+        };
+        return report::note("variable", call, || format!("{why}\n  {doubt}"));
     }
 }
 
@@ -61,7 +64,7 @@ fn objection(
     Sighting { name, is_pointer, of, offset, .. }: &Sighting,
 ) -> Option<String> {
     let subject = match (is_pointer, offset) {
-        (true, _) => format!("{} is the pointer `{name}`", block.name),
+        (true, _) => format!("{} comes from `{name}`", block.name),
         (false, 0) => format!("{} is the variable `{name}`", block.name),
         (false, _) => format!("{} starts at byte {offset} of the variable `{name}`", block.name),
     };
@@ -78,6 +81,10 @@ fn objection(
         let found = match of.part_at(at) {
             _ if matches!(named, Named::Byte | Named::Packed) => return None,
             Part::Start(number) if fits(number, named) => return None,
+            Part::Pointer(_) if named.class() == Class::Integer && named.size() == size_of::<usize>() => {
+                return None;
+            }
+            Part::Pointer(_) => "a pointer".into(),
             Part::Unknown => return None,
             Part::Start(number) => number.name.clone(),
             Part::Middle(number) => format!("the middle of {}", number.name),

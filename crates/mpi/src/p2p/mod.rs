@@ -17,12 +17,13 @@ use crate::request::{self, Work};
 use crate::{Error, Handle, Result, Status};
 use std::rc::Rc;
 
-/// A ready send is a standard one: knowing that the receive is posted would save nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Standard,
     Synchronous,
     Buffered,
+    /// Sent as a standard one: knowing that the receive is posted would save nothing.
+    Ready,
     /// A standard send as the checker makes it: synchronous, and from a copy.
     Withheld,
 }

@@ -12,7 +12,7 @@ use crate::engine::{activity, engine};
 use crate::lock::{self, Global};
 use crate::{report, world};
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tutti_job::watch::{self, Account, Finding, Inquiry, LONGEST_SLEEP, Need, Question};
 use tutti_sys::threads;
 
@@ -72,6 +72,7 @@ pub struct Stall {
     /// How many of the wants are the wait's own. The rest are those of tasks.
     own_wants: usize,
     has_looked: bool,
+    since: Instant,
 }
 
 impl Stall {
@@ -87,7 +88,7 @@ impl Stall {
             answered: question,
             account,
         });
-        Self { id, question, own_wants: 0, has_looked: false }
+        Self { id, question, own_wants: 0, has_looked: false, since: Instant::now() }
     }
 
     pub fn wake(&mut self) {
@@ -111,7 +112,7 @@ impl Stall {
         if !was_listening {
             return REVIEW;
         }
-        buffering::note_stall();
+        buffering::note_stall(self.since);
         let (own, of_tasks) = wants.split_at(self.own_wants.min(wants.len()));
         let process = &mut *PROCESS.borrow_mut();
         let wait =

@@ -1,4 +1,4 @@
-//! The variables of the user's C or C++ program that an address belongs to, as its debug information tells.
+//! The variables of the user's C, C++ or Fortran program that an address belongs to, as its debug information tells.
 
 mod types;
 mod unit;
@@ -16,11 +16,13 @@ use unit::{Declared, Place, Variables};
 
 /// How far up the stack a variable is looked for.
 const FRAMES: usize = 64;
+/// How many words of a variable are searched for a pointer.
+const WORDS: usize = 32;
 
 type Reader = EndianSlice<'static, NativeEndian>;
 type Unit<'a> = UnitRef<'a, Reader>;
 
-/// A variable that holds an address, or points to it.
+/// A variable that holds an address, or has a pointer to it.
 pub struct Sighting {
     pub name: String,
     pub is_pointer: bool,
@@ -30,6 +32,16 @@ pub struct Sighting {
     pub offset: usize,
     /// An optimiser may have lent the variable's place on the stack to something that has no name.
     pub is_certain: bool,
+    /// The call in whose function the variable was found.
+    code: usize,
+}
+
+impl Sighting {
+    /// Whether the call's statement names the variable. There is no answer without the source file. It is slow.
+    pub fn is_named_in_call(&self) -> Option<bool> {
+        let statement = crate::caller::statement_before(self.code + 1)?;
+        Some(statement.split(|it: char| !it.is_alphanumeric() && it != '_').any(|word| word == self.name))
+    }
 }
 
 /// Reads each file's and each compilation unit's information once.
@@ -56,25 +68,29 @@ impl Inspector {
         let frames = frames_above(stack, address);
         let holder = frames.iter().find(|frame| frame.stack.contains(&address)).or(frames.first());
         let held = holder.map_or(Vec::new(), |frame| {
-            self.look(frame, |_, start, size| {
-                address.checked_sub(start).filter(|&offset| offset < size).map(|offset| (offset, false))
+            self.look(frame, |unit, variable, start| {
+                let offset = address.checked_sub(start).filter(|&offset| offset < variable.size)?;
+                Some((Type::read(unit, variable.of), offset, false))
             })
         });
         let (true, Some(frame)) = (held.is_empty(), frames.first()) else { return held };
-        self.look(frame, |variable, start, _| {
-            let is_readable = frame.stack.contains(&start) && start.is_multiple_of(align_of::<usize>());
+        self.look(frame, |unit, variable, start| {
+            const WORD: usize = size_of::<usize>();
+            let is_readable = |word: usize| frame.stack.contains(&word) && word.is_multiple_of(WORD);
             // SAFETY: the word lies in a frame of this thread's stack.
-            let value = || unsafe { std::ptr::with_exposed_provenance::<usize>(start).read_volatile() };
-            (variable.is_pointer && variable.is_certain && is_readable && value() == address)
-                .then_some((0, true))
+            let value = |word| unsafe { std::ptr::with_exposed_provenance::<usize>(word).read_volatile() };
+            let words = (0..WORDS.min(variable.size / WORD)).map(|index| index * WORD);
+            let mut found = words
+                .filter(|at| variable.is_certain && is_readable(start + at) && value(start + at) == address);
+            found.find_map(|at| Type::read(unit, variable.of).pointee_at(unit, at)).map(|of| (of, 0, true))
         })
     }
 
-    /// `choose` gets each variable in scope with its address and size, and gives the offset and whether it is a pointer.
+    /// `choose` gets each variable in scope with its address, and gives a sighting's type, offset and `is_pointer`.
     fn look(
         &mut self,
         frame: &Frame,
-        choose: impl Fn(&Declared, usize, usize) -> Option<(usize, bool)>,
+        choose: impl Fn(Unit, &Declared, usize) -> Option<(Type, usize, bool)>,
     ) -> Vec<Sighting> {
         let Some((module, Some(File { context, units }))) = self.file_at(frame.code) else {
             return Vec::new();
@@ -87,11 +103,9 @@ impl Inspector {
                 Place::Static(address) => module.bias.wrapping_add(address),
                 Place::Frame(offset) => frame.stack.end.wrapping_add_signed(offset),
             };
-            let (offset, is_pointer) = choose(variable, start, variable.size)?;
-            let of =
-                if is_pointer { Type::pointee(unit, variable.of) } else { Type::read(unit, variable.of) };
+            let (of, offset, is_pointer) = choose(unit, variable, start)?;
             let name = variable.name.to_string_lossy().into_owned();
-            Some(Sighting { name, is_pointer, of, offset, is_certain: variable.is_certain })
+            Some(Sighting { name, is_pointer, of, offset, is_certain: variable.is_certain, code: frame.code })
         };
         variables.in_scope_at(code).filter_map(sighting).collect()
     }

@@ -1,10 +1,17 @@
-//! The types of C and C++, as far as they say which numbers lie where.
+//! The types of C, C++ and Fortran, as far as they say which numbers lie where.
 
 use super::{Reader, Unit};
 use gimli::{AttributeValue, UnitOffset, constants as dw};
 
 /// What is nested more deeply is taken to be opaque.
 const DEPTH: usize = 6;
+pub(super) const FORTRAN: [dw::DwLang; 5] = [
+    dw::DW_LANG_Fortran77,
+    dw::DW_LANG_Fortran90,
+    dw::DW_LANG_Fortran95,
+    dw::DW_LANG_Fortran03,
+    dw::DW_LANG_Fortran08,
+];
 
 pub(super) type Entry = gimli::DebuggingInformationEntry<Reader>;
 
@@ -30,6 +37,8 @@ pub struct Type {
 
 enum Shape {
     Number(Number),
+    /// With the type that it points to.
+    Pointer(Option<UnitOffset>),
     Array(Box<Type>),
     /// Each member with its offset.
     Struct(Vec<(usize, Type)>),
@@ -41,6 +50,7 @@ enum Shape {
 pub enum Part<'a> {
     Start(&'a Number),
     Middle(&'a Number),
+    Pointer(Option<UnitOffset>),
     Padding,
     Unknown,
 }
@@ -52,9 +62,10 @@ impl Type {
         Self::nested(unit, of, DEPTH).unwrap_or(Self::OPAQUE)
     }
 
-    pub(super) fn pointee(unit: Unit, pointer: UnitOffset) -> Self {
-        let target = unqualified(unit, pointer).and_then(|pointer| reference(&pointer, dw::DW_AT_type));
-        target.map(|of| Self::read(unit, of)).filter(|it| !it.is_byte()).unwrap_or(Self::OPAQUE)
+    /// What the pointer at `offset` points to, if there is one.
+    pub(super) fn pointee_at(&self, unit: Unit, offset: usize) -> Option<Self> {
+        let Part::Pointer(target) = self.part_at(offset) else { return None };
+        Some(target.map(|of| Self::read(unit, of)).filter(|it| !it.is_byte()).unwrap_or(Self::OPAQUE))
     }
 
     fn is_byte(&self) -> bool {
@@ -76,6 +87,7 @@ impl Type {
         };
         let number = |kind, size| Shape::Number(Number { name: name(), kind, size });
         Some(match entry.tag() {
+            dw::DW_TAG_pointer_type => Shape::Pointer(reference(entry, dw::DW_AT_type)),
             dw::DW_TAG_enumeration_type => number(Kind::Other, size),
             dw::DW_TAG_base_type => match entry.attr_value(dw::DW_AT_encoding)? {
                 AttributeValue::Encoding(dw::DW_ATE_signed) => number(Kind::Signed, size),
@@ -109,6 +121,7 @@ impl Type {
             _ if offset >= self.size => Part::Unknown,
             Shape::Number(number) if offset == 0 => Part::Start(number),
             Shape::Number(number) => Part::Middle(number),
+            Shape::Pointer(target) => Part::Pointer(*target),
             Shape::Array(element) => element.part_at(offset % element.size),
             Shape::Struct(members) => {
                 let around =
@@ -120,6 +133,12 @@ impl Type {
             Shape::Opaque => Part::Unknown,
         }
     }
+}
+
+pub(super) fn is_written_in(unit: Unit, languages: &[dw::DwLang]) -> bool {
+    let root = unit.entry(unit.header.root_offset()).ok();
+    let language = root.and_then(|root| root.attr_value(dw::DW_AT_language));
+    matches!(language, Some(AttributeValue::Language(it)) if languages.contains(&it))
 }
 
 pub(super) fn reference(entry: &Entry, name: dw::DwAt) -> Option<UnitOffset> {
@@ -150,6 +169,16 @@ fn children(unit: Unit, parent: &Entry) -> Option<Vec<Entry>> {
     Some(all)
 }
 
+fn length_of(unit: Unit, range: &Entry) -> Option<usize> {
+    let bound = |value| match value {
+        AttributeValue::Sdata(bound) => Some(bound),
+        _ => value.udata_value()?.try_into().ok(),
+    };
+    let usual_lower = || Some(is_written_in(unit, &FORTRAN).into());
+    let lower = range.attr_value(dw::DW_AT_lower_bound).map_or_else(usual_lower, bound)?;
+    bound(range.attr_value(dw::DW_AT_upper_bound)?)?.checked_sub(lower)?.checked_add(1)?.try_into().ok()
+}
+
 /// There is none for an array whose length is not a constant.
 pub(super) fn size_of(unit: Unit, entry: &Entry) -> Option<usize> {
     match entry.tag() {
@@ -157,8 +186,7 @@ pub(super) fn size_of(unit: Unit, entry: &Entry) -> Option<usize> {
         dw::DW_TAG_array_type => {
             let element = size_of(unit, &unqualified(unit, reference(entry, dw::DW_AT_type)?)?)?;
             children(unit, entry)?.iter().try_fold(element, |size, range| {
-                let from_bound = || number_of(range, dw::DW_AT_upper_bound)?.checked_add(1);
-                size.checked_mul(number_of(range, dw::DW_AT_count).or_else(from_bound)?)
+                size.checked_mul(number_of(range, dw::DW_AT_count).or_else(|| length_of(unit, range))?)
             })
         }
         _ => number_of(entry, dw::DW_AT_byte_size),

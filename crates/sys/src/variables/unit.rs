@@ -2,10 +2,10 @@
 
 use super::types::{self, Entry};
 use super::{Reader, Unit};
-use gimli::{AttributeValue, Operation, UnitOffset, constants as dw};
+use gimli::{Operation, UnitOffset, constants as dw};
 use std::rc::Rc;
 
-const LANGUAGES: [dw::DwLang; 9] = [
+const C_LANGUAGES: [dw::DwLang; 9] = [
     dw::DW_LANG_C89,
     dw::DW_LANG_C,
     dw::DW_LANG_C99,
@@ -30,12 +30,11 @@ pub struct Declared {
     pub of: UnitOffset,
     pub size: usize,
     pub place: Place,
-    pub is_pointer: bool,
     pub is_certain: bool,
     code: Rc<[gimli::Range]>,
 }
 
-/// A function or a block.
+/// A function, a block of code or a common block.
 #[derive(Clone)]
 struct Scope {
     depth: isize,
@@ -43,6 +42,7 @@ struct Scope {
     /// Where the function's frame base lies, from the canonical frame address.
     base: Option<isize>,
     is_optimised: bool,
+    is_common: bool,
 }
 
 #[derive(Default)]
@@ -52,8 +52,7 @@ impl Variables {
     pub fn read(unit: Unit) -> Self {
         let (mut all, mut entries) = (Self::default(), unit.entries());
         let Ok(Some(root)) = entries.next_dfs() else { return all };
-        if !matches!(root.attr_value(dw::DW_AT_language), Some(AttributeValue::Language(it)) if LANGUAGES.contains(&it))
-        {
+        if !types::is_written_in(unit, &C_LANGUAGES) && !types::is_written_in(unit, &types::FORTRAN) {
             return all;
         }
         let producer =
@@ -61,7 +60,13 @@ impl Variables {
         let is_optimised =
             producer.rsplit(' ').find(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0");
         let is_of_gcc = producer.starts_with("GNU");
-        let mut scopes = vec![Scope { depth: root.depth(), code: Rc::new([]), base: None, is_optimised }];
+        let mut scopes = vec![Scope {
+            depth: root.depth(),
+            code: Rc::new([]),
+            base: None,
+            is_optimised,
+            is_common: false,
+        }];
         while let Ok(Some(entry)) = entries.next_dfs() {
             scopes.truncate(scopes.partition_point(|scope| scope.depth < entry.depth()).max(1));
             let outer = &scopes[scopes.len() - 1];
@@ -74,6 +79,9 @@ impl Variables {
                     ..inner()
                 }),
                 dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine => scopes.push(inner()),
+                // A buffer may run on from one variable of a common block into the next.
+                dw::DW_TAG_common_block => scopes.push(Scope { is_common: true, ..inner() }),
+                _ if outer.is_common => {}
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter => {
                     all.0.extend(declared(unit, entry, outer))
                 }
@@ -128,7 +136,6 @@ fn declared(unit: Unit, entry: &Entry, scope: &Scope) -> Option<Declared> {
         of,
         size: types::size_of(unit, &bare)?,
         place,
-        is_pointer: bare.tag() == dw::DW_TAG_pointer_type,
         is_certain: !scope.is_optimised || matches!(place, Place::Static(_)),
         code: scope.code.clone(),
     })
