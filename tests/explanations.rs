@@ -94,6 +94,16 @@ fn ranks_that_disagree_on_a_collective_are_told_both_sides() {
 }
 
 #[test]
+fn a_disagreement_on_a_long_size_gives_no_length_of_the_librarys_own() {
+    let program = program(
+        "start(); static int data[1 << 20];
+        MPI_Allreduce(MPI_IN_PLACE, data, world_rank ? 1 << 20 : 100, MPI_INT, MPI_SUM, MPI_COMM_WORLD);",
+    );
+    let outcome = run(&mut program.on(3));
+    assert!(outcome.stderr.contains("disagree") && !outcome.stderr.contains(" 1 bytes"), "{outcome}");
+}
+
+#[test]
 fn a_mistake_that_other_libraries_let_pass_gets_one_warning() {
     expect_failure(&waits("two-roots", 3), 0, "has called MPI_Bcast with root");
     expect_failure(&waits("short-block", 3), 0, "sent 4 bytes where this rank expects 8");

@@ -417,6 +417,13 @@ void window_leaked(void) {
     open_window();
 }
 
+// finding: the window that it made was never freed
+void exit_handlers_skipped(void) {
+    open_window();
+    MPI_Finalize();
+    _exit(0);
+}
+
 // note: MPI_Comm_dup at {a}
 // note: the communicator that it made was never freed
 void communicator_leaked(void) {

@@ -293,7 +293,9 @@ impl<'a> Verdict<'a> {
 
     pub fn outcome(self) -> Outcome {
         if self.is_orderly() {
-            return self.late_failure.unwrap_or_default();
+            // A wrapper script or `_exit` may have hidden the status that the checker gives a rank.
+            let status = if self.job.desk().has_failed_check() { watch::FINDING_STATUS } else { 0 };
+            return self.late_failure.unwrap_or(Outcome { status, message: None });
         }
         let interrupted = self.interrupt.map(|(signal, _)| Outcome::interrupted(signal));
         let is_aborted = |rank: &usize| self.job.line(*rank).state() == State::Aborted;

@@ -18,6 +18,8 @@ use std::time::Duration;
 pub const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 /// How long a report waits for ranks that it can do without.
 const PATIENCE: Duration = Duration::from_millis(400);
+/// The exit status of a job in which the checker has made a finding.
+pub const FINDING_STATUS: u8 = 66;
 const NOTE_LEN: usize = 1024;
 
 /// Whose action could end a wait.
@@ -93,6 +95,7 @@ pub struct Desk {
     copied: AtomicU32,
     /// A bit for each kind of warning that has been given.
     warned: AtomicU32,
+    has_failed_check: AtomicBool,
     /// The hashes of what the checker has reported, in the order of the claims. `Default` needs short arrays.
     findings: [[AtomicU64; 32]; 8],
 }
@@ -125,6 +128,15 @@ impl Desk {
             Err(other) => (other == hash | 1).then_some(false),
         };
         self.findings.as_flattened().iter().find_map(claim).unwrap_or(true)
+    }
+
+    pub fn fail_check(&self) {
+        // Relaxed, here and below: it is read once the ranks have ended.
+        self.has_failed_check.store(true, Relaxed);
+    }
+
+    pub fn has_failed_check(&self) -> bool {
+        self.has_failed_check.load(Relaxed)
     }
 
     pub fn has_warned(&self, kind: u32) -> bool {

@@ -9,8 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Once;
 
-/// The exit status of a rank that has made a finding.
-const STATUS: c_int = 66;
+const STATUS: c_int = tutti_job::watch::FINDING_STATUS as c_int;
 
 static SEEN: State<HashSet<(&'static str, Call, Option<Call>)>> = state();
 
@@ -77,6 +76,7 @@ fn fail_at_exit() {
             unsafe { libc::exit(STATUS) }
         }
     }
+    world::job().desk().fail_check();
     static ONCE: Once = Once::new();
     let pid = || std::ptr::without_provenance_mut(std::process::id() as usize);
     // SAFETY: the library is never unloaded.

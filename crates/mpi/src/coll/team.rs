@@ -12,7 +12,7 @@ use crate::progress::until;
 use crate::report::{self, Warning};
 use crate::stall::{self, Want};
 use crate::{Error, Result};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use tutti_transport::Bytes;
 
 #[cfg(test)]
@@ -235,7 +235,23 @@ impl<'a> Team<'a> {
         if taken.is_none() {
             stall::want(|| Want::Message { pattern: self.envelope(peer), bytes: self.bytes });
         }
-        Some(taken?.map_err(|len| disagreement(self.name_of(from), len, longest)))
+        Some(taken?.map_err(|len| self.misfit(from, len, shortest..=longest)))
+    }
+
+    /// The length of a frame means nothing to the user if it is a piece of the data, or a signal of one byte.
+    #[cold]
+    fn misfit(&self, from: usize, len: usize, fitting: RangeInclusive<usize>) -> Error {
+        let (name @ (rank, of), room, own) = (self.name_of(from), *fitting.end(), self.bytes);
+        let error = disagreement(name, len, room);
+        if *fitting.start() < room || own == 0 || room >= own && len != 1 {
+            return error;
+        }
+        Error::new(
+            error.class(),
+            format_args!(
+                "rank {rank}{of} has more or less data than this rank's {own} bytes: their counts or datatypes disagree"
+            ),
+        )
     }
 
     #[inline(always)]
