@@ -10,12 +10,16 @@ use tutti_tests::{Outcome, Program, prefix, programs_dir, run};
 #[derive(Clone, Copy)]
 enum Need {
     Hosts,
+    Ipv6,
     Slurm,
     Command(&'static str),
 }
 
 const TESTS: &[(&str, Need, fn())] = &[
     ("programs_pass_on_uneven_hosts", Need::Hosts, programs_pass_on_uneven_hosts),
+    ("what_ranks_are_given_arrives_exactly", Need::Hosts, what_ranks_are_given_arrives_exactly),
+    ("addresses_that_mislead_are_passed_over", Need::Hosts, addresses_that_mislead_are_passed_over),
+    ("ipv6_is_enough", Need::Ipv6, ipv6_is_enough),
     ("failures_are_told_once_and_by_host", Need::Hosts, failures_are_told_once_and_by_host),
     ("waits_are_seen_across_hosts", Need::Hosts, waits_are_seen_across_hosts),
     ("spawning_crosses_hosts", Need::Hosts, spawning_crosses_hosts),
@@ -41,6 +45,8 @@ fn main() -> ExitCode {
 fn lack(need: Need) -> Option<String> {
     let mut probe = match need {
         Need::Hosts => testbed(&["--check"]),
+        Need::Ipv6 if !std::fs::exists("/proc/net/if_inet6").unwrap() => return Some("IPv6 is off".into()),
+        Need::Ipv6 => testbed(&["--check"]),
         Need::Slurm => testbed(&["--check", "--slurm"]),
         Need::Command(name) => {
             shell(Command::new("env"), &format!("command -v {name} || ! echo {name} is missing >&2"))
@@ -139,7 +145,52 @@ fn programs_pass_on_uneven_hosts() {
         .map(|it| format!("TMPDIR=/tmp mpirun -H host2:2,host1,host3 -n 5 {}", it.path().display()));
     let mut cases: Vec<_> = commands.iter().map(|command| (&**command, "0", &[][..])).collect();
     cases.push(("mpirun -H host1,host2:2,10.77.0.3:2 $PLACES", "0", &[UNEVEN]));
+    cases.push((
+        "TUTTI_TRANSPORT=ofi FI_PROVIDER=tcp mpirun -H host1,host2:2,host3:2 $PLACES",
+        "0",
+        &[UNEVEN],
+    ));
     expect(testbed(&[]), &cases);
+}
+
+fn what_ranks_are_given_arrives_exactly() {
+    // With a fanout of 1, it is host2 that calls host3.
+    let script = r#"odd=$'a "b" \'c\' $d `e` \\ *;\n\xff'; mkdir "$FOLDER/$odd"; cd "$FOLDER/$odd"
+        show=(sh -c 'printf "%s|" "$@" "$ODD" "$(pwd)"' sh "$odd" '' -n)
+        export ODD=$odd TUTTI_SSH_FANOUT=1
+        cmp <("${show[@]}") <(mpirun -H host2 true : -H host3 "${show[@]}")"#;
+    let (folder, mut runner) = (tempfile::tempdir().unwrap(), testbed(&[]));
+    runner.env("FOLDER", folder.path());
+    expect(runner, &[(script, "0", &[])]);
+}
+
+fn addresses_that_mislead_are_passed_over() {
+    // One address that every host has, and a subnet that all are in and that leads nowhere.
+    let traps = "for n in 1 2 3; do
+            ip -n host$n link add docker0 up type veth peer name island && ip -n host$n link set island up &&
+            ip -n host$n address add 172.17.0.1/16 dev docker0 &&
+            ip -n host$n address add 192.168.9.$n/24 dev island || exit
+        done";
+    let job = "mpirun -H host1,host2:2,host3:2 $PLACES";
+    let traps_first = format!("TUTTI_INTERFACES=docker0,island,eth0 {job}");
+    let trap_alone = "TUTTI_INTERFACES=docker0 TUTTI_SILENCE_SECONDS=3 mpirun -H host1,host2 $PLACES";
+    expect(
+        testbed(&[]),
+        &[
+            (traps, "0", &[]),
+            (job, "0", &[UNEVEN]),
+            (&traps_first, "0", &[UNEVEN]),
+            (trap_alone, "1", &["none of its addresses leads there", "172.17.0.1"]),
+        ],
+    );
+}
+
+fn ipv6_is_enough() {
+    let renumber = "for n in 1 2 3; do
+            ip -n host$n address flush dev eth0 && ip -n host$n address add fd00::$n/64 dev eth0 nodad || exit
+        done";
+    let job = "mpirun -H fd00::1,[fd00::2]:2,[fd00::3]:2 $PLACES";
+    expect(testbed(&[]), &[(renumber, "0", &[]), (job, "0", &[UNEVEN])]);
 }
 
 fn failures_are_told_once_and_by_host() {
@@ -195,13 +246,21 @@ fn spawning_crosses_hosts() {
 fn hosts_that_cannot_start_are_named() {
     let without_key = "TUTTI_SSH='ssh -o PubkeyAuthentication=no' mpirun -H host1,host2 true";
     let only_here = "cp /bin/true $TMPDIR/mine; mpirun -H host1,host3 $TMPDIR/mine";
+    let other_version =
+        r#"TUTTI_SSH="bash -c 'eval \"\${1% --agent *}\" --agent 0.0'" mpirun -H host1,host2 true"#;
     let unplugged =
-        "ip -n switch link set host3 down; TUTTI_SSH='ssh -o ConnectTimeout=1' mpirun -H host2,host3 true";
+        "ip -n switch link set host3 down; TUTTI_SSH='ssh -o ConnectTimeout=1' mpirun -H host1,host3 true";
     expect(
         testbed(&[]),
         &[
             (without_key, "1", &["cannot start on host2", "without a password"]),
             (only_here, "127", &["host3: cannot run"]),
+            (other_version, "1", &["cannot start on host2", "install the same on every host"]),
+            (
+                "mpirun --prefix /nowhere -H host1,host2 true",
+                "1",
+                &["cannot start on host2", "--prefix names"],
+            ),
             ("mpirun -H host2,host4 true", "1", &["cannot start on host4", "resolve"]),
             (unplugged, "1", &["cannot start on host3"]),
         ],
@@ -209,7 +268,7 @@ fn hosts_that_cannot_start_are_named() {
 }
 
 fn a_cut_link_ends_the_job_on_both_sides() {
-    let cut = "TUTTI_SILENCE_SECONDS=2 mpirun -H host1,host2,host3 $PLACES sleep > >(read; ip -n switch link set host3 down)";
+    let cut = "TUTTI_SILENCE_SECONDS=3 mpirun -H host1,host2,host3 $PLACES sleep > >(read; ip -n switch link set host3 down)";
     let mended =
         "ip -n switch link set host3 up; timeout 20 ssh host3 'while pgrep -x program; do sleep 0.1; done'";
     expect(testbed(&[]), &[(cut, "1", &["tutti:", "host3"]), (mended, "0", &[])]);
@@ -233,6 +292,7 @@ fn slurm_starts_jobs_in_three_ways() {
             ("srun --mpi=pmi2 -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
             ("srun --mpi=pmix -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
             ("srun --mpi=pmi2 -N1 -n3 $PLACES crash", FAILURE, &["rank 2 has ended"]),
+            ("srun --mpi=pmi2 -N3 -n3 $PLACES crash", FAILURE, &["rank 2 on host3 has ended"]),
             ("srun --mpi=none -N2 $PLACES 2>&1 | grep -m1 'neither PMI nor PMIx'", "0", &[]),
         ],
     );

@@ -45,7 +45,11 @@ const ALWAYS_OVER_TCP: &[&str] = &[
 ];
 const NETWORKS: [(&str, &str, &[&str]); 3] = [
     ("tcp", "TUTTI_TRANSPORT=tcp", ALWAYS_OVER_TCP),
-    ("ofi_rxm", "TUTTI_TRANSPORT=ofi FI_PROVIDER=tcp;ofi_rxm", &["p2p_modes", "coll_operations"]),
+    (
+        "ofi_rxm",
+        "TUTTI_TRANSPORT=ofi FI_PROVIDER=tcp;ofi_rxm",
+        &["p2p_modes", "coll_operations", "rma_passive"],
+    ),
     ("ofi_sockets", "TUTTI_TRANSPORT=ofi FI_PROVIDER=sockets", &["coll_untouched"]),
 ];
 

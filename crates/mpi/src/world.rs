@@ -54,6 +54,8 @@ enum Stage {
     Closing,
     /// It waits for the other ranks.
     Leaving,
+    /// It waits for the last time, so the others may have exited.
+    Parting,
     After,
 }
 
@@ -151,7 +153,12 @@ pub fn is_initialized() -> bool {
 
 /// Whether the program will start nothing more.
 pub(crate) fn is_leaving() -> bool {
-    WORLD.stage.get() == Stage::Leaving && WORLD.users.get() == 1
+    matches!(WORLD.stage.get(), Stage::Leaving | Stage::Parting) && WORLD.users.get() == 1
+}
+
+/// Whether no rank can have come through `MPI_Finalize`.
+pub(crate) fn binds_all_ranks() -> bool {
+    matches!(WORLD.stage.get(), Stage::Running | Stage::Closing | Stage::Leaving)
 }
 
 pub fn is_finalized() -> bool {
@@ -276,7 +283,8 @@ pub fn finalize() -> Result {
     dynamic::settle();
     // After the first barrier every message has been sent or offered, and after the second every one that a receive
     // matched has arrived: also those whose requests were freed.
-    for _ in 0..2 {
+    for stage in [Stage::Leaving, Stage::Parting] {
+        WORLD.stage.set(stage);
         test(|| None::<()>);
         // An open session's operations may be waiting for what other ranks do after their `MPI_Finalize`.
         wait_until(|| (engine().is_settled() && (!has_tasks() || WORLD.users.get() > 1)).then_some(()));

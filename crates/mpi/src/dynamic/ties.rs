@@ -64,7 +64,9 @@ pub(crate) fn settle() {
 
 /// Ends the job if a connected process has died, or a rank whose launcher does not mind. A wait calls it whenever it has slept in vain.
 pub(crate) fn watch() {
-    if let Some(rank) = world::job().unnoticed_death() {
+    let is_unminded = !world::job().is_supervised() && world::binds_all_ranks();
+    let far_death = || engine().network().filter(|_| is_unminded)?.departed();
+    if let Some(rank) = world::job().unnoticed_death().or_else(far_death) {
         let name = world::job().rank_name(rank);
         crate::report::end_job_with(&format!("{name} has ended without calling MPI_Finalize"));
     }

@@ -9,11 +9,16 @@ use crate::buffer::Scratch;
 use crate::group::Process;
 use crate::world;
 use hashbrown::HashMap;
-use tutti_transport::net::{Far, Network};
-use tutti_transport::{Link, bytes_at};
+use tutti_transport::net::{Far, LONGEST_PAYLOAD, Network};
+use tutti_transport::{Bytes, Link, bytes_at};
 
 /// Set in the receive that a `STREAM` names, if its buffer has no gaps.
 pub(super) const TAKES_TAIL: u64 = 1 << 32;
+
+/// The token of a tail that is no transfer's.
+pub(super) const NO_TRANSFER: u64 = u64::MAX;
+/// The eager limit of any job, since a connected one may have another than this.
+const LONGEST_EAGER: usize = 2 * LONGEST_PAYLOAD;
 
 pub(super) struct Remote {
     network: &'static Network,
@@ -27,25 +32,24 @@ pub(super) struct Remote {
     warned: Vec<Process>,
     unread: Vec<usize>,
     returned: Vec<u64>,
+    landed: Vec<u64>,
 }
 
-/// Where a tail is going.
+/// Where a tail is going that later frames must wait for. One that goes into a receive's buffer has that as its token.
 enum Landing {
-    Buffer {
-        receive: Id,
-        len: usize,
-    },
     /// The bytes of the message that came before its receive.
     Early,
     /// It is one piece of a message whose receive has gaps, or too little room.
     Piece(Box<Scratch>),
+    /// The tail of a one-sided frame of this kind.
+    OneSided(u8),
 }
 
 impl Remote {
     pub fn new(network: Network, is_forced: bool, address: Vec<u8>) -> Box<Self> {
-        let (network, (side_links, landings, warned, unread, returned)) =
+        let (network, (side_links, landings, warned, unread, returned, landed)) =
             (Box::leak(Box::new(network)), Default::default());
-        Box::new(Self { network, is_forced, address, side_links, landings, warned, unread, returned })
+        Box::new(Self { network, is_forced, address, side_links, landings, warned, unread, returned, landed })
     }
 }
 
@@ -98,9 +102,14 @@ impl Engine {
             self.drain(link, patient, completed);
         }
         self.push_backlogs();
-        network.conclude(&mut self.remote().returned);
+        let Remote { returned, landed, .. } = self.remote();
+        network.conclude(returned, landed);
+        returned.retain(|&token| token != NO_TRANSFER);
         while let Some(send) = self.remote().returned.pop() {
             self.complete(send as Id, Phase::Sent);
+        }
+        while let Some(receive) = self.remote().landed.pop() {
+            self.count_arrived(receive as Id, self.transfers[receive as Id].left);
         }
         self.remote().unread = unread;
     }
@@ -150,14 +159,15 @@ impl Engine {
     /// longer than it may be gets none, which ends the job.
     #[inline(never)]
     pub(super) fn land(&mut self, link: &Link, far: &Far, receive: Option<Id>) {
-        let (len, is_eager) = (far.tail_len(), far.tail_len() <= self.eager_limit());
+        let (len, is_eager) = (far.tail_len(), far.tail_len() <= LONGEST_EAGER);
         let assembly = self.peers[link.peer()].assembly.as_mut();
         let (start, landing) = match (receive, assembly) {
             (Some(receive), _) | (None, Some(&mut Assembly::Matched(receive))) => {
                 let record = &self.transfers[receive];
                 match record.buffer.dense().filter(|_| len <= record.buffer.len()) {
                     _ if len != record.left => return,
-                    Some(start) => (start, Landing::Buffer { receive, len }),
+                    // SAFETY: the receive keeps its buffer until `poll_outside` gets the token.
+                    Some(start) => return unsafe { far.land(bytes_at(start, len), Some(receive.into())) },
                     None if is_eager => {
                         let piece = Box::new(
                             Scratch::new(len).unwrap_or_else(|error| crate::report::fail_inside(&error)),
@@ -174,14 +184,29 @@ impl Engine {
             (None, _) => return,
         };
         self.remote().landings.insert(link.peer(), landing);
-        // SAFETY: each of the three has that many bytes, and stays untouched until `landed`.
-        unsafe { far.land(bytes_at(start, len)) };
+        // SAFETY: each of the two has that many bytes, and stays untouched until `landed`.
+        unsafe { far.land(bytes_at(start, len), None) };
+    }
+
+    /// The length of the tail of the peer's frame that is being read, or 0.
+    pub fn tail_len(&mut self, peer: Process) -> usize {
+        self.link(peer).far().map_or(0, Far::tail_len)
+    }
+
+    /// Names the place for the tail of the one-sided frame that is being read. `rma::landed` gets its kind later.
+    ///
+    /// # Safety
+    /// Nothing else uses the place until then.
+    pub unsafe fn land_one_sided(&mut self, peer: Process, kind: u8, place: &Bytes) {
+        self.remote().landings.insert(peer as usize, Landing::OneSided(kind));
+        // SAFETY: the caller's contract.
+        unsafe { self.link(peer).far().expect("only the network has tails").land(place, None) };
     }
 
     #[inline(never)]
     pub(super) fn landed(&mut self, link: &Link) {
         match self.remote().landings.remove(&link.peer()).expect("a tail has been given a place") {
-            Landing::Buffer { receive, len } => self.count_arrived(receive, len),
+            Landing::OneSided(kind) => crate::rma::landed(self, link.peer() as Process, kind),
             Landing::Piece(piece) => self.assemble(link, &piece),
             Landing::Early => {
                 if let Some(Assembly::Early { bytes, len, .. }) = &mut self.peers[link.peer()].assembly {

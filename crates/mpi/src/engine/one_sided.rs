@@ -1,6 +1,7 @@
 //! What one-sided communication needs of the engine: frames that bypass matching, and ways to reach a peer.
 
 use super::Engine;
+use super::network::NO_TRANSFER;
 use super::send::Opening;
 use crate::group::Process;
 use std::cell::Cell;
@@ -13,14 +14,27 @@ pub const ONE_SIDED: u8 = 64;
 pub(super) struct Queued {
     kind: u8,
     words: [u64; 2],
-    payload: Box<Bytes>,
+    cargo: Cargo,
+}
+
+enum Cargo {
+    Payload(Box<Bytes>),
+    Tail(*const Bytes),
 }
 
 impl Queued {
     pub fn post(&self, link: &Link) -> bool {
-        link.post(self.kind, self.words, self.payload.len(), |out| {
-            crate::buffer::copy_bytes(out, &self.payload)
-        })
+        match self.cargo {
+            Cargo::Payload(ref payload) => {
+                link.post(self.kind, self.words, payload.len(), |out| crate::buffer::copy_bytes(out, payload))
+            }
+            Cargo::Tail(tail) => {
+                let far = link.far().expect("only the network has tails");
+                // SAFETY: the contract of `lend_one_sided`.
+                unsafe { far.lend(self.kind, self.words, &*tail, NO_TRANSFER) };
+                true
+            }
+        }
     }
 }
 
@@ -58,7 +72,15 @@ impl Engine {
     fn queue(&mut self, peer: Process, kind: u8, words: [u64; 2], len: usize, fill: &dyn Fn(&Bytes)) {
         let payload = vec![Cell::new(0); len].into_boxed_slice();
         fill(&payload);
-        self.enqueue(peer, Opening::OneSided(Queued { kind, words, payload }));
+        self.enqueue(peer, Opening::OneSided(Queued { kind, words, cargo: Cargo::Payload(payload) }));
+    }
+
+    /// Sends a frame with a tail to a far peer, now or later.
+    ///
+    /// # Safety
+    /// The tail stays as it is until the peer has it all.
+    pub unsafe fn lend_one_sided(&mut self, peer: Process, kind: u8, words: [u64; 2], tail: &Bytes) {
+        self.enqueue(peer, Opening::OneSided(Queued { kind, words, cargo: Cargo::Tail(tail) }));
     }
 
     /// Whether each of the two can map the other's heap.

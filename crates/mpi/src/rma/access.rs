@@ -1,6 +1,7 @@
 //! The operations: their checks, and the choice between doing them here and asking the target.
 
 use super::attached::not_attached;
+use super::bulk;
 use super::channel::Channel;
 use super::update::{GRAIN, PIECE, Update, with_packed};
 use super::wire::Request;
@@ -73,7 +74,7 @@ impl Win {
         place.note_traffic(place.len, 0);
         if let Some(near) = self.approach(&place)? {
             place.memory(near).copy_from(&origin, origin.len());
-        } else if !copy_by_kernel(Direction::Write, &place, &origin) {
+        } else if !self.copy_whole(Direction::Write, &place, &origin) {
             return Ok(self.send(&place, Update::PUT, [&origin, &Buffer::EMPTY]));
         }
         Ok(Issued::OVER)
@@ -88,7 +89,7 @@ impl Win {
         if let Some(near) = self.approach(&place)? {
             let memory = place.memory(near);
             origin.copy_from(&memory, memory.len());
-        } else if !copy_by_kernel(Direction::Read, &place, &origin) {
+        } else if !self.copy_whole(Direction::Read, &place, &origin) {
             return Ok(self.send(&place, Update::GET, [&Buffer::EMPTY, &origin]));
         }
         Ok(Issued::OVER)
@@ -274,6 +275,15 @@ impl Win {
             return Err(not_attached(self.rank, address));
         }
         Ok(near)
+    }
+
+    /// Tells whether a put or a get has been done in one piece.
+    #[inline(always)]
+    fn copy_whole(&self, direction: Direction, place: &Place, origin: &Buffer) -> bool {
+        copy_by_kernel(direction, place, origin)
+            || place.len >= bulk::SHORTEST
+                && place.plan.is_none()
+                && self.move_in_bulk(direction, place.target, (place.offset, place.len), origin)
     }
 
     /// Asks the target, piece by piece.

@@ -108,6 +108,30 @@ impl Channel {
         number
     }
 
+    /// The same for a frame with a tail.
+    ///
+    /// # Safety
+    /// The tail stays as it is until the answer has come.
+    pub unsafe fn ask_with_tail(&self, kind: u8, words: [u64; 2], tail: &Bytes) -> u64 {
+        // SAFETY: the caller's contract.
+        unsafe { engine().lend_one_sided(self.peer, kind, words, tail) };
+        let number = self.count_sent();
+        self.expect(Awaited { number, into: Buffer::EMPTY, at: 0, len: 0 });
+        number
+    }
+
+    /// The same for a frame whose answer has a tail that fills `into`. Its length is the last word.
+    pub fn ask_for_tail(&self, kind: u8, [first, second]: [u64; 2], into: Buffer) -> u64 {
+        let number = self.wait(|| self.post(kind, [first, second, into.len() as u64], 0, |_| ()));
+        self.expect(Awaited { number, into, at: 0, len: 0 });
+        number
+    }
+
+    /// Where the bytes of the next answer go.
+    pub fn next_destination(&self) -> Buffer {
+        self.awaited.borrow().front().expect("an answer was asked for").into.clone()
+    }
+
     /// Sends a piece of an operation, with its bytes of `operand`, and gives its number. What it fetches goes to
     /// `result`.
     ///
@@ -148,11 +172,14 @@ impl Channel {
         len: usize,
         fill: impl Fn(&Bytes),
     ) -> Option<u64> {
-        engine().post(self.peer, kind, words, len, fill).then(|| {
-            note_activity();
-            self.sent.update(|sent| sent + 1);
-            self.sent.get()
-        })
+        engine().post(self.peer, kind, words, len, fill).then(|| self.count_sent())
+    }
+
+    #[inline(always)]
+    fn count_sent(&self) -> u64 {
+        note_activity();
+        self.sent.update(|sent| sent + 1);
+        self.sent.get()
     }
 
     #[inline(always)]

@@ -25,6 +25,7 @@ struct Card {
     region: Region,
     /// In the shared heap only if the rank's memory is, too.
     control: Region,
+    is_on_device: bool,
     has_ticket: bool,
 }
 
@@ -32,7 +33,7 @@ impl Card {
     fn to_words(&self) -> [u64; 8] {
         let ([address, heap], [control, control_heap]) = (self.region.to_words(), self.control.to_words());
         [
-            u64::from(self.window.0) | u64::from(self.has_ticket) << 32,
+            u64::from(self.window.0) | u64::from(self.has_ticket) << 32 | u64::from(self.is_on_device) << 33,
             self.context.0,
             self.size as u64,
             self.unit as u64,
@@ -51,7 +52,8 @@ impl Card {
             unit: unit as i64,
             region: Region::from_words([address, heap]),
             control: Region::from_words([control, control_heap]),
-            has_ticket: window >> 32 != 0,
+            is_on_device: window >> 33 != 0,
+            has_ticket: window >> 32 & 1 != 0,
         }
     }
 }
@@ -162,8 +164,17 @@ impl Win {
         let control =
             is_mappable.then(|| self.share_control()).flatten().unwrap_or(Region::from_words([0, 0]));
         let window = if allocated.is_ok() { self.handle } else { Handle::NULL };
-        let ticket = self.ticket();
-        let card = Card { window, context, size: len, unit, region, control, has_ticket: ticket.is_some() };
+        let (is_on_device, ticket) = self.ticket();
+        let card = Card {
+            window,
+            context,
+            size: len,
+            unit,
+            region,
+            control,
+            is_on_device,
+            has_ticket: ticket.is_some(),
+        };
         let own = Buffer::of_items(&card.to_words())?;
         let all = Buffer::scratch(own.len() * team.size())?;
         let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
@@ -213,6 +224,7 @@ impl Win {
             holder: process,
             region,
             control,
+            is_on_device: card.is_on_device,
             ticket: None,
             near: Cell::new(None),
             permit: Cell::new(Permit::None),

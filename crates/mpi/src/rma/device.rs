@@ -10,11 +10,12 @@ use std::ops::Range;
 use tutti_gpu::{Direction, Memory, Ticket};
 
 impl Win {
-    /// What opens this rank's memory to the others, if that is on a GPU which can share it.
-    pub(super) fn ticket(&self) -> Option<Ticket> {
+    /// Whether this rank's memory is on a GPU, and what opens it to the others if that can share it.
+    pub(super) fn ticket(&self) -> (bool, Option<Ticket>) {
         let len = self.size as usize;
         // SAFETY: the memory is the window's, and the buffer is not kept.
-        unsafe { Buffer::from_plan(self.base.get(), len, None) }.located(0..len).device()?.ticket()
+        let memory = unsafe { Buffer::from_plan(self.base.get(), len, None) }.located(0..len);
+        (memory.device().is_some(), memory.device().and_then(|memory| memory.ticket()))
     }
 }
 

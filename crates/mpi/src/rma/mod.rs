@@ -7,6 +7,7 @@ mod access;
 mod active;
 mod assertions;
 mod attached;
+mod bulk;
 mod channel;
 mod control;
 mod create;
@@ -22,6 +23,7 @@ mod wire;
 pub(crate) use access::ONE;
 pub use access::{At, Issued, at};
 pub use assertions::Assertions;
+pub(crate) use bulk::landed;
 pub use control::LockType;
 pub use create::{allocate, allocate_shared, create, create_dynamic};
 pub(crate) use serve::serve;
@@ -125,6 +127,7 @@ struct Target {
     holder: Process,
     region: Region,
     control: Region,
+    is_on_device: bool,
     /// What opens its memory, if that is on a GPU of this host.
     ticket: Option<Box<tutti_gpu::Ticket>>,
     near: Cell<Option<Near>>,

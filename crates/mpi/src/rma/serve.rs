@@ -21,6 +21,7 @@ pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
         wire::ANSWER => channel.accept_answer(frame.payload()),
         wire::FLUSH => confirm(engine, peer),
         wire::LAYOUT => learn_layout(channel, frame),
+        wire::WRITE | wire::READ | wire::CONTENT => super::bulk::serve(engine, peer, frame),
         kind @ (wire::LOCK | wire::UNLOCK) => {
             let windows = WINDOWS.borrow();
             let win = windows.find(window).expect("a window is freed only after all its epochs");
@@ -45,7 +46,7 @@ pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
 }
 
 #[inline(always)]
-fn confirm(engine: &mut Engine, peer: Process) {
+pub(super) fn confirm(engine: &mut Engine, peer: Process) {
     engine.post_or_queue(peer, wire::ANSWER, [], 0, |_| ());
 }
 

@@ -32,6 +32,15 @@ pub const FENCED: u8 = ONE_SIDED + 9;
 /// an access was left out, because of this address
 pub const REFUSED: u8 = ONE_SIDED + 10;
 
+// Between hosts only.
+
+/// the target's window, an offset; as its tail, the bytes for that place; wants an answer
+pub const WRITE: u8 = ONE_SIDED + 11;
+/// the target's window, an offset, a length; wants `CONTENT` as its answer
+pub const READ: u8 = ONE_SIDED + 12;
+/// as its tail, the bytes
+pub const CONTENT: u8 = ONE_SIDED + 13;
+
 /// How many plans a target keeps for each origin.
 pub const LAYOUTS: usize = 16;
 

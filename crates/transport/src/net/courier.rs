@@ -149,7 +149,7 @@ impl Shared {
             office.waiting.iter().partition(|&&peer| office.outbox(peer).is_held());
         let stands_by = self.stands_by.load(Relaxed);
         let wants_input = stands_by || self.has_sleeper.load(Relaxed);
-        let Watch { input, has_input, writable, limit } = office.carrier.watch(&blocked, wants_input);
+        let Watch { mut inputs, has_input, writable, limit } = office.carrier.watch(&blocked, wants_input);
         if wants_input && has_input || stands_by && office.has_unread {
             return true;
         }
@@ -157,14 +157,14 @@ impl Shared {
         let limit = office.is_ticking.then_some(TICK).into_iter().chain(limit).min();
         drop(office);
 
-        let input = input.filter(|_| wants_input);
-        let reads = input.into_iter().map(|fd| (fd, PollFlags::IN));
+        inputs.retain(|_| wants_input);
+        let reads = inputs.iter().map(|&fd| (fd, PollFlags::IN));
         let polls = reads.chain(writable.into_iter().map(|fd| (fd, PollFlags::OUT))).map(|(fd, flags)| {
             // SAFETY: a carrier closes no descriptor that it has shown.
             PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(fd) }, flags)
         });
         let ready = self.signal.0.0.sleep(polls, limit);
-        input.is_some() && ready[0]
+        ready[..inputs.len()].contains(&true)
     }
 
     /// Wakes the sleeper, or else the helper.

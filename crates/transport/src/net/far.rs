@@ -15,11 +15,12 @@ use crate::ring::{Payload, Reader, Receipt, Ring, Slot, WORDS, Writer};
 use crate::shm::Door;
 use crate::{Bytes, Link, bytes_at, start_of};
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::ptr::{NonNull, slice_from_raw_parts, slice_from_raw_parts_mut};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The kind of the frame that tells that a tail is in its place. Nobody sends it.
+/// The kind of the frame that tells that a tail without a token is in its place. Nobody sends it.
 pub const LANDED: u8 = u8::MAX;
 
 /// What would be shared with a peer on this host.
@@ -44,8 +45,10 @@ enum Arrival {
     None,
     /// With the length of its tail, and that tail's place once it has been given.
     Shown(Label, u64, Option<*mut [u8]>),
-    /// What is left of a tail.
+    /// What is left of a tail in the stream.
     Landing(*mut [u8]),
+    /// A tail without a token travels by itself.
+    Awaited,
     Landed,
 }
 
@@ -61,6 +64,8 @@ pub struct Far {
     shown: Writer,
     inbox: RefCell<Inbox>,
     arrival: Cell<Arrival>,
+    /// The tokens of the tails that have their places and are on their way.
+    expected: RefCell<VecDeque<Option<u64>>>,
     is_listed: Cell<bool>,
 }
 
@@ -79,6 +84,7 @@ impl Far {
             shown: Writer::new(memory.ring(1, network)),
             inbox: RefCell::default(),
             arrival: Cell::new(Arrival::None),
+            expected: RefCell::default(),
             is_listed: Cell::new(false),
         }
     }
@@ -91,10 +97,6 @@ impl Far {
         let [outgoing, incoming] = [0, 1].map(|index| self.memory.ring(index, self.network));
         let channel = Channel::new(outgoing, incoming, express.closed(), batons);
         Link::new(channel, &self.memory.door, self.numbers, End::Far(self))
-    }
-
-    pub(super) fn peer(&self) -> usize {
-        self.peer
     }
 
     pub(super) fn number(&self) -> usize {
@@ -175,13 +177,24 @@ impl Far {
         has_room
     }
 
-    /// Takes what has come, unless a frame is being shown, and tells whether that was anything.
+    /// Takes what has come, and tells whether that was anything.
     pub(super) fn fetch(&'static self, carrier: &mut dyn Carrier) -> bool {
+        let landed = carrier.take_landed(self.peer);
+        (0..landed).for_each(|_| self.note_landed());
+        let has_news = self.read(carrier) || landed > 0;
+        if has_news && !self.is_listed.replace(true) {
+            self.network.unread.borrow_mut().push(self);
+        }
+        has_news
+    }
+
+    /// Reads the stream, unless a frame is in the way, and tells whether any bytes came.
+    fn read(&self, carrier: &mut dyn Carrier) -> bool {
         let tail: &mut [u8] = match self.arrival.get() {
             Arrival::None => &mut [],
             // SAFETY: the contract of `land`.
             Arrival::Landing(rest) => unsafe { &mut *rest },
-            Arrival::Shown(..) | Arrival::Landed => return false,
+            Arrival::Shown(..) | Arrival::Awaited | Arrival::Landed => return false,
         };
         let mut count = 0;
         self.inbox.borrow_mut().fill(|room| {
@@ -196,19 +209,12 @@ impl Far {
         } else {
             self.go_on_landing(tail, count)
         }
-        if !self.is_listed.replace(true) {
-            self.network.unread.borrow_mut().push(self);
-        }
         true
     }
 
     pub(super) fn stays_unread(&self) -> bool {
         self.is_listed.set(matches!(self.arrival.get(), Arrival::Shown(..) | Arrival::Landed));
         self.is_listed.get()
-    }
-
-    pub(super) fn is_landing(&self) -> bool {
-        matches!(self.arrival.get(), Arrival::Landing(_))
     }
 
     fn show_next(&self) {
@@ -230,9 +236,20 @@ impl Far {
     }
 
     fn go_on_landing(&self, tail: &mut [u8], arrived: usize) {
-        match tail.get_mut(arrived..) {
-            Some(rest @ [_, ..]) => self.arrival.set(Arrival::Landing(rest)),
-            _ => self.show(LANDED, [0; WORDS], 0, Arrival::Landed),
+        let rest = tail.get_mut(arrived..).unwrap_or_default();
+        self.arrival.set(Arrival::Landing(rest));
+        if rest.is_empty() {
+            self.note_landed();
+        }
+    }
+
+    fn note_landed(&self) {
+        let token = self.expected.borrow_mut().pop_front().expect("a tail has been given a place");
+        let Some(token) = token else { return self.show(LANDED, [0; WORDS], 0, Arrival::Landed) };
+        self.network.landed.borrow_mut().push(token);
+        self.count(1);
+        if let Arrival::Landing(_) = self.arrival.get() {
+            self.show_next();
         }
     }
 
@@ -247,15 +264,17 @@ impl Far {
         if let Arrival::Shown(_, len, _) = self.arrival.get() { len as usize } else { 0 }
     }
 
-    /// Names the place for the tail of the frame that is being read, which must be done before it is released. The link's
-    /// next frame is of the kind [`LANDED`].
+    /// Names the place for the tail of the frame that is being read, which must be done before it is released. Without
+    /// a token, the link's next frame is of the kind [`LANDED`]. With one, later frames may get ahead of the tail, and
+    /// [`Network::conclude`] gives the token once it has landed.
     ///
     /// # Safety
     /// Nothing else uses the place until then.
-    pub unsafe fn land(&self, place: &Bytes) {
+    pub unsafe fn land(&self, place: &Bytes, token: Option<u64>) {
         let Arrival::Shown(label, tail_len, _) = self.arrival.get() else { panic!("no frame is being read") };
         let place = slice_from_raw_parts_mut(start_of(place), place.len());
         self.arrival.set(Arrival::Shown(label, tail_len, Some(place)));
+        self.expected.borrow_mut().push_back(token);
     }
 
     /// Goes on after the frame that was shown.
@@ -266,17 +285,25 @@ impl Far {
                 return self.network.shared.signal.fail(self.peer, "it has sent bytes that nobody asked for");
             }
             if let Some(place) = place {
-                // SAFETY: the contract of `land`.
-                let tail = unsafe { &mut *place };
-                if self.network.has_tails_in_stream {
-                    let arrived = self.inbox.borrow_mut().take(tail);
-                    return self.go_on_landing(tail, arrived);
-                }
-                self.network.landing.borrow_mut().push(self);
-                return self.go_on_landing(tail, 0);
+                return self.await_tail(place);
             }
         }
         self.count(1);
         self.show_next();
+    }
+
+    fn await_tail(&self, place: *mut [u8]) {
+        if self.network.has_tails_in_stream {
+            // SAFETY: the contract of `land`.
+            let tail = unsafe { &mut *place };
+            let arrived = self.inbox.borrow_mut().take(tail);
+            return self.go_on_landing(tail, arrived);
+        }
+        let mut office = self.network.shared.office();
+        // SAFETY: the contract of `land`.
+        unsafe { office.carrier.expect_tail(self.peer, place) };
+        self.network.shared.leave(office);
+        let has_token = self.expected.borrow().back().is_some_and(Option::is_some);
+        if has_token { self.show_next() } else { self.arrival.set(Arrival::Awaited) }
     }
 }

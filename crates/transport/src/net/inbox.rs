@@ -132,7 +132,7 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use std::time::Instant;
+    use std::io::Read;
 
     /// The kind, the words, the payload and the tail.
     type Frame = (u8, Vec<u64>, Vec<u8>, Vec<u8>);
@@ -152,7 +152,7 @@ mod tests {
 
     /// The stream of the frames, through a carrier that takes `bite` bytes at a time.
     fn written(frames: &[Frame], bite: usize) -> Vec<u8> {
-        let (mut outbox, mut stream, mut returned) = (Outbox::new(Instant::now()), Vec::new(), Vec::new());
+        let (mut outbox, mut stream, mut returned) = (Outbox::new(true), Vec::new(), Vec::new());
         for (kind, words, payload, tail) in frames {
             let lent = (!tail.is_empty()).then_some((std::ptr::from_ref(&tail[..]), 0));
             // SAFETY: the frames outlive the outbox.
@@ -178,18 +178,16 @@ mod tests {
                 let mut tail =
                     vec![0; if label.has_tail { words[words.len() - 1].min(1500) as usize } else { 0 }];
                 let taken = inbox.take(&mut tail);
-                std::io::Read::read(&mut stream, &mut tail[taken..]).unwrap();
+                _ = stream.read(&mut tail[taken..]).unwrap();
                 frames.push((label.kind, words, payload, tail));
             }
             assert!(8 * inbox.memory.len() <= LONGEST_PAYLOAD + MOST_AHEAD + 64);
-            let read = |room: &mut [u8]| std::io::Read::take(&mut stream, bite as u64).read(room).unwrap();
+            let read = |room: &mut [u8]| (&mut stream).take(bite as u64).read(room).unwrap();
             if inbox.fill(read) == 0 {
                 return Ok(frames);
             }
         }
     }
-
-    use std::io::Read;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..Default::default() })]

@@ -15,6 +15,7 @@ pub mod tcp;
 
 pub use courier::Signal;
 pub use far::{Far, LANDED};
+pub use inbox::LONGEST_PAYLOAD;
 
 use crate::{Host, Link};
 use courier::Shared;
@@ -55,8 +56,8 @@ pub struct Part<'a> {
 /// What to sleep on until a carrier has something to do.
 #[derive(Default)]
 pub struct Watch {
-    /// Readable when bytes may have come.
-    pub input: Option<RawFd>,
+    /// One is readable when bytes may have come.
+    pub inputs: Vec<RawFd>,
     pub has_input: bool,
     pub writable: Vec<RawFd>,
     pub limit: Option<Duration>,
@@ -79,10 +80,29 @@ pub trait Carrier: Send {
     fn poll(&mut self, peers: &mut Vec<usize>);
 
     /// Fills `tail` and then `frames` as far as bytes have come, and tells how many. What is left of `tail` is passed again.
+    /// It is empty unless tails are in the stream.
     fn receive(&mut self, peer: usize, tail: &mut [u8], frames: &mut [u8]) -> usize;
 
-    /// Whether a tail's first bytes may be received along with the frames before it.
-    fn has_tails_in_stream(&self) -> bool;
+    /// Whether a tail follows its frame in the stream. If not, it travels by itself, and several may be on their way.
+    fn has_tails_in_stream(&self) -> bool {
+        true
+    }
+
+    /// Names the place for the next tail that travels by itself.
+    ///
+    /// # Safety
+    /// Nothing else uses the place until [`Carrier::take_landed`] has counted it.
+    unsafe fn expect_tail(&mut self, _peer: usize, _place: *mut [u8]) {}
+
+    /// How many more of those tails are in their places, from the oldest on.
+    fn take_landed(&mut self, _peer: usize) -> usize {
+        0
+    }
+
+    /// The peers that are known to have exited.
+    fn departed(&self) -> &[usize] {
+        &[]
+    }
 
     /// Whether all that was sent would arrive even if this process ended now.
     fn is_settled(&self) -> bool;
@@ -112,8 +132,8 @@ pub struct Network {
     /// The links that may have a frame, and those whose outbox has no room for one.
     unread: RefCell<Vec<&'static Far>>,
     stalled: RefCell<Vec<&'static Far>>,
-    /// The links whose tails are on their way. A carrier cannot know that they wait for it.
-    landing: RefCell<Vec<&'static Far>>,
+    /// The tokens of the tails that have landed.
+    landed: RefCell<Vec<u64>>,
     ready: Cell<Vec<usize>>,
     frames: [Cell<u64>; 2],
 }
@@ -131,8 +151,8 @@ impl Network {
         let has_tails_in_stream = carrier.has_tails_in_stream();
         let shared = Arc::new(Shared::new(Office::new(carrier), signal, [host.bell(), host.helper_bell()]));
         courier::start(shared.clone(), on_failure)?;
-        let circle = Box::into_raw(vec![0; 2 * inbox::LONGEST_PAYLOAD].into_boxed_slice());
-        let (guests, fars, unread, stalled, landing, ready, frames) = Default::default();
+        let circle = Box::into_raw(vec![0; 2 * LONGEST_PAYLOAD].into_boxed_slice());
+        let (guests, fars, unread, stalled, landed, ready, frames) = Default::default();
         Ok(Self {
             host,
             shared,
@@ -144,7 +164,7 @@ impl Network {
             fars,
             unread,
             stalled,
-            landing,
+            landed,
             ready,
             frames,
         })
@@ -186,10 +206,6 @@ impl Network {
         let mut office = self.shared.attend();
         let mut has_news = office.flush(|_| true);
         office.carrier.poll(&mut ready);
-        if !self.has_tails_in_stream {
-            self.landing.borrow_mut().retain(|far| far.is_landing());
-            ready.extend(self.landing.borrow().iter().map(|far| far.peer()));
-        }
         for far in ready.drain(..).filter_map(|peer| self.far(peer)) {
             has_news |= far.fetch(&mut *office.carrier);
         }
@@ -204,8 +220,10 @@ impl Network {
         has_news
     }
 
-    /// Ends a poll: sends the answers that it has made. `returned` gets the tokens of the tails that have left.
-    pub fn conclude(&self, returned: &mut Vec<u64>) {
+    /// Ends a poll: sends the answers that it has made. `returned` and `landed` get the tokens of the tails that have left,
+    /// and of those that have come.
+    pub fn conclude(&self, returned: &mut Vec<u64>, landed: &mut Vec<u64>) {
+        landed.append(&mut self.landed.borrow_mut());
         let mut unread = self.unread.borrow_mut();
         unread.retain(|far| far.stays_unread());
         let mut office = self.shared.office();
@@ -230,6 +248,13 @@ impl Network {
     /// Whether all that was sent has left this process.
     pub fn is_settled(&self) -> bool {
         self.shared.office().is_settled()
+    }
+
+    /// A rank of this job that is known to have exited.
+    pub fn departed(&self) -> Option<usize> {
+        let office = self.shared.office();
+        let station = office.carrier.departed().iter().find(|station| self.stations.contains(station))?;
+        Some(station - self.stations.start)
     }
 
     /// How many frames have been sent to this job's ranks, and how many received from them and released.

@@ -3,7 +3,6 @@
 use super::Carrier;
 use super::outbox::Outbox;
 use hashbrown::HashMap;
-use std::time::Instant;
 
 struct Route {
     outbox: Outbox,
@@ -43,7 +42,7 @@ impl Office {
 
     /// Lets `push` add a frame to the peer's outbox, sends it unless it is held, and tells whether there is room for more.
     pub fn send(&mut self, peer: usize, push: impl FnOnce(&mut Outbox)) -> bool {
-        let new = || Route { outbox: Outbox::new(Instant::now()), flushes: 0 };
+        let new = || Route { outbox: Outbox::new(self.carrier.has_tails_in_stream()), flushes: 0 };
         let Route { outbox, flushes } = self.routes.entry(peer).or_insert_with(new);
         let (was_empty, is_blocked) = (outbox.is_empty(), !outbox.is_empty() && !outbox.is_held());
         push(outbox);

@@ -34,6 +34,7 @@ struct Tail {
 unsafe impl Send for Tail {}
 
 pub struct Outbox {
+    has_tails_in_stream: bool,
     /// From `start` on, they have yet to be sent.
     frames: Vec<u8>,
     start: usize,
@@ -50,8 +51,10 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(has_tails_in_stream: bool) -> Self {
+        let now = Instant::now();
         Self {
+            has_tails_in_stream,
             frames: Vec::new(),
             start: 0,
             tails: VecDeque::new(),
@@ -93,6 +96,11 @@ impl Outbox {
         self.frames.resize(end, 0);
         self.trailing += label.frame_len();
         if let Some((bytes, token)) = tail {
+            // Where they may, held frames go ahead of the tails among them, in one piece.
+            if let Some(first) = self.tails.front_mut().filter(|_| self.is_held && !self.has_tails_in_stream)
+            {
+                first.after += std::mem::take(&mut self.trailing);
+            }
             self.tails.push_back(Tail { after: std::mem::take(&mut self.trailing), bytes, token });
             self.tails_len += bytes.len();
         }

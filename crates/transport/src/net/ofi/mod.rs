@@ -36,7 +36,7 @@ enum Purpose {
     SendChunk(usize, Option<usize>),
     ReceiveChunk(usize),
     SendTail(usize, u32),
-    ReceiveTail(usize),
+    ReceiveTail(usize, u32),
 }
 
 pub struct Ofi {
@@ -54,7 +54,7 @@ pub struct Ofi {
     /// The operations that peers wait for.
     under_way: usize,
     streams: HashMap<usize, Stream>,
-    /// The peers whose streams may have arrivals or owe credit.
+    /// The peers whose streams may need attention.
     listed: Vec<usize>,
     /// When the courier first found nothing new.
     quiet_since: Option<Instant>,
@@ -207,18 +207,22 @@ impl Ofi {
         Ok(())
     }
 
-    fn start_landing(&mut self, peer: usize, tail: &mut [u8]) -> io::Result<()> {
-        let way = Way::Receive { tag: Some(self.stream(peer).tag(1)) };
-        let memory =
-            slice_from_raw_parts_mut(tail.as_mut_ptr(), tail.len().min(self.endpoint.longest_message));
-        let registration = self.endpoint.register(memory, ffi::RECV)?;
-        // SAFETY: the place stays until it is reported as filled, and the registration with it.
-        if unsafe { self.start(Purpose::ReceiveTail(peer), way, memory, Some(&registration)) }? {
+    /// Gives the provider as many of the places for the peer's tails as it has room for.
+    fn post_landings(&mut self, peer: usize) -> io::Result<()> {
+        loop {
             let stream = self.stream(peer);
-            (stream.landing, stream.tails[1]) =
-                (Landing::UnderWay(registration), stream.tails[1].wrapping_add(1));
+            let Some(&Landing { place, .. }) = stream.landings.get(stream.posted) else { return Ok(()) };
+            let (number, way) = (stream.tails[1], Way::Receive { tag: Some(stream.tag(1)) });
+            let registration = self.endpoint.register(place, ffi::RECV)?;
+            // SAFETY: the place stays until it is reported as filled, and the registration with it.
+            if !unsafe { self.start(Purpose::ReceiveTail(peer, number), way, place, Some(&registration)) }? {
+                self.list(peer);
+                return Ok(());
+            }
+            let stream = self.stream(peer);
+            stream.landings[stream.posted].registration = Some(registration);
+            (stream.posted, stream.tails[1]) = (stream.posted + 1, number.wrapping_add(1));
         }
-        Ok(())
     }
 
     /// A chunk that does not prove its origin is dropped.
@@ -248,8 +252,8 @@ impl Ofi {
                 let started = &mut self.stream(peer).started;
                 started.iter_mut().find_map(|it| it.tail.take_if(|tail| tail.0 == number));
             }
-            Purpose::ReceiveTail(peer) => {
-                self.stream(peer).landing = Landing::Over(len);
+            Purpose::ReceiveTail(peer, number) => {
+                self.stream(peer).note_landed(number);
                 self.list(peer);
             }
         }
@@ -270,7 +274,11 @@ impl Ofi {
             self.quiet_since = None;
             if let Some(peer) = purpose.peer() {
                 self.under_way -= 1;
-                self.report(peer, outcome.map(drop));
+                if let Err(cause) = outcome {
+                    // It is never completed, so that nobody takes it for done while the job is being ended.
+                    self.signal.fail(peer, cause);
+                    continue;
+                }
             }
             self.complete(purpose, len);
         }
@@ -288,7 +296,7 @@ impl Purpose {
         match self {
             Self::None | Self::ReceiveChunk(_) => None,
             Self::SendChunk(_, peer) => peer,
-            Self::SendTail(peer, _) | Self::ReceiveTail(peer) => Some(peer),
+            Self::SendTail(peer, _) | Self::ReceiveTail(peer, _) => Some(peer),
         }
     }
 }
@@ -324,31 +332,38 @@ impl Carrier for Ofi {
             if self.stream(peer).owes_credit() && matches!(self.introduce(peer), Ok(true)) {
                 self.send_chunk(peer, &[]).ok();
             }
+            let outcome = self.post_landings(peer);
+            self.report(peer, outcome);
             let stream = self.stream(peer);
-            stream.is_listed = stream.has_arrivals() || stream.owes_credit();
+            stream.is_listed = stream.needs_attention();
             if stream.is_listed { peers.push(peer) } else { _ = self.listed.swap_remove(at) }
         }
     }
 
-    fn receive(&mut self, peer: usize, tail: &mut [u8], frames: &mut [u8]) -> usize {
-        let stream = self.stream(peer);
-        match stream.landing {
-            Landing::None if tail.is_empty() => return stream.read(frames),
-            Landing::None => {
-                let outcome = self.start_landing(peer, tail);
-                self.report(peer, outcome);
-            }
-            Landing::UnderWay(_) => {}
-            Landing::Over(len) => {
-                stream.landing = Landing::None;
-                return len.min(tail.len());
-            }
-        }
-        0
+    fn receive(&mut self, peer: usize, _: &mut [u8], frames: &mut [u8]) -> usize {
+        self.stream(peer).read(frames)
     }
 
     fn has_tails_in_stream(&self) -> bool {
         false
+    }
+
+    unsafe fn expect_tail(&mut self, peer: usize, place: *mut [u8]) {
+        let longest = self.endpoint.longest_message;
+        self.stream(peer).landings.extend((0..place.len()).step_by(longest).map(|at| Landing {
+            place: slice_from_raw_parts_mut(
+                place.cast::<u8>().wrapping_add(at),
+                longest.min(place.len() - at),
+            ),
+            ends_tail: place.len() - at <= longest,
+            registration: None,
+        }));
+        let outcome = self.post_landings(peer);
+        self.report(peer, outcome);
+    }
+
+    fn take_landed(&mut self, peer: usize) -> usize {
+        self.stream(peer).take_landed()
     }
 
     fn is_settled(&self) -> bool {

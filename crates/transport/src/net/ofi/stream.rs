@@ -48,12 +48,12 @@ pub struct Started {
     pub tail: Option<(u32, Registration)>,
 }
 
-#[derive(Default)]
-pub enum Landing {
-    #[default]
-    None,
-    UnderWay(#[expect(dead_code, reason = "it is kept until the end")] Registration),
-    Over(usize),
+/// The place for a tail, or for as much of it as one message holds.
+pub struct Landing {
+    pub place: *mut [u8],
+    pub ends_tail: bool,
+    /// It is there while the provider has the place.
+    pub registration: Option<Registration>,
 }
 
 #[derive(Default)]
@@ -72,7 +72,9 @@ pub struct Stream {
     read: u32,
     told: u32,
     pub started: VecDeque<Started>,
-    pub landing: Landing,
+    /// Oldest first. The provider has been given the first `posted`.
+    pub landings: VecDeque<Landing>,
+    pub posted: usize,
     arrived: VecDeque<u8>,
     early: BTreeMap<u32, Vec<u8>>,
     pub is_listed: bool,
@@ -147,12 +149,31 @@ impl Stream {
         }
     }
 
-    pub fn has_arrivals(&self) -> bool {
-        match self.landing {
-            Landing::None => !self.arrived.is_empty(),
-            Landing::UnderWay(_) => false,
-            Landing::Over(_) => true,
+    pub fn note_landed(&mut self, number: u32) {
+        self.landings[self.posted - self.tails[1].wrapping_sub(number) as usize].registration = None;
+    }
+
+    fn has_landed(&self) -> bool {
+        self.posted > 0 && self.landings[0].registration.is_none()
+    }
+
+    /// How many more tails are in their places.
+    pub fn take_landed(&mut self) -> usize {
+        let mut count = 0;
+        while self.has_landed() {
+            self.posted -= 1;
+            count += usize::from(self.landings.pop_front().is_some_and(|landing| landing.ends_tail));
         }
+        count
+    }
+
+    pub fn has_arrivals(&self) -> bool {
+        !self.arrived.is_empty() || self.has_landed()
+    }
+
+    /// Whether a poll has something to do for it.
+    pub fn needs_attention(&self) -> bool {
+        self.has_arrivals() || self.owes_credit() || self.posted < self.landings.len()
     }
 
     pub fn read(&mut self, into: &mut [u8]) -> usize {

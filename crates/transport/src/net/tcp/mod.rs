@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use switchboard::Switchboard;
 
-/// With so few connections, reading each costs less than asking which to read.
+/// With so few connections, reading each costs less than asking which to read, and than keeping the set to ask.
 const FEW: usize = 2;
 const EVENTS_A_POLL: usize = 64;
 
@@ -31,9 +31,11 @@ pub struct Tcp {
     switchboard: Arc<Alarm>,
     connected: Receiver<(usize, Arc<TcpStream>)>,
     streams: HashMap<usize, Arc<TcpStream>>,
-    /// The peers that have not ended their stream, and the same as a set of descriptors.
+    /// The peers that have not ended their stream.
     open: Vec<usize>,
+    /// The same as a set of descriptors, once there have been more than a few.
     epoll: OwnedFd,
+    departed: Vec<usize>,
 }
 
 impl Tcp {
@@ -46,20 +48,28 @@ impl Tcp {
         let switchboard = Switchboard::new(identity, addresses, signal.clone(), connections);
         let its_alarm = alarm.clone();
         tutti_sys::signals::spawn_deaf("tutti-tcp", move || switchboard.run(&listener, &its_alarm, &asked))?;
-        let (streams, open) = Default::default();
+        let (streams, open, departed) = Default::default();
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { address, signal, dials, switchboard: alarm, connected, streams, open, epoll })
+        Ok(Self { address, signal, dials, switchboard: alarm, connected, streams, open, epoll, departed })
     }
 
     /// Takes over the connections that the switchboard has made.
     fn adopt(&mut self) {
         while let Ok((peer, stream)) = self.connected.try_recv() {
-            let data = epoll::EventData::new_u64(peer as u64);
-            if let Err(cause) = epoll::add(&self.epoll, &stream, data, epoll::EventFlags::IN) {
-                self.signal.fail(peer, cause);
-            }
             self.streams.insert(peer, stream);
             self.open.push(peer);
+            let unlisted = match self.streams.len() {
+                ..=FEW => &[][..],
+                count if count == FEW + 1 => &self.open,
+                _ => &[peer],
+            };
+            for &peer in unlisted {
+                let data = epoll::EventData::new_u64(peer as u64);
+                if let Err(cause) = epoll::add(&self.epoll, &self.streams[&peer], data, epoll::EventFlags::IN)
+                {
+                    self.signal.fail(peer, cause);
+                }
+            }
         }
     }
 
@@ -130,12 +140,12 @@ impl Carrier for Tcp {
             Err(cause) => self.report(peer, cause),
         }
         epoll::delete(&self.epoll, stream).ok();
-        self.open.retain(|&other| other != peer);
+        self.departed.extend(self.open.extract_if(.., |other| *other == peer));
         0
     }
 
-    fn has_tails_in_stream(&self) -> bool {
-        true
+    fn departed(&self) -> &[usize] {
+        &self.departed
     }
 
     fn is_settled(&self) -> bool {
@@ -145,6 +155,10 @@ impl Carrier for Tcp {
     fn watch(&mut self, blocked: &[usize], _: bool) -> Watch {
         self.adopt();
         let writable = blocked.iter().filter_map(|peer| Some(self.streams.get(peer)?.as_raw_fd())).collect();
-        Watch { input: Some(self.epoll.as_raw_fd()), writable, ..Watch::default() }
+        let inputs = match self.streams.len() {
+            ..=FEW => self.open.iter().map(|peer| self.streams[peer].as_raw_fd()).collect(),
+            _ => vec![self.epoll.as_raw_fd()],
+        };
+        Watch { inputs, writable, ..Watch::default() }
     }
 }

@@ -17,12 +17,14 @@ const PROGRAMS_DESCRIPTORS: u64 = 512;
 
 pub fn new(address: SocketAddr) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    Ok(rustix::net::socket_with(
-        family,
-        SocketType::STREAM,
-        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        None,
-    )?)
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+    // BBR paces its packets by the rate that it has last seen, which holds back a long message after a lull. Which others
+    // may be chosen is up to the host.
+    if sockopt::tcp_congestion(&socket).is_ok_and(|name| name.starts_with("bbr")) {
+        _ = ["cubic", "reno"].into_iter().find(|name| sockopt::set_tcp_congestion(&socket, name).is_ok());
+    }
+    Ok(socket)
 }
 
 /// Starts connecting. The stream becomes writable when that has ended, well or not.

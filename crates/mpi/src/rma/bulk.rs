@@ -1,0 +1,81 @@
+//! Long puts and gets between hosts. Without gaps, they move between the origin's buffer and the window as the tail of
+//! one frame, with no copy on either side, and by RDMA where the network has that.
+//!
+//! The call waits for the answer, so nothing that ends the epoch can get ahead of the bytes.
+
+use super::channel::Channel;
+use super::{Flavor, Target, WINDOWS, Win, wire};
+use crate::Handle;
+use crate::buffer::Buffer;
+use crate::engine::{Engine, engine};
+use crate::group::Process;
+use tutti_sys::remote::Direction;
+use tutti_transport::{Bytes, Frame, bytes_at};
+
+/// A call that is this long waits for room in any case.
+pub(super) const SHORTEST: usize = 256 << 10;
+
+impl Win {
+    /// Tells whether the `len` bytes at `offset` of the target's window have been written or read.
+    #[inline(never)]
+    pub(super) fn move_in_bulk(
+        &self,
+        direction: Direction,
+        target: &Target,
+        (offset, len): (isize, usize),
+        origin: &Buffer,
+    ) -> bool {
+        // Only the target of a dynamic window knows whether the bytes are there.
+        let is_plain = origin.dense().is_some() && !target.is_on_device && self.flavor != Flavor::Dynamic;
+        if !is_plain || !engine().is_far(target.process) {
+            return false;
+        }
+        let (channel, words) = (Channel::to(target.process), [target.window.0.into(), offset as u64]);
+        let number = match direction {
+            Direction::Read => channel.ask_for_tail(wire::READ, words, origin.slice(0, len)),
+            // SAFETY: the call does not return before the answer.
+            Direction::Write => unsafe { channel.ask_with_tail(wire::WRITE, words, &origin.bytes()[..len]) },
+        };
+        self.note_sent(target, number);
+        channel.await_confirmation(number);
+        true
+    }
+}
+
+/// # Safety
+/// The bytes are used only during the epoch in which they were asked for.
+unsafe fn in_window<'a>([window, offset]: [u64; 2], len: usize) -> &'a Bytes {
+    let windows = WINDOWS.borrow();
+    let win = windows.find(Handle(window as u32)).expect("a window is freed only after all its epochs");
+    assert!(offset.saturating_add(len as u64) <= win.size as u64, "the origin has checked");
+    // SAFETY: the caller's contract, and they lie in the window.
+    unsafe { bytes_at(win.base.get().add(offset as usize), len) }
+}
+
+#[inline(never)]
+pub(super) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
+    let ([window, offset, asked], kind, tail_len) = (frame.words(), frame.kind(), engine.tail_len(peer));
+    // SAFETY: the origin stays in its call, and so in its epoch, until the tail has landed.
+    unsafe {
+        match kind {
+            wire::WRITE => engine.land_one_sided(peer, kind, in_window([window, offset], tail_len)),
+            wire::READ => engine.lend_one_sided(
+                peer,
+                wire::CONTENT,
+                [0; 2],
+                in_window([window, offset], asked as usize),
+            ),
+            _ => engine.land_one_sided(peer, kind, Channel::to(peer).next_destination().bytes()),
+        }
+    }
+}
+
+/// The tail of a frame of this kind is in its place.
+pub(crate) fn landed(engine: &mut Engine, peer: Process, kind: u8) {
+    super::helper::note_served();
+    if kind == wire::WRITE {
+        super::serve::confirm(engine, peer)
+    } else {
+        Channel::to(peer).accept_answer(&[])
+    }
+}
