@@ -3,11 +3,15 @@
 //! It takes 2 log n rounds, and a rank sends its data twice at most, however many there are. Neighbours meet first, so
 //! operands stay in order. Where n is no power of two, the first ranks pair up and each pair takes one *seat*.
 
+use super::levels::SEGMENT;
 use crate::Result;
 use crate::buffer::{Buffer, copy_bytes};
-use crate::coll::team::Team;
+use crate::coll::team::{Team, pieces};
 use crate::op::Reduction;
 use std::ops::Range;
+
+/// Beyond this many segments, an offer's round trip costs little, and a partner that is late would have much to keep.
+const MOST_SEGMENTS: usize = 8;
 
 pub struct Halving<'a> {
     team: Team<'a>,
@@ -61,12 +65,22 @@ impl<'a> Halving<'a> {
         self.share_after(seat, self.seats)
     }
 
+    async fn swap(&self, partner: usize, given: &Buffer, taken: &Buffer) -> Result {
+        let [given, taken] = [given, taken].map(|whole| {
+            let longest = if whole.len() <= MOST_SEGMENTS * SEGMENT { SEGMENT } else { whole.len() };
+            let segments = pieces(whole.len(), longest).filter(|range| !range.is_empty());
+            segments.map(|range| part(whole, range)).collect::<Vec<_>>()
+        });
+        let [sends, receives] = [&given, &taken].map(|segments| segments.iter().map(|it| (partner, it)));
+        self.team.exchange_in_order(sends, receives).await
+    }
+
     /// Sends `given` to `partner`, and combines what comes back with `own` into `out`, which may be `own`.
     async fn merge(&self, partner: usize, given: &Buffer, own: &Buffer, out: &Buffer) -> Result {
         let is_left = self.team.rank < partner;
         let needs_room = own.aliases(out) || !is_left && self.reduction.builtin().is_none();
         let theirs = if needs_room { Buffer::scratch(out.len())? } else { out.clone() };
-        self.team.swap(partner, given, partner, &theirs).await?;
+        self.swap(partner, given, &theirs).await?;
         let [own, theirs, out] = [own, &theirs, out].map(Buffer::bytes);
         let (left, right) = if is_left { (own, theirs) } else { (theirs, own) };
         match self.reduction.builtin() {
@@ -84,7 +98,7 @@ impl<'a> Halving<'a> {
     /// Leaves each seat's share of the result in its `work`, which may be `input`.
     pub async fn reduce(&self, input: &Buffer, work: &Buffer) -> Result {
         let (rank, mut own) = (self.team.rank, input);
-        let Some(seat) = self.seat() else { return self.team.send(rank - 1, input).await };
+        let Some(seat) = self.seat() else { return self.swap(rank - 1, input, &Buffer::EMPTY).await };
         if seat < self.pairs() {
             self.merge(rank + 1, &Buffer::EMPTY, own, work).await?;
             own = work;
@@ -109,7 +123,7 @@ impl<'a> Halving<'a> {
                 [seat, seat ^ distance].map(|seat| part(work, self.share_after(seat, distance)));
             let partner = self.rank_at(seat ^ distance);
             match only {
-                None => self.team.swap(partner, &own, partner, &theirs).await?,
+                None => self.swap(partner, &own, &theirs).await?,
                 Some(target) if (seat ^ target) & distance == 0 => {
                     self.team.receive(partner, &theirs).await?
                 }

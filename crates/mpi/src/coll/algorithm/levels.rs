@@ -12,8 +12,8 @@ use std::iter::empty;
 use std::ops::Range;
 use tutti_transport::{Bytes, start_of};
 
-/// The pieces of a long broadcast among hosts. They are short enough to need no offer.
-const SEGMENT: usize = 128 << 10;
+/// The pieces of long data among hosts. They are short enough to need no offer.
+pub(super) const SEGMENT: usize = 128 << 10;
 
 fn lent(bytes: &Bytes) -> Buffer {
     // SAFETY: each buffer is dropped, and its transfers are over, before the function that was lent the bytes returns.
