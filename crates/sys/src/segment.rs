@@ -136,6 +136,13 @@ impl Mapping {
     pub fn size(&self) -> usize {
         self.len
     }
+
+    /// Takes all its page faults now, if the kernel can.
+    pub fn populate(&self) {
+        // SAFETY: advice on this mapping, which changes no byte.
+        unsafe { rustix::mm::madvise(self.start().cast(), self.len, rustix::mm::Advice::LinuxPopulateWrite) }
+            .ok();
+    }
 }
 
 impl Drop for Mapping {

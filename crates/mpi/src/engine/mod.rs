@@ -103,6 +103,8 @@ struct Peer {
     respite: u32,
     /// The way for the next long message to the peer, if this process chooses it.
     lead: Option<Way>,
+    /// How many of its messages could have gone either way.
+    contested: u64,
 }
 
 impl Engine {

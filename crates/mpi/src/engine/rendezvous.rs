@@ -28,6 +28,9 @@ const PAGE: usize = 4096;
 /// A peer that is between two calls comes back within so many looks.
 const LOOKS_FOR_PEER: u32 = 32;
 
+/// After so many long messages the rings are worth all their pages, whose faults would otherwise decide the races.
+const WARM_UP: u64 = 8;
+
 // The flags beside an offer's send.
 const ATTENDED: u64 = 1 << 32;
 const OPTIONAL: u64 = 1 << 33;
@@ -218,6 +221,10 @@ impl Engine {
         }
         if len < race::SHORTEST {
             return Method::Pipeline;
+        }
+        self.peers[link.peer()].contested += 1;
+        if self.peers[link.peer()].contested == WARM_UP {
+            near.populate_rings();
         }
         let is_pair = crossed.is_none_or(|peer| peer as usize == link.peer());
         let way = offer.leads[usize::from(is_exchange)].filter(|_| is_pair).unwrap_or_else(|| {

@@ -8,6 +8,9 @@ use crate::group::Process;
 use crate::profile;
 use tutti_transport::{Bytes, Link, Staged};
 
+/// Up to this length, a message goes in shorter pieces, since nothing overlaps the copies of the first and the last.
+const FEW_PIECES: usize = 96 << 10;
+
 #[derive(Clone, Copy)]
 pub struct Manner {
     /// The send completes only once it has been matched.
@@ -192,10 +195,14 @@ impl Engine {
     /// Posts the send's pieces, at least one, by their offset and length. Completes it after the last.
     #[inline]
     fn push_pieces(&mut self, id: Id, post: impl Fn(usize, usize, &dyn Fn(&Bytes)) -> bool) -> bool {
-        let longest = self.piece_len();
+        let len = self.transfers[id].len;
+        let longest = self.piece_len().min(if len <= FEW_PIECES { 2 * SHORT } else { usize::MAX });
         let record = &mut self.transfers[id];
+        // Copies are faster from the start of a cache line, so the bytes before one go ahead.
+        let head = record.buffer.dense().filter(|_| len > longest).map_or(0, |start| start.align_offset(64));
         loop {
-            let (at, piece) = (record.len - record.left, record.left.min(longest));
+            let at = len - record.left;
+            let piece = if at < head { head } else { record.left.min(longest) };
             if !post(at, piece, &|out| record.buffer.read(at, out)) {
                 return false;
             }

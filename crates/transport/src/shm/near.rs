@@ -129,6 +129,10 @@ impl Near {
         Link::new(channel, door, [first, peer], End::Near(near))
     }
 
+    pub fn populate_rings(&self) {
+        self.pair.rings.populate();
+    }
+
     pub(crate) fn stage(&self) -> &Stage {
         self.stage.get_or_init(|| {
             self.there.map_stage(self.index).expect("there is address space for a peer's stage")
