@@ -64,7 +64,9 @@ class Contest:
             output = mpi.run(command + (list(left) if group.rows else []), group.mode, WORK, SECONDS_A_JOB)
             if "finished" in output and not group.rows:
                 self.results.add(rows[0], mpi.name, 1e9 * (time.perf_counter() - began), [])
-            found = [match for match in re.findall(r"^(\S+=\d+) (.+)$", output, re.MULTILINE) if match[0] in left]
+            found = [
+                match for match in re.findall(r"^(\S+=\d+) (.+)$", output, re.MULTILINE) if match[0] in left
+            ]
             for label, words in found:
                 if words == "WRONG":
                     self.results.wrong.add((left[label], mpi.name))

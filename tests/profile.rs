@@ -68,8 +68,10 @@ fn the_profile_has_calls_lines_traffic_and_sizes_and_names_stay_text() {
     assert_eq!(line("MPI_Send")["source"], "at script><b>\x1b.c:40 in main()");
     assert!(line("MPI_Recv")["waiting"].as_u64() > Some(0) && line("MPI_Recv")["most"][1] == 1);
     // Making the window and the allreduce add a little to every pair.
-    let thousands = |from: usize, to: usize| data["map"][from][to].as_u64().unwrap() / 5000 * 5;
-    assert_eq!([thousands(0, 1), thousands(1, 0), thousands(1, 2), thousands(2, 1)], [1100, 0, 70, 0]);
+    for (from, to, bytes) in [(0, 1, sent), (1, 0, 0), (1, 2, 70_000), (2, 1, 0)] {
+        let mapped = data["map"][from][to].as_u64().unwrap();
+        assert!((bytes..bytes + 1000).contains(&mapped), "{mapped} bytes from {from} to {to}");
+    }
     let sizes = &data["sizes"];
     assert_eq!([&sizes[0][7], &sizes[0][18], &sizes[1][4], &sizes[2][17]], [8999, 1, 3, 1]);
 }
