@@ -6,6 +6,7 @@ use crate::profile;
 use crate::progress::{PATIENCE, advance};
 use crate::stall::{self, Stall};
 use crate::tool::event::Event;
+use crate::world;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 use tutti_transport::doorbell::Ticket;
@@ -21,6 +22,8 @@ const ROUNDS_A_DECISION: u32 = 2 * PATIENCE;
 const AWAKE: Duration = Duration::from_millis(2);
 /// Far longer than a store stays in a store buffer.
 const DROWSY: Duration = Duration::from_micros(15);
+/// Being woken, and falling asleep again.
+const WAKING: Duration = DROWSY.saturating_mul(2);
 /// A yield that lasts this long has met a process that keeps the core for as long as it may.
 const HOGGED: Duration = Duration::from_micros(1500);
 const LONGEST_SHYNESS: Duration = Duration::from_millis(100);
@@ -30,6 +33,16 @@ const LONGEST_SHYNESS: Duration = Duration::from_millis(100);
 /// A rank that yields to a busy process waits out that one's time slice, whereas one that sleeps is run when it is woken.
 static SHYNESS: Global<Cell<Option<(Instant, Duration)>>> = Global::new(Cell::new(None));
 
+/// What a round of messages can cost a core while ranks sleep: each rank of the host wakes each that shares the core.
+///
+/// A shorter yield may be the work of such sleepers, so taking it for a reason to sleep would keep them all at it.
+#[cold]
+fn price_of_sleeping() -> Duration {
+    let job = world::job();
+    let ranks = job.local_ranks().len();
+    WAKING.saturating_mul(u32::try_from(ranks * ranks.div_ceil(job.cores())).unwrap_or(u32::MAX))
+}
+
 /// Yields the core, unless that has lately cost whole time slices. Tells whether it did.
 fn try_yield() -> bool {
     let before = Instant::now();
@@ -38,7 +51,7 @@ fn try_yield() -> bool {
     }
     lock::unlocked(std::thread::yield_now);
     let lost = before.elapsed();
-    if lost > HOGGED {
+    if lost > HOGGED && lost > price_of_sleeping() {
         // Once may be chance.
         let recent = SHYNESS.get().filter(|&(until, span)| before < until + span + HOGGED);
         let span = recent.map_or(Duration::ZERO, |(_, span)| LONGEST_SHYNESS.min(2 * span + HOGGED));
