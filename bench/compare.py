@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chart import draw
 from groups import GROUPS, HEADLINE, WIDE, argument
 from mpis import PEERS, Mpi, install_wheels, tutti
 from results import Results, Row
@@ -94,6 +95,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=2, help="the turns that each MPI gets")
     parser.add_argument("--retries", type=int, default=3, help="the most further turns, to match placements")
     parser.add_argument("--milliseconds", type=float, default=10, help="the length of a batch")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
     sets = {"headline": list(HEADLINE), "wide": list(WIDE)}
     names = [name for word in options.groups.split(",") for name in sets.get(word, [word])]
@@ -117,6 +119,9 @@ def main() -> int:
     every = [row for rows in groups.values() for row in rows]
     for name, rows in [*groups.items(), ("all", every)]:
         print(f"{name:12} {results.summary(rows)}")
+    if options.chart:
+        ratios = {name: list(filter(None, map(results.ratio, rows))) for name, rows in groups.items()}
+        options.chart.write_text(draw({name: found for name, found in ratios.items() if found}))
     failed = [row for row in every if "tutti" not in results.batches[row] or (row, "tutti") in results.wrong]
     for row in failed:
         print(f"Tutti has failed {'/'.join(row)}")

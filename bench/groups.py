@@ -11,13 +11,13 @@ class Group:
     rows: list[str]
     ranks: int = 2
     threads: str = "single"
-    over_tcp: bool = False
+    network: str = ""
     interface: str = "c"
 
     @property
     def mode(self) -> str:
         is_crowded = self.ranks > len(os.sched_getaffinity(0))
-        return "tcp" if self.over_tcp else "crowded" if is_crowded and self.rows else "node"
+        return self.network or ("crowded" if is_crowded and self.rows else "node")
 
 
 def argument(row: str, scale: float) -> str:
@@ -55,7 +55,7 @@ HEADLINE = {
         rows("halo/512B halo/32K barrier allreduce/8B allreduce/1M bcast/1M alltoall/1K comm-split"),
         ranks=4 * len(os.sched_getaffinity(0)),
     ),
-    "tcp": Group(SMALL + rows("pingpong/1M stream/64K allreduce/1M"), over_tcp=True),
+    "tcp": Group(SMALL + rows("pingpong/1M stream/64K allreduce/1M"), network="tcp"),
     "launch-2": Group([]),
     "launch-16": Group([], ranks=16),
 }
@@ -83,6 +83,7 @@ WIDE = {
     "windows": Group(rows("put-dynamic get-dynamic posted-put", "8B 4K 1M")),
     "files": Group(rows("write-at read-at iwrite-at write-shared write-ordered", "512B 1M")),
     "growth": Group(rows("deep-queue many-blocks", "1000 10000") + rows("many-comms", "100 1000")),
+    "fabric": Group(HEADLINE["tcp"].rows, network="ofi"),
     **{abi: Group(SMALL + rows("pingpong/1M"), interface=abi) for abi in ("standard", "openmpi")},
     "fortran": Group(LANGUAGE, interface="fortran"),
     "python": Group(LANGUAGE + rows("pickled", "8B 1M"), interface="python"),

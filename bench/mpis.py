@@ -58,11 +58,15 @@ def install_wheels(prefix: Path, wheels: Sequence[str]) -> None:
     subprocess.run([prefix / "bin/pip", "install", "--quiet", *wheels], check=True)
 
 
-def tutti(prefix: Path) -> Mpi:
-    return Mpi("tutti", prefix.resolve(), {"node": {}, "crowded": {}, "tcp": {"TUTTI_TRANSPORT": "tcp"}})
-
-
 OFI_TCP = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+def tutti(prefix: Path) -> Mpi:
+    networks = {"tcp": {"TUTTI_TRANSPORT": "tcp"}, "ofi": OFI_TCP | {"TUTTI_TRANSPORT": "ofi"}}
+    return Mpi("tutti", prefix.resolve(), {"node": {}, "crowded": {}} | networks)
+
+
+MPICH_OFI = OFI_TCP | {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
 HYDRA = {"MPICH_CC": "gcc", "MPICH_FC": "gfortran", "HYDRA_BINDING": "core"}
 OMPI_SM = {"OMPI_MCA_btl": "self,sm"}
 # MPICH and MVAPICH spin when crowded, and are then several hundred times slower than the other two.
@@ -70,7 +74,7 @@ PEERS = [
     Mpi(
         "mpich",
         HOME / "mpich",
-        {"node": {}, "tcp": OFI_TCP | {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}},
+        {"node": {}, "tcp": MPICH_OFI, "ofi": MPICH_OFI},
         HYDRA,
         wheels=["mpich==5.0.2"],
     ),
