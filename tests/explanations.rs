@@ -104,6 +104,34 @@ fn a_disagreement_on_a_long_size_gives_no_length_of_the_librarys_own() {
 }
 
 #[test]
+fn a_reduction_whose_ranks_disagree_on_the_count_fails() {
+    for (transport, call) in [
+        ("auto", "MPI_Reduce(data, sum, world_rank, MPI_INT, MPI_SUM, 0, MPI_COMM_WORLD)"),
+        ("auto", "MPI_Allreduce(data, sum, world_rank, MPI_INT, MPI_SUM, MPI_COMM_WORLD)"),
+        (
+            "tcp",
+            "MPI_Allreduce(data, sum, 1 << (16 + world_rank), MPI_INT, MPI_SUM, MPI_COMM_WORLD); if (!world_rank) exit(0)",
+        ),
+    ] {
+        let program =
+            program(&format!("start(); static int data[1 << 17], sum[1 << 17]; {call}; return finish();"));
+        let outcome = run(program.on(2).env("TUTTI_TRANSPORT", transport));
+        assert!(!outcome.status.success() && outcome.stderr.contains("educe at"), "{outcome}");
+    }
+}
+
+#[test]
+fn any_thread_may_make_the_calls_that_need_no_initialisation() {
+    let program = Program::from_c(
+        "#include \"check.h\"\n#include <pthread.h>
+        static void *ask(void *class) { MPI_Error_class(MPI_ERR_TAG, class); return NULL; }
+        int main(void) { start(); pthread_t thread; int class; pthread_create(&thread, NULL, ask, &class);
+            pthread_join(thread, NULL); CHECK_EQ(class, MPI_ERR_TAG); return finish(); }",
+    );
+    assert_eq!(run(&mut program.on(1)).expect_success().stderr, "");
+}
+
+#[test]
 fn a_mistake_that_other_libraries_let_pass_gets_one_warning() {
     expect_failure(&waits("two-roots", 3), 0, "has called MPI_Bcast with root");
     expect_failure(&waits("short-block", 3), 0, "sent 4 bytes where this rank expects 8");

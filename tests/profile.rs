@@ -106,3 +106,12 @@ fn a_file_that_cannot_be_written_is_refused_at_the_start() {
     expect_failure(&outcome, 15, "/no/such/run.json cannot be written");
     assert_eq!(outcome.stdout, "");
 }
+
+#[test]
+fn a_program_of_sessions_alone_is_told_that_it_has_no_profile() {
+    let program = Program::from_c(
+        "#include <mpi.h>
+        int main(void) { MPI_Session it; MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &it); return MPI_Session_finalize(&it); }",
+    );
+    expect_failure(&run(&mut launch(&program, &["--profile"], Path::new("/"))), 0, "needs MPI_Init");
+}

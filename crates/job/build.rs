@@ -1,6 +1,6 @@
 //! Lists the names of the MPI calls, by the numbers that ranks show on the status board.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
@@ -9,5 +9,9 @@ fn main() -> io::Result<()> {
     let last = api.functions.iter().map(|function| function.number).max().unwrap_or(0);
     // One text, since a table of pointers would be relocated at every launch.
     let names: Vec<_> = (0..=last).map(|number| api.call_name(number).unwrap_or("")).collect();
-    fs::write(Path::new(&env::var_os("OUT_DIR").expect("Cargo sets it")).join("calls.txt"), names.join("\n"))
+    let mut anytime = vec![0; names.len()];
+    api.functions.iter().for_each(|function| anytime[function.number as usize] = function.anytime.into());
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
+    fs::write(out.join("anytime"), anytime)?;
+    fs::write(out.join("calls.txt"), names.join("\n"))
 }

@@ -243,6 +243,11 @@ void pointer_left_over(void) {
 
 // quiet
 void variables_that_fit(void) {
+    struct { float *stale; double *current; } grid;
+    grid.current = calloc(4, sizeof(double));
+    grid.stale = (float *)grid.current;
+    MPI_Bcast(grid.current, 4, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    free(grid.current);
     struct particle particles[2] = {0};
     double _Complex number = 0;
     int first = 0, second = 0;

@@ -8,6 +8,11 @@ pub fn call_name(number: u32) -> Option<&'static str> {
     call_names().nth(number as usize).filter(|name| !name.is_empty())
 }
 
+/// Whether the call works before `MPI_Init` and after `MPI_Finalize`.
+pub fn works_anytime(number: u32) -> bool {
+    include_bytes!(concat!(env!("OUT_DIR"), "/anytime")).get(number as usize) == Some(&1)
+}
+
 /// In the order of their numbers.
 pub fn call_names() -> impl Iterator<Item = &'static str> {
     NAMES.lines()

@@ -11,7 +11,7 @@ pub mod spawn;
 pub mod watch;
 
 pub use board::{Job, JobId, RankLine, State, edition};
-pub use calls::{call_name, call_names};
+pub use calls::{call_name, call_names, works_anytime};
 pub use directory::{Charter, LONGEST_ADDRESS, Lineage, MOST_RANKS, dwelling};
 pub use join::{Locator, TICKET_VARIABLE};
 pub use mirror::Image;

@@ -5,23 +5,15 @@ use crate::{Class, Error, check, lock, session};
 use std::io::Write;
 use std::sync::OnceLock;
 use tutti_job::watch::Account;
-use tutti_job::{Job, State, call_name};
+use tutti_job::{Job, State, call_name, works_anytime};
 
 /// How the files of the MPI libraries start.
 pub(crate) const OURS: &str = "libmpi";
 /// Those, and what lies between the program's `exit` and the library's destructor.
 const ON_THE_WAY_OUT: [&str; 4] = [OURS, "libc.so", "ld-linux", "libgfortran"];
 
-/// Any thread may make these at any time.
-const THREAD_SAFE: [&str; 7] = [
-    "MPI_Initialized",
-    "MPI_Finalized",
-    "MPI_Query_thread",
-    "MPI_Is_thread_main",
-    "MPI_Get_version",
-    "MPI_Get_library_version",
-    "MPI_Abort",
-];
+/// Any thread may make these, like those that work outside the life of MPI.
+const THREAD_SAFE: [&str; 2] = ["MPI_Query_thread", "MPI_Is_thread_main"];
 
 static FLUSH: OnceLock<fn()> = OnceLock::new();
 static OWN_PLACE: OnceLock<(&Job, usize)> = OnceLock::new();
@@ -30,6 +22,7 @@ static OWN_PLACE: OnceLock<(&Job, usize)> = OnceLock::new();
 #[derive(Clone, Copy)]
 pub enum Warning {
     NoGdrCopy,
+    NoProfile,
     ShortBlock,
     ShortTrace,
     Threads,
@@ -87,7 +80,8 @@ pub(crate) fn warn_of_thread(call: u32, other: u32) -> bool {
         return false;
     }
     let is_bound = |name: &&str| !name.starts_with("MPI_T_") && !THREAD_SAFE.contains(name);
-    let [Some(name), other] = [call, other].map(|number| call_name(number).filter(is_bound)) else {
+    let bound_name = |number| call_name(number).filter(|name| is_bound(name) && !works_anytime(number));
+    let [Some(name), other] = [call, other].map(bound_name) else {
         return false;
     };
     let level = level.name();

@@ -208,6 +208,9 @@ pub(crate) fn open_session(level: ThreadLevel) -> Result {
 pub(crate) fn close_session() {
     // The process may be about to exit, and its last frames and writes must not be left waiting then.
     wait_until(|| (WORLD.users.get() > 1 || engine().is_settled() && !crate::io::is_busy()).then_some(()));
+    if WORLD.users.get() == 1 && !is_initialized() {
+        settings().iter().for_each(profile::note_omission);
+    }
     remove_user();
 }
 

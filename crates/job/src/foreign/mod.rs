@@ -19,6 +19,8 @@ pub const CHANNELS: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PMIX_R
 
 /// How long a rank that fails waits for the one that says why.
 const REPORT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a launcher gets to pass a report on.
+const FORWARDING: Duration = Duration::from_millis(100);
 
 /// What the launcher says of this process.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,9 +129,8 @@ pub fn take_leave() {
 /// Has another launcher, if one has started this process, end the job.
 pub fn abort(status: u8, has_reported: bool) {
     if let Some(mut store) = take_store() {
-        if !has_reported {
-            std::thread::sleep(REPORT_PATIENCE);
-        }
+        // Hydra drops the output that it has not yet passed on when the request comes.
+        std::thread::sleep(FORWARDING + if has_reported { Duration::ZERO } else { REPORT_PATIENCE });
         store.abort(status);
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Place, Store};
 use libloading::Library;
+use libloading::os::unix;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::ptr::{null, null_mut};
@@ -65,11 +66,13 @@ unsafe fn function<F: Copy>(library: &'static Library, name: &str) -> io::Result
 }
 
 pub fn open() -> io::Result<(Box<dyn Store>, Place)> {
+    // The plugins of older versions count on finding the library's symbols without naming it.
     // SAFETY: the library's constructors ask nothing of the process.
-    let library = unsafe { Library::new(SONAME) }.map_err(|_| {
-        io::Error::other(format!("{SONAME} cannot be loaded, so put its directory in LD_LIBRARY_PATH"))
-    })?;
-    let library = &*Box::leak(Box::new(library));
+    let library =
+        unsafe { unix::Library::open(Some(SONAME), unix::RTLD_LAZY | unix::RTLD_GLOBAL) }.map_err(|_| {
+            io::Error::other(format!("{SONAME} cannot be loaded, so put its directory in LD_LIBRARY_PATH"))
+        })?;
+    let library = &*Box::leak(Box::new(Library::from(library)));
     // SAFETY: the types are those of `pmix.h`.
     let (init, mut client) = unsafe {
         let init: unsafe extern "C" fn(*mut Proc, *const Info, usize) -> Status =

@@ -402,8 +402,8 @@ pub fn copy_bytes(to: &Bytes, from: &Bytes) {
 
 /// For two ranges that are apart.
 pub fn copy_past_caches(to: &Bytes, from: &Bytes) {
-    assert!(to.len() == from.len());
-    // SAFETY: both are slices of that length.
+    assert!(to.len() == from.len() && start_of(to).addr().abs_diff(start_of(from).addr()) >= to.len());
+    // SAFETY: both are slices of that length, and they are apart.
     unsafe { tutti_sys::arch::copy_past_caches(start_of(from), start_of(to), to.len()) }
 }
 

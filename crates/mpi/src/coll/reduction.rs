@@ -77,9 +77,6 @@ impl Operands {
     /// Runs `algorithm` on an input and an output that are dense, by way of copies if they are not.
     #[inline(always)]
     async fn packed(&self, algorithm: impl AsyncFnOnce(&Buffer, &Buffer) -> Result) -> Result {
-        if self.input.is_empty() && self.output.is_empty() {
-            return Ok(());
-        }
         let copies;
         let (mut input, mut output) = (&self.input, &self.output);
         if input.dense().is_none() || output.dense().is_none() {
@@ -131,7 +128,8 @@ pub fn allreduce<'a>(
         );
     }
     general(comm, intent, async move |team| {
-        if operands.on_devices(team, None, Keep::All).await? {
+        // Here alone nothing needs to move: a rank that has more would wait for ever, and so be reported.
+        if operands.input.is_empty() || operands.on_devices(team, None, Keep::All).await? {
             return Ok(());
         }
         let reduction = &operands.reduction;

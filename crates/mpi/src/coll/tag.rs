@@ -46,7 +46,7 @@ pub enum Kind {
 
 /// In the order of `Kind`.
 const NAMES: [&str; 14] = [
-    "a call that makes or frees an object",
+    "a function that makes or frees an object",
     "MPI_Finalize",
     "MPI_Barrier",
     "MPI_Allgather",

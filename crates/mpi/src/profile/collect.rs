@@ -1,13 +1,11 @@
 //! Rank 0 interviews the ranks one after another, so it needs no shared file system, and holds one rank's data at a time.
 
 use super::destination::{Destination, Destinations};
-use super::now;
 use super::trace::Trace;
+use super::{decode, encode, now};
 use crate::buffer::Buffer;
 use crate::coll::Team;
 use crate::{Result, hook, report};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use tutti_profile::{Event, Name, Names, Place, Record, Tally, Timeline};
@@ -23,14 +21,6 @@ pub(super) struct Share {
     pub record: Record,
     pub began: u64,
     pub trace: Option<Trace>,
-}
-
-pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("every value can be encoded")
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
-    postcard::from_bytes(bytes).expect("all ranks run the same library")
 }
 
 async fn tell(team: &Team<'_>, to: usize, bytes: &[u8]) -> Result {

@@ -12,9 +12,12 @@ use crate::engine::Envelope;
 use crate::group::Process;
 use crate::hook::{self, Call};
 use crate::lock::Global;
+use crate::report::{self, Warning};
 use crate::world;
 use destination::Destinations;
 use hashbrown::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::cell::{Cell, RefCell};
 use trace::Trace;
 use tutti_job::Settings;
@@ -55,6 +58,14 @@ pub(crate) fn is_on() -> bool {
     IS_ON.get()
 }
 
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("every value can be encoded")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
+    postcard::from_bytes(bytes).expect("all ranks run the same library")
+}
+
 fn with_meter<R>(work: impl FnOnce(&mut Meter) -> R) -> Option<R> {
     METER.borrow_mut().as_deref_mut().map(work)
 }
@@ -67,9 +78,21 @@ fn change_span(change: impl FnOnce(&mut Span)) {
     SPAN.with_borrow_mut(|span| span.as_mut().map(change));
 }
 
-/// A spawned job inherits the settings, but would write over its parent's files.
+fn is_wanted(settings: &Settings) -> bool {
+    // A spawned job inherits the settings, but would write over its parent's files.
+    (settings.profile || !settings.trace.is_empty()) && world::job().parent_port().is_none()
+}
+
+/// For a program that has used only sessions, whose ranks never all meet.
+pub(crate) fn note_omission(settings: &Settings) {
+    if is_wanted(settings) {
+        let why = || "nothing has been measured: a profile or a trace needs MPI_Init and MPI_Finalize".into();
+        report::warn(Warning::NoProfile, why);
+    }
+}
+
 pub(crate) fn start(settings: &Settings) -> Result {
-    if !settings.profile && settings.trace.is_empty() || world::job().parent_port().is_some() {
+    if !is_wanted(settings) {
         return Ok(());
     }
     let destinations =

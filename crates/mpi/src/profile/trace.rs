@@ -70,7 +70,7 @@ impl Trace {
     }
 
     fn spool_batch(&mut self) -> io::Result<()> {
-        let bytes = super::collect::encode(&self.batch);
+        let bytes = super::encode(&self.batch);
         self.spool.write_all(&(bytes.len() as u32).to_ne_bytes())?;
         self.spool.write_all(&bytes)?;
         self.batch.clear();
@@ -80,7 +80,7 @@ impl Trace {
 
     /// Every batch, encoded.
     pub fn into_batches(mut self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-        let last = super::collect::encode(&self.batch);
+        let last = super::encode(&self.batch);
         let read = move |index| {
             if index == 0 {
                 self.spool.rewind()?;

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 /// Has `before` run whenever a new request is started by the user, and `after` whenever its operation ends.
 pub fn surround(request: Handle, before: impl Fn() + 'static, after: impl Fn() + 'static) {
+    assert!(request != super::SENT, "that one is shared");
     let change =
         || std::cell::RefMut::map(REQUESTS.borrow_mut(), |all| all.find_mut(request).expect("it is new"));
     let (after, start) = (Rc::new(after), change().start.take());

@@ -81,8 +81,10 @@ impl Inspector {
             let value = |word| unsafe { std::ptr::with_exposed_provenance::<usize>(word).read_volatile() };
             let words = (0..WORDS.min(variable.size / WORD)).map(|index| index * WORD);
             let mut found = words
-                .filter(|at| variable.is_certain && is_readable(start + at) && value(start + at) == address);
-            found.find_map(|at| Type::read(unit, variable.of).pointee_at(unit, at)).map(|of| (of, 0, true))
+                .filter(|at| variable.is_certain && is_readable(start + at) && value(start + at) == address)
+                .filter_map(|at| Type::read(unit, variable.of).pointee_at(unit, at));
+            // Of two members with that address, either may be left over from memory that has been freed.
+            found.next().filter(|_| found.next().is_none()).map(|of| (of, 0, true))
         })
     }
 

@@ -67,9 +67,11 @@ impl<'a> Halving<'a> {
 
     async fn swap(&self, partner: usize, given: &Buffer, taken: &Buffer) -> Result {
         let [given, taken] = [given, taken].map(|whole| {
-            let longest = if whole.len() <= MOST_SEGMENTS * SEGMENT { SEGMENT } else { whole.len() };
-            let segments = pieces(whole.len(), longest).filter(|range| !range.is_empty());
-            segments.map(|range| part(whole, range)).collect::<Vec<_>>()
+            let len = whole.len();
+            let longest = if len <= MOST_SEGMENTS * SEGMENT { SEGMENT } else { len + 1 };
+            // The last is never a full one, so ranks that disagree on the length find out.
+            let segments = pieces(len + 1, longest).filter(|_| len > 0);
+            segments.map(|range| part(whole, range.start..range.end.min(len))).collect::<Vec<_>>()
         });
         let [sends, receives] = [&given, &taken].map(|segments| segments.iter().map(|it| (partner, it)));
         self.team.exchange_in_order(sends, receives).await

@@ -216,7 +216,7 @@ impl Endpoint {
                 &mut region,
                 null_mut(),
             );
-            self.library.check("fi_mr_reg", code)?;
+            self.library.check("fi_mr_reg, which `ulimit -l` can limit", code)?;
             let (registration, common) = (Registration(region), (*region).common);
             if self.binds_regions {
                 self.library.check("fi_mr_bind", (common.bind)(region.cast(), self.ep.cast(), 0))?;

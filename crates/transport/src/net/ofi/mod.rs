@@ -171,23 +171,25 @@ impl Ofi {
         let stream = self.stream(peer);
         if !is_tail {
             let len = bytes.len().min(stream.room()).min(CHUNK_LEN - Header::LEN);
-            return Ok(
-                (len > 0 && self.send_chunk(peer, &bytes[..len])?).then_some(Started { len, tail: None })
-            );
+            return Ok((len > 0 && self.send_chunk(peer, &bytes[..len])?).then_some(Started {
+                len,
+                tail: None,
+                _copy: None,
+            }));
         }
         let (number, to) = (stream.tails[0], stream.address.expect("a chunk has gone before"));
         let way = Way::Send { to, tag: Some(stream.tag(0)) };
-        let memory = slice_from_raw_parts_mut(
-            bytes.as_ptr().cast_mut(),
-            bytes.len().min(self.endpoint.longest_message),
-        );
-        let registration = self.endpoint.register(memory, ffi::SEND)?;
-        // SAFETY: a tail stays until it is reported as sent, and the registration with it.
+        let (bytes, mut copy) = (&bytes[..bytes.len().min(self.endpoint.longest_message)], None);
+        // Some providers pin even a source for writing, which fails for a constant or a read-only mapping.
+        let registration = (self.endpoint.register(bytes, ffi::SEND))
+            .or_else(|_| self.endpoint.register(copy.insert(bytes.to_vec()).as_slice(), ffi::SEND))?;
+        let memory = std::ptr::from_ref(copy.as_deref().unwrap_or(bytes)).cast_mut();
+        // SAFETY: a tail stays until it is reported as sent, and the registration and the copy with it.
         if !unsafe { self.start(Purpose::SendTail(peer, number), way, memory, Some(&registration)) }? {
             return Ok(None);
         }
         self.stream(peer).tails[0] = number.wrapping_add(1);
-        Ok(Some(Started { len: memory.len(), tail: Some((number, registration)) }))
+        Ok(Some(Started { len: memory.len(), tail: Some((number, registration)), _copy: copy }))
     }
 
     /// Starts all that there is room for, beyond what earlier calls have started.

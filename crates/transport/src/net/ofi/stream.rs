@@ -11,9 +11,9 @@ use std::io::Read;
 
 /// The most bytes of frames that may be sent and not yet read.
 const WINDOW: u32 = 1 << 20;
-/// A tag holds a rank and a count of tails, in fewer than the 48 bits that every provider has.
-const TAIL_BITS: u32 = 20;
-const TAG_MASK: u64 = (1 << (24 + TAIL_BITS)) - 1;
+/// A tag holds a station and a count of tails, in the 48 bits that every provider has.
+const TAIL_BITS: u32 = 16;
+const TAG_MASK: u64 = (1 << (u32::BITS + TAIL_BITS)) - 1;
 
 #[derive(Clone, Copy)]
 pub struct Header {
@@ -46,6 +46,8 @@ pub struct Started {
     pub len: usize,
     /// A tail's number and registration, until it has left.
     pub tail: Option<(u32, Registration)>,
+    /// What is sent in place of a tail that could not be registered. It is dropped after the registration.
+    pub _copy: Option<Vec<u8>>,
 }
 
 /// The place for a tail, or for as much of it as one message holds.
