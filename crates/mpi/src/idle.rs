@@ -26,7 +26,7 @@ const DROWSY: Duration = Duration::from_micros(15);
 const WAKING: Duration = DROWSY.saturating_mul(2);
 /// A yield that lasts this long has met a process that keeps the core for as long as it may.
 const HOGGED: Duration = Duration::from_micros(1500);
-const LONGEST_SHYNESS: Duration = Duration::from_millis(100);
+const LONGEST_SHYNESS: Duration = Duration::from_millis(25);
 
 /// Until when waits sleep without yielding first, and for how long they last did.
 ///
