@@ -62,7 +62,9 @@ OFI_TCP = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
 def tutti(prefix: Path) -> Mpi:
-    networks = {"tcp": {"TUTTI_TRANSPORT": "tcp"}, "ofi": OFI_TCP | {"TUTTI_TRANSPORT": "ofi"}}
+    # MPICH's own libfabric, so that both have the same provider.
+    fabric = OFI_TCP | {"TUTTI_TRANSPORT": "ofi", "LD_LIBRARY_PATH": str(HOME / "mpich/lib/mpich")}
+    networks = {"tcp": {"TUTTI_TRANSPORT": "tcp"}, "ofi": fabric}
     return Mpi("tutti", prefix.resolve(), {"node": {}, "crowded": {}} | networks)
 
 
