@@ -229,11 +229,30 @@ fn waits_are_seen_across_hosts() {
 fn spawning_crosses_hosts() {
     let beside_root = "host2:0:0/4 host1:0:0/2 host1:0:1/2 host2:0:1/4 host2:0:2/4 host2:0:3/4\n";
     let elsewhere = "host1:0:0/2 host3:0:0/1 host1:0:1/2 host2:0:0/1\n";
+    let repeater = Program::from_c(
+        r#"#include "spawn.h"
+        #include <unistd.h>
+        int main(int argc, char **argv) {
+            start();
+            MPI_Comm other = parent_comm();
+            int is_child = other != MPI_COMM_NULL, before = dup(argc > 0);
+            for (int round = 0; round < (is_child ? 1 : 30); round++) {
+                if (!is_child) other = spawn_with(argv[0], "child", 1, MPI_COMM_WORLD);
+                exercise_merged(other, 3);
+                MPI_Comm_disconnect(&other);
+            }
+            /* The lowest free descriptor shows how many are open. */
+            CHECK(dup(1) < before + 15);
+            return finish();
+        }"#,
+    );
+    let repeatedly = format!("mpirun -H host1,host2 {}", repeater.path().display());
     expect(
         testbed(&[]),
         &[
             ("mpirun -H host2,host1:2 $PLACES - localhost", "0", &[beside_root]),
             ("$PLACES - host3,host1,host2", "0", &[elsewhere]),
+            (&repeatedly, "0", &[]),
             (
                 "mpirun -H host1,host2 $PLACES crash host3",
                 "137",

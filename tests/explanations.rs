@@ -121,6 +121,15 @@ fn a_reduction_whose_ranks_disagree_on_the_count_fails() {
 }
 
 #[test]
+fn a_broadcast_in_segments_that_is_too_long_fails() {
+    let program = program(
+        "start(); static char data[1 << 19];
+        MPI_Bcast(data, 1 << (world_rank ? 18 : 19), MPI_CHAR, 0, MPI_COMM_WORLD); return finish();",
+    );
+    expect_failure(&run(program.on(3).env("TUTTI_TRANSPORT", "tcp")), 14, "MPI_Bcast at");
+}
+
+#[test]
 fn any_thread_may_make_the_calls_that_need_no_initialisation() {
     let program = Program::from_c(
         "#include \"check.h\"\n#include <pthread.h>

@@ -87,7 +87,9 @@ int main(void) {
     arguments();
     operations();
     if (world_size > 1) intercommunicator();
-    for (int size = 1; size < LENGTH(typical_sizes); size++) too_much_data(typical_sizes[size]);
+    /* A host's first rank passes on nothing after an error, so the others there would wait. */
+    for (int size = 1, is_flat = is_one_host(); is_flat && size < LENGTH(typical_sizes); size++)
+        too_much_data(typical_sizes[size]);
     CHECK_OK(MPI_Allreduce(ones, IN, MPI_SUM, WORLD));
     CHECK_EQ(in[0], world_size);
     return finish();

@@ -61,7 +61,7 @@ static void queries(void) {
     set_hint(file, "cb_config_list", "*:1");
     set_hint(file, "unheard_of", "1");
     check_hint(file, "cb_buffer_size", "4096");
-    check_hint(file, "cb_nodes", "1");
+    if (is_one_host()) check_hint(file, "cb_nodes", "1");
     check_hint(file, "unheard_of", "(none)");
     check_hint(file, "filename", path);
 

@@ -3,10 +3,10 @@
 //! It takes 2 log n rounds, and a rank sends its data twice at most, however many there are. Neighbours meet first, so
 //! operands stay in order. Where n is no power of two, the first ranks pair up and each pair takes one *seat*.
 
-use super::levels::SEGMENT;
+use super::levels::{SEGMENT, segments};
 use crate::Result;
 use crate::buffer::{Buffer, copy_bytes};
-use crate::coll::team::{Team, pieces};
+use crate::coll::team::Team;
 use crate::op::Reduction;
 use std::ops::Range;
 
@@ -69,9 +69,7 @@ impl<'a> Halving<'a> {
         let [given, taken] = [given, taken].map(|whole| {
             let len = whole.len();
             let longest = if len <= MOST_SEGMENTS * SEGMENT { SEGMENT } else { len + 1 };
-            // The last is never a full one, so ranks that disagree on the length find out.
-            let segments = pieces(len + 1, longest).filter(|_| len > 0);
-            segments.map(|range| part(whole, range.start..range.end.min(len))).collect::<Vec<_>>()
+            segments(whole, longest).filter(|_| len > 0).collect::<Vec<_>>()
         });
         let [sends, receives] = [&given, &taken].map(|segments| segments.iter().map(|it| (partner, it)));
         self.team.exchange_in_order(sends, receives).await

@@ -15,6 +15,11 @@ use tutti_transport::{Bytes, start_of};
 /// The pieces of long data among hosts. They are short enough to need no offer.
 pub(super) const SEGMENT: usize = 128 << 10;
 
+/// The last is never a full one, so ranks that disagree on the length find out.
+pub(super) fn segments(whole: &Buffer, longest: usize) -> impl Iterator<Item = Buffer> {
+    pieces(whole.len() + 1, longest).map(|range| part(whole, range.start..range.end.min(whole.len())))
+}
+
 fn lent(bytes: &Bytes) -> Buffer {
     // SAFETY: each buffer is dropped, and its transfers are over, before the function that was lent the bytes returns.
     unsafe { Buffer::from_raw(start_of(bytes), bytes.len()) }
@@ -175,17 +180,10 @@ impl Team<'_> {
             (None, None) => buffer.to_scratch()?,
             (None, Some(_)) => Buffer::scratch(len)?,
         };
-        let mut arrived = Buffer::EMPTY;
-        for next in pieces(len, if size == 2 { len } else { SEGMENT })
-            .chain(std::iter::once(len..len))
-            .map(|it| part(&dense, it))
-        {
-            self.exchange(
-                children.clone().map(|to| (to, &arrived)),
-                parent.map(|from| (from, &next)).into_iter(),
-                None,
-            )
-            .await?;
+        let mut arrived = None;
+        for next in segments(&dense, if size == 2 { len + 1 } else { SEGMENT }).map(Some).chain([None]) {
+            let sends = children.clone().filter_map(|to| Some((to, arrived.as_ref()?)));
+            self.exchange(sends, parent.zip(next.as_ref()).into_iter(), None).await?;
             arrived = next;
         }
         if parent.is_some() {

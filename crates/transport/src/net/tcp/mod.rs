@@ -30,8 +30,9 @@ pub struct Tcp {
     dials: Sender<(usize, Vec<u8>)>,
     switchboard: Arc<Alarm>,
     connected: Receiver<(usize, Arc<TcpStream>)>,
-    streams: HashMap<usize, Arc<TcpStream>>,
-    /// The peers that have not ended their stream.
+    /// A peer that has ended its stream has none.
+    streams: HashMap<usize, Option<Arc<TcpStream>>>,
+    /// The peers that have one.
     open: Vec<usize>,
     /// The same as a set of descriptors, once there have been more than a few.
     epoll: OwnedFd,
@@ -53,10 +54,14 @@ impl Tcp {
         Ok(Self { address, signal, dials, switchboard: alarm, connected, streams, open, epoll, departed })
     }
 
+    fn open_stream(&self, peer: usize) -> &TcpStream {
+        self.streams[&peer].as_ref().expect("the peer is among the open ones")
+    }
+
     /// Takes over the connections that the switchboard has made.
     fn adopt(&mut self) {
         while let Ok((peer, stream)) = self.connected.try_recv() {
-            self.streams.insert(peer, stream);
+            self.streams.insert(peer, Some(stream));
             self.open.push(peer);
             let unlisted = match self.streams.len() {
                 ..=FEW => &[][..],
@@ -65,7 +70,8 @@ impl Tcp {
             };
             for &peer in unlisted {
                 let data = epoll::EventData::new_u64(peer as u64);
-                if let Err(cause) = epoll::add(&self.epoll, &self.streams[&peer], data, epoll::EventFlags::IN)
+                if let Err(cause) =
+                    epoll::add(&self.epoll, self.open_stream(peer), data, epoll::EventFlags::IN)
                 {
                     self.signal.fail(peer, cause);
                 }
@@ -99,6 +105,8 @@ impl Carrier for Tcp {
     fn send(&mut self, peer: usize, parts: &[Part]) -> usize {
         self.adopt();
         let Some(stream) = self.streams.get(&peer) else { return 0 };
+        let all = || parts.iter().map(|part| part.bytes.len()).sum();
+        let Some(stream) = stream else { return all() };
         let sent = if let [part] = parts {
             rustix::net::send(stream, part.bytes, SendFlags::NOSIGNAL)
         } else {
@@ -110,7 +118,7 @@ impl Carrier for Tcp {
             Err(Errno::AGAIN | Errno::INTR) => 0,
             Err(cause) => {
                 self.report(peer, cause);
-                parts.iter().map(|part| part.bytes.len()).sum()
+                all()
             }
         }
     }
@@ -127,7 +135,7 @@ impl Carrier for Tcp {
     }
 
     fn receive(&mut self, peer: usize, tail: &mut [u8], frames: &mut [u8]) -> usize {
-        let stream = &self.streams[&peer];
+        let Some(stream) = &self.streams[&peer] else { return 0 };
         let received = if tail.is_empty() {
             rustix::net::recv(stream, frames, RecvFlags::empty()).map(|(count, _)| count)
         } else {
@@ -140,6 +148,7 @@ impl Carrier for Tcp {
             Err(cause) => self.report(peer, cause),
         }
         epoll::delete(&self.epoll, stream).ok();
+        self.streams.insert(peer, None);
         self.departed.extend(self.open.extract_if(.., |other| *other == peer));
         0
     }
@@ -154,9 +163,10 @@ impl Carrier for Tcp {
 
     fn watch(&mut self, blocked: &[usize], _: bool) -> Watch {
         self.adopt();
-        let writable = blocked.iter().filter_map(|peer| Some(self.streams.get(peer)?.as_raw_fd())).collect();
+        let writable =
+            blocked.iter().filter_map(|peer| Some(self.streams.get(peer)?.as_ref()?.as_raw_fd())).collect();
         let inputs = match self.streams.len() {
-            ..=FEW => self.open.iter().map(|peer| self.streams[peer].as_raw_fd()).collect(),
+            ..=FEW => self.open.iter().map(|&peer| self.open_stream(peer).as_raw_fd()).collect(),
             _ => vec![self.epoll.as_raw_fd()],
         };
         Watch { inputs, writable, ..Watch::default() }

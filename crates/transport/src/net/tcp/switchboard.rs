@@ -9,8 +9,8 @@ use hashbrown::HashMap;
 use rustix::event::{PollFd, PollFlags};
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 /// An address has this long before the next is tried beside it.
@@ -54,7 +54,8 @@ pub struct Switchboard {
     connections: Sender<(usize, Arc<TcpStream>)>,
     dials: HashMap<usize, Dial>,
     attempts: Vec<Attempt>,
-    streams: HashMap<usize, Arc<TcpStream>>,
+    /// The carrier closes a stream once its peer has.
+    streams: HashMap<usize, Weak<TcpStream>>,
 }
 
 impl Switchboard {
@@ -162,7 +163,7 @@ impl Switchboard {
             && let Ok(stream) = attempt.handshake.choose(&self.me).map(Arc::new)
         {
             self.dials.remove(&peer);
-            self.streams.insert(peer, stream.clone());
+            self.streams.insert(peer, Arc::downgrade(&stream));
             self.connections.send((peer, stream)).ok();
             self.signal.wake();
         }
@@ -170,8 +171,10 @@ impl Switchboard {
 
     fn check_up(&mut self) {
         let (now, patience) = (Instant::now(), self.me.patience);
-        let is_cut = |stream: &TcpStream| socket::silence(stream).is_some_and(|silence| silence > patience);
-        if let Some((&peer, _)) = self.streams.iter().find(|(_, stream)| is_cut(stream)) {
+        let is_cut =
+            |stream: Arc<TcpStream>| socket::silence(&stream).is_some_and(|silence| silence > patience);
+        if let Some((&peer, _)) = self.streams.iter().find(|(_, stream)| stream.upgrade().is_some_and(is_cut))
+        {
             self.signal.fail(peer, format!("its host has not answered for {} s", patience.as_secs()));
         }
         self.attempts.retain(|it| !it.is_unproven_caller() || now - it.began < TIME_TO_PROVE);
