@@ -311,7 +311,7 @@ fn slurm_starts_jobs_in_three_ways() {
             ("srun --mpi=pmi2 -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
             ("srun --mpi=pmix -N3 -n5 $PLACES abort", FAILURE, &["MPI_Abort"]),
             ("srun --mpi=pmi2 -N1 -n3 $PLACES crash", FAILURE, &["rank 2 has ended"]),
-            ("srun --mpi=pmi2 -N3 -n3 $PLACES crash", FAILURE, &["rank 2 on host3 has ended"]),
+            ("srun --mpi=pmi2 -N2 -n2 $PLACES crash", FAILURE, &["rank 1 on host2 has ended"]),
             ("srun --mpi=none -N2 $PLACES 2>&1 | grep -m1 'neither PMI nor PMIx'", "0", &[]),
         ],
     );

@@ -183,7 +183,7 @@ impl Team<'_> {
         let mut arrived = None;
         for next in segments(&dense, if size == 2 { len + 1 } else { SEGMENT }).map(Some).chain([None]) {
             let sends = children.clone().filter_map(|to| Some((to, arrived.as_ref()?)));
-            self.exchange(sends, parent.zip(next.as_ref()).into_iter(), None).await?;
+            self.exchange_in_order(sends, parent.zip(next.as_ref()).into_iter()).await?;
             arrived = next;
         }
         if parent.is_some() {
