@@ -208,7 +208,6 @@ pub(crate) fn note_matched(envelope: Envelope) {
     #[cold]
     #[inline(never)]
     fn note(envelope: Envelope) {
-        // A thread of the library's own has no call for the arrow to end in.
         with_trace(|trace| {
             trace.add_arrow(envelope, world::process(), true, SPAN.with_borrow(|span| span.map(|_| now())))
         });

@@ -57,7 +57,7 @@ impl Trace {
         }
     }
 
-    /// Without a time, the message is only counted.
+    /// A thread of the library's own has no call, and gives no time. Its arrows go on the track of the first thread.
     pub fn add_arrow(&mut self, envelope: Envelope, receiver: Process, is_head: bool, time: Option<u64>) {
         let key = (envelope, receiver, is_head);
         if self.series.len() == MOST_SERIES && !self.series.contains_key(&key) {
@@ -66,7 +66,8 @@ impl Trace {
         let count = self.series.entry(key).or_default();
         *count += 1;
         let number = BuildHasherDefault::<DefaultHasher>::new().hash_one((envelope, receiver, *count));
-        time.inspect(|&time| self.add(Event::Arrow { thread: thread(), time, number, is_head }));
+        let (thread, time) = time.map_or_else(|| (0, super::now()), |time| (thread(), time));
+        self.add(Event::Arrow { thread, time, number, is_head });
     }
 
     fn spool_batch(&mut self) -> io::Result<()> {
