@@ -10,14 +10,19 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import growth
+import intel
+import programs
 from chart import draw
 from groups import GROUPS, HEADLINE, WIDE, argument
-from mpis import PEERS, Mpi, install_wheels, tutti
+from mpis import PEERS, Mpi, install_wheels, peer, tutti
 from results import Results, Row
 
 SOURCES = Path(__file__).resolve().parent / "rows"
 WORK = SOURCES.parents[1] / "build/bench"
 SECONDS_A_JOB = 60
+# These have no rows, and print their own results.
+STUDIES = {"intel": intel.report, "programs": programs.report, "tenfold": growth.report}
 
 
 def build(mpi: Mpi, interface: str) -> list[object] | None:
@@ -28,17 +33,19 @@ def build(mpi: Mpi, interface: str) -> list[object] | None:
         library = mpi.prefix / ("lib/libmpi.so.40" if mpi.name == "openmpi" else "lib/libmpi.so.12")
         return ["env", f"MPI4PY_LIBMPI={library}", WORK / "python/bin/python", SOURCES / "rows.py"]
     if mpi.name == "tutti" and interface == "openmpi":
-        return build(next(peer for peer in PEERS if peer.name == "openmpi"), "c")
+        return build(peer("openmpi"), "c")
     compiler, sources = "mpicc", sorted(SOURCES.glob("*.c"))
-    if interface == "fortran":
+    is_f08 = interface == "f08"
+    if interface == "fortran" or is_f08:
         compiler, sources = "mpif90", [SOURCES / "rows.f90"]
     elif mpi.name == "tutti" and interface == "standard":
         compiler = "mpicc_abi"
-    program, wrapper = WORK / f"{mpi.name}-{compiler}", mpi.prefix / "bin" / compiler
+    program, wrapper = WORK / f"{mpi.name}-{'f08' if is_f08 else compiler}", mpi.prefix / "bin" / compiler
     if wrapper.exists() and (
         not program.exists() or any(is_newer(it, program) for it in [wrapper, *sources])
     ):
         options = ["-O2", "-w", "-pthread", "-fallow-argument-mismatch", f"-Wl,-rpath,{mpi.prefix}/lib"]
+        options += ["-cpp", "-ffree-line-length-none", *["-DF08"] * is_f08] if compiler == "mpif90" else []
         program.unlink(missing_ok=True)
         mpi.run([wrapper, *sources, *options, "-o", program], "node", WORK, SECONDS_A_JOB)
     return [program] if program.exists() else None
@@ -85,27 +92,10 @@ class Contest:
                 self.take_turn(mpi, name, wanted)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefix", type=Path, help="an installed Tutti")
-    parser.add_argument("--groups", default="headline", help=f"headline, wide, or any of {','.join(GROUPS)}")
-    parser.add_argument("--rows", default="", help="only those that this regular expression finds")
-    parser.add_argument("--peers", default=",".join(peer.name for peer in PEERS))
-    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
-    parser.add_argument("--rounds", type=int, default=2, help="the turns that each MPI gets")
-    parser.add_argument("--retries", type=int, default=3, help="the most further turns, to match placements")
-    parser.add_argument("--milliseconds", type=float, default=10, help="the length of a batch")
-    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
-    options = parser.parse_args()
-    sets = {"headline": list(HEADLINE), "wide": list(WIDE)}
-    names = [name for word in options.groups.split(",") for name in sets.get(word, [word])]
-    if unknown := set(names) - GROUPS.keys():
-        parser.error(f"there is no group {unknown.pop()}")
-
-    WORK.mkdir(parents=True, exist_ok=True)
-    peers = [peer for peer in PEERS if peer.name in options.peers.split(",")]
-    for peer in peers:
-        peer.install()
+def compare(names: list[str], options: argparse.Namespace) -> int:
+    peers = [mpi for mpi in PEERS if mpi.name in options.peers.split(",")]
+    for mpi in peers:
+        mpi.install()
     contest = Contest([*peers, tutti(options.prefix)], options.scale, options.milliseconds)
     results, columns = contest.results, [mpi.name for mpi in contest.mpis]
     print(f"{'cores':>49}" + "".join(f"{name:>10}" for name in columns))
@@ -126,6 +116,32 @@ def main() -> int:
     for row in failed:
         print(f"Tutti has failed {'/'.join(row)}")
     return int(bool(failed))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefix", type=Path, help="an installed Tutti")
+    parser.add_argument(
+        "--groups", default="headline", help=f"all, headline, wide, or any of {','.join(STUDIES | GROUPS)}"
+    )
+    parser.add_argument("--rows", default="", help="only those that this regular expression finds")
+    parser.add_argument("--peers", default=",".join(mpi.name for mpi in PEERS))
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    parser.add_argument("--rounds", type=int, default=2, help="the turns that each MPI gets")
+    parser.add_argument("--retries", type=int, default=3, help="the most further turns, to match placements")
+    parser.add_argument("--milliseconds", type=float, default=10, help="the length of a batch")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
+    options = parser.parse_args()
+    sets = {"headline": list(HEADLINE), "wide": list(WIDE), "all": [*GROUPS, *STUDIES]}
+    names = [name for word in options.groups.split(",") for name in sets.get(word, [word])]
+    if unknown := set(names) - GROUPS.keys() - STUDIES.keys():
+        parser.error(f"there is no group {unknown.pop()}")
+
+    WORK.mkdir(parents=True, exist_ok=True)
+    for name in filter(STUDIES.__contains__, names):
+        STUDIES[name](tutti(options.prefix), WORK)
+    names = [name for name in names if name in GROUPS]
+    return compare(names, options) if names else 0
 
 
 if __name__ == "__main__":

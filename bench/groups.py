@@ -73,6 +73,7 @@ WIDE = {
     "modes": Group(
         rows("ssend bsend test-loop probe-loop mprobe partitioned", "8B 16K 1M")
         + rows("overlap/64K overlap/4M waitany/100 waitany/4000")
+        + rows("vain-test vain-testany vain-probe self/8B")
     ),
     "polling": Group(rows("test-loop probe-loop", "8B 64K"), ranks=HEADLINE["crowded"].ranks),
     "threaded": Group(rows("threaded", "8B 64K"), threads="multiple"),
@@ -84,8 +85,8 @@ WIDE = {
     "files": Group(rows("write-at read-at iwrite-at write-shared write-ordered", "512B 1M")),
     "growth": Group(rows("deep-queue many-blocks", "1000 10000") + rows("many-comms", "100 1000")),
     "fabric": Group(HEADLINE["tcp"].rows, network="ofi"),
-    **{abi: Group(SMALL + rows("pingpong/1M"), interface=abi) for abi in ("standard", "openmpi")},
-    "fortran": Group(LANGUAGE, interface="fortran"),
+    **{abi: Group(SMALL + rows("pingpong/1M self/8B"), interface=abi) for abi in ("standard", "openmpi")},
+    **{module: Group([*LANGUAGE, "self/8B"], interface=module) for module in ("fortran", "f08")},
     "python": Group(LANGUAGE + rows("pickled", "8B 1M"), interface="python"),
 }
 GROUPS = HEADLINE | WIDE

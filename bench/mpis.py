@@ -70,6 +70,12 @@ def tutti(prefix: Path) -> Mpi:
 
 MPICH_OFI = OFI_TCP | {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
 HYDRA = {"MPICH_CC": "gcc", "MPICH_FC": "gfortran", "HYDRA_BINDING": "core"}
+OPEN_MPI_ANYWHERE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": "core:oversubscribe",
+}
 OMPI_SM = {"OMPI_MCA_btl": "self,sm"}
 # MPICH and MVAPICH spin when crowded, and are then several hundred times slower than the other two.
 PEERS = [
@@ -92,10 +98,8 @@ PEERS = [
             "OMPI_CC": "gcc",
             "OMPI_FC": "gfortran",
             "OMPI_MCA_pml": "ob1",
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-            "PRTE_MCA_rmaps_default_mapping_policy": "core:oversubscribe",
-        },
+        }
+        | OPEN_MPI_ANYWHERE,
         conda="openmpi=5.0.11",
     ),
     Mpi("mvapich", HOME / "mvapich", {"node": {}}, HYDRA, conda="mvapich=4.1"),
@@ -111,3 +115,7 @@ PEERS = [
         wheels=["impi-rt==2021.18.1", "impi-devel==2021.18.1"],
     ),
 ]
+
+
+def peer(name: str) -> Mpi:
+    return next(mpi for mpi in PEERS if mpi.name == name)

@@ -115,3 +115,25 @@ fn a_program_of_sessions_alone_is_told_that_it_has_no_profile() {
     );
     expect_failure(&run(&mut launch(&program, &["--profile"], Path::new("/"))), 0, "needs MPI_Init");
 }
+
+#[test]
+fn sampled_polls_add_up_and_those_that_succeed_are_all_counted() {
+    let source = r#"#include "check.h"
+int main(void) {
+    start();
+    MPI_Request request;
+    for (int i = 0, flag; i < 100000; i++) {
+        MPI_Iprobe(MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+        MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 1, MPI_COMM_WORLD, &request);
+        MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
+    }
+    return finish();
+}"#;
+    let directory = tempfile::tempdir().unwrap();
+    run(&mut launch(&Program::from_c(source), &["--profile"], directory.path())).expect_success();
+    let data = data_of(&fs::read_to_string(directory.path().join("tutti-profile.html")).unwrap());
+    let lines = data["lines"].as_array().unwrap();
+    let calls = |call| lines.iter().find(|line| line["call"] == call).unwrap()["calls"].as_u64().unwrap();
+    assert!((299_800..=300_000).contains(&calls("MPI_Iprobe")), "{}", calls("MPI_Iprobe"));
+    assert_eq!(calls("MPI_Test"), 300_000);
+}

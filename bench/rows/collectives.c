@@ -32,7 +32,8 @@ static void expect_neighbors(long from, long n) {
     else EACH(j, 2 * n) wrong |= (long)dst[j] / 1000 != peer;
 }
 
-/* The root takes turns, or else ranks could run ahead of it. A persistent call keeps rank 0. */
+/* The root takes turns, or else ranks could run ahead of it. A persistent call keeps rank 0, and
+ * starts once beforehand, so that the check shows whether later starts move the data too. */
 #define ROOT (i % size)
 
 #define FORMS(name, Blocking, Nonblocking, blocks, check, ...) \
@@ -50,7 +51,8 @@ static void expect_neighbors(long from, long n) {
     static void name##_init(long reps, long n) { \
         MPI_Request q; \
         long i = 0; (void)i; \
-        prepare(n, blocks); MPI_##Blocking##_init(__VA_ARGS__, MPI_INFO_NULL, &q); start(); \
+        prepare(n, blocks); MPI_##Blocking##_init(__VA_ARGS__, MPI_INFO_NULL, &q); \
+        MPI_Start(&q); MPI_Wait(&q, MPI_STATUS_IGNORE); prepare(n, blocks); start(); \
         LOOP { MPI_Start(&q); MPI_Wait(&q, MPI_STATUS_IGNORE); } \
         stop(); check; MPI_Request_free(&q); \
     }

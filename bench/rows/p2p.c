@@ -180,6 +180,33 @@ static void waitany(long reps, long n) {
     free(q);
 }
 
+/* Polls that find nothing, as in a program's innermost loop. */
+static void in_vain(long reps, int call) {
+    MPI_Request q[2] = {MPI_REQUEST_NULL};
+    int is_there = 0, index;
+    MPI_Irecv(dst, 1, MPI_DOUBLE, peer, 1, WORLD, q + 1);
+    start();
+    LOOP
+        if (call == 0) MPI_Test(q + 1, &is_there, MPI_STATUS_IGNORE);
+        else if (call == 1) MPI_Testany(2, q, &index, &is_there, MPI_STATUS_IGNORE);
+        else MPI_Iprobe(MPI_ANY_SOURCE, 2, WORLD, &is_there, MPI_STATUS_IGNORE);
+    stop();
+    wrong |= is_there;
+    MPI_Cancel(q + 1), MPI_Wait(q + 1, MPI_STATUS_IGNORE);
+}
+static void vain_test(long reps, long n) { (void)n; in_vain(reps, 0); }
+static void vain_testany(long reps, long n) { (void)n; in_vain(reps, 1); }
+static void vain_probe(long reps, long n) { (void)n; in_vain(reps, 2); }
+
+/* With no other core involved, it shows what an interface costs. */
+static void to_self(long reps, long n) {
+    fill(n);
+    start();
+    LOOP MPI_Sendrecv(src, n, MPI_DOUBLE, rank, 1, dst, n, MPI_DOUBLE, rank, 1, WORLD, MPI_STATUS_IGNORE);
+    stop();
+    expect(dst, rank, 0, n);
+}
+
 struct worker { pthread_t thread; MPI_Comm comm; double *data; long reps, n; };
 static void *exchange(void *argument) {
     struct worker *w = argument;
@@ -219,5 +246,6 @@ const struct row p2p_rows[] = {
     {"anysource", anysource}, {"stream", stream}, {"halo", halo}, {"halo-persistent", halo_persistent},
     {"deep-queue", deep_queue}, {"ssend", ssend}, {"bsend", bsend}, {"test-loop", test_loop}, {"probe-loop", probe_loop},
     {"mprobe", mprobe}, {"sendrecv", sendrecv}, {"overlap", overlap}, {"waitany", waitany}, {"threaded", threaded},
-    {"partitioned", partitioned}, {0},
+    {"partitioned", partitioned}, {"vain-test", vain_test}, {"vain-testany", vain_testany}, {"vain-probe", vain_probe},
+    {"self", to_self}, {0},
 };

@@ -1,7 +1,14 @@
-! Three of the rows from Fortran, with the arguments and the output of main.c. It does not measure hops.
+! Four of the rows from Fortran, with the arguments and the output of main.c. It does not measure hops.
 program rows
+#ifdef F08
+    use mpi_f08
+    implicit none
+    type(MPI_Request) :: q(2)
+#else
     implicit none
     include 'mpif.h'
+    integer :: q(2)
+#endif
     character(40) :: label
     double precision, allocatable :: src(:), dst(:)
     double precision :: seconds, time
@@ -9,12 +16,12 @@ program rows
 
     call MPI_Init(e)
     call MPI_Comm_rank(MPI_COMM_WORLD, rank, e)
-    peer = ieor(rank, 1)
     call get_command_argument(2, label)
     read (label, *) seconds
     do a = 3, command_argument_count()
         call get_command_argument(a, label)
         read (label(index(label, '=') + 1:), *) n
+        peer = merge(rank, ieor(rank, 1), label(1:4) == 'self')
         src = spread(rank + 1d0, 1, n)
         dst = 0 * src
         reps = 1
@@ -25,7 +32,7 @@ program rows
             time = batch()
             if (rank == 0) print '(a, 1x, f0.1)', trim(label), 1d9 * time / reps
         end do
-        if (rank == 0 .and. any(dst /= merge(3, 2, label(1:3) == 'all'))) print '(a)', trim(label) // ' WRONG'
+        if (rank == 0 .and. any(dst /= merge(3, peer + 1, label(1:3) == 'all'))) print '(a)', trim(label) // ' WRONG'
     end do
     call MPI_Finalize(e)
     if (rank == 0) print '(a)', 'finished'
@@ -33,13 +40,13 @@ program rows
 contains
 
     double precision function batch()
-        integer :: i, q(2)
+        integer :: i
         double precision :: own(1), slowest(1)
         character(20) :: name
         name = label(:index(label, '=') - 1)
         call MPI_Barrier(MPI_COMM_WORLD, e)
         own = MPI_Wtime()
-        if (name == 'sendrecv') then
+        if (name == 'sendrecv' .or. name == 'self') then
             do i = 1, reps
                 call MPI_Sendrecv(src, n, MPI_DOUBLE_PRECISION, peer, 1, dst, n, MPI_DOUBLE_PRECISION, peer, 1, &
                                   MPI_COMM_WORLD, MPI_STATUS_IGNORE, e)

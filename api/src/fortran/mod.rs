@@ -110,7 +110,7 @@ impl Binding {
         self.arguments.iter().any(|argument| argument.role == role)
     }
 
-    pub fn has_buffer(&self) -> bool {
+    fn has_buffer(&self) -> bool {
         self.arguments.iter().any(|argument| matches!(argument.role, Role::Buffer(_)))
     }
 

@@ -47,7 +47,6 @@ impl<A, K: Kind<A>> Array<A, K> {
     }
 
     /// [`Output::set`] for each item.
-    #[allow(dead_code, reason = "the table's expressions may use it")]
     pub fn fill<V: Serves<A, K>>(&mut self, items: impl IntoIterator<Item = V>) -> Result {
         (self as &mut dyn Output<V>).fill(items)
     }
@@ -134,7 +133,7 @@ impl<A, K: Kind<A, Item: Serves<A, K>>> InOutArray<A, K> {
 }
 
 impl<A, K: Kind<A, Item: Serves<A, K>>> Drop for InOutArray<A, K> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let InArray { array, items } = &self.0;
         let start = array.start.unwrap_or_default();

@@ -25,7 +25,7 @@ pub fn report() -> Result<String> {
         format!("  prefix     {}", tree.prefix.display()),
         format!("  ABIs       {}", abis.join(", ")),
         format!("  libraries  {}", sonames.join(" ")),
-        format!("  transports shared memory{kernel_copy}"),
+        format!("  transports shared memory{kernel_copy}; TCP; libfabric, where it is installed"),
         format!("  GPUs       {}", gpus.join("\n             ")),
         format!("  cores      {}", tutti_sys::cpus::available()),
         "\nSettings".into(),

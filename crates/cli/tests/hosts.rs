@@ -55,6 +55,7 @@ fn ranks_go_where_they_are_dealt_and_know_their_place() {
         places("printf 'a\\na\\nb\\n' >nodes; PBS_NODEFILE=nodes mpirun"),
         "0/3 a 0/2 1/3 a 1/2 2/3 b 0/1\n"
     );
+    assert_eq!(places("printf 'a\\nb\\n' >nodes; PBS_NODEFILE=nodes mpirun"), "0/2 a 0/1 1/2 b 0/1\n");
     let whole = tree.output("printf 'a\\nb\\n' >nodes; mpirun -f nodes echo");
     assert_eq!(whole, tree.output("mpirun echo").repeat(2));
 }

@@ -158,6 +158,12 @@ fn a_time_limit_holds_while_nobody_reads_the_output() {
 }
 
 #[test]
+fn a_slow_reader_gets_all_output_of_a_rank_that_exits_as_a_timeout_does() {
+    let script = "mpirun -n 1 sh -c 'seq 20000; exit 124' 2>/dev/null | (sleep 2; wc -l)";
+    assert_eq!(tree().output(script), "20000\n");
+}
+
+#[test]
 fn signals_reach_the_ranks() {
     let tree = tree();
     let rank =

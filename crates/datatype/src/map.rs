@@ -1,6 +1,7 @@
 //! Type maps and their constructors.
 
 use std::fmt;
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::bounds::Bounds;
@@ -230,6 +231,14 @@ impl TypeMap {
     #[inline]
     pub fn true_extent(&self) -> isize {
         self.bounds.true_upper - self.bounds.true_lower
+    }
+
+    /// From the lowest byte of `count` elements at `start` to the highest. There is at least one.
+    #[inline]
+    pub fn span(&self, start: i128, count: usize) -> Range<i128> {
+        let (first, last) = (start + self.true_lb() as i128, self.extent() as i128 * (count as i128 - 1));
+        first.saturating_add(last.min(0))
+            ..first.saturating_add(last.max(0)).saturating_add(self.true_extent() as i128)
     }
 
     /// The one predefined type that this is made of. A pair type counts as one, and an empty struct as bytes.

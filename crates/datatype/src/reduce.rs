@@ -186,6 +186,8 @@ vectorised! {
     }
 }
 
+/// # Safety
+/// There are `count` elements at each pointer.
 #[inline(always)]
 unsafe fn combine<T, F: Combine<T>>(out: *mut T, left: *const T, right: *const T, count: usize) {
     for i in 0..count {

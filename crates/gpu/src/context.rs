@@ -62,7 +62,11 @@ impl Context {
         // SAFETY: the handle is one that the driver gave, and what is popped is what was pushed.
         unsafe {
             driver.cuCtxPushCurrent_v2(self.handle)?;
+            // Another thread may be capturing a graph, which would forbid allocations.
+            let mut mode = driver::CAPTURE_MODE_RELAXED;
+            let relaxed = driver.cuThreadExchangeStreamCaptureMode(&mut mode);
             let result = work(driver);
+            relaxed.and_then(|()| driver.cuThreadExchangeStreamCaptureMode(&mut mode)).ok();
             let popped = output(|context| driver.cuCtxPopCurrent_v2(context));
             result.and_then(|value| popped.and(Ok(value)))
         }

@@ -20,6 +20,7 @@ const ERROR_NOT_INITIALIZED: c_int = 3;
 pub const MEMORYTYPE_DEVICE: usize = 2;
 pub const MEMHOSTALLOC_PORTABLE_DEVICEMAP: c_uint = 1 | 2;
 pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const CAPTURE_MODE_RELAXED: c_int = 2;
 pub const STREAM_LEGACY: Handle = 1;
 pub const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 
@@ -85,6 +86,7 @@ functions! {
     cuCtxGetDevice(device: *mut c_int);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: *mut Handle);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
     cuPointerGetAttributes(count: c_uint, which: *const Attribute, values: *const *mut usize, of: Address);
     cuPointerSetAttribute(value: *const c_uint, which: Attribute, of: Address);
     cuMemGetAddressRange_v2(start: *mut Address, len: *mut usize, of: Address);

@@ -123,7 +123,7 @@ impl Memory {
     }
 
     /// Whether one kernel can work on both.
-    pub fn is_beside(&self, other: &Self) -> bool {
+    fn is_beside(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.context, &other.context) && self.allocation.is_some() && other.allocation.is_some()
     }
 

@@ -5,20 +5,24 @@ mod calls;
 mod directory;
 pub mod foreign;
 mod join;
+mod line;
 mod mirror;
 pub mod settings;
 pub mod spawn;
 pub mod watch;
 
-pub use board::{Job, JobId, RankLine, State, edition};
+pub use board::{Job, JobId, edition};
 pub use calls::{call_name, call_names, works_anytime};
 pub use directory::{Charter, LONGEST_ADDRESS, Lineage, MOST_RANKS, dwelling};
 pub use join::{Locator, TICKET_VARIABLE};
+pub use line::{RankLine, State};
 pub use mirror::Image;
 pub use settings::Settings;
 
 /// Tutti's version. The launcher and the library of one job must have the same.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// How long the rank that prints the job's fatal error has to finish.
+pub const REPORT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// The one of `names` that `typed` is a slip of the keyboard away from.
 pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

@@ -53,9 +53,10 @@ pub struct Visit {
 }
 
 /// What an entry point keeps from [`enter`] to [`leave`].
-pub struct Stay {
-    call: Call,
-    interrupted: Option<profile::Span>,
+pub enum Stay {
+    Located(Call, Option<profile::Span>),
+    /// A poll that the profile skips, with its function's number.
+    Skipped(u32),
 }
 
 /// Whether MPI is running and nothing is hooked in. It may be asked without the lock.
@@ -78,13 +79,19 @@ pub fn enter(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
         return if anytime { Ok(()) } else { world::ensure_running() };
     }
     // Most polls find nothing, so the checker locates only those that do.
-    if !profile::is_on() && IS_POLL[number as usize] {
-        return Ok(());
+    match (profile::is_on(), IS_POLL[number as usize]) {
+        (false, true) => {}
+        (true, is_poll) if profile::polls::skips(is_poll) => *stay = Some(Stay::Skipped(number)),
+        _ => begin(number, stay),
     }
+    Ok(())
+}
+
+#[inline(never)]
+fn begin(number: u32, stay: &mut Option<Stay>) {
     let visit = locate(number);
     LATEST.set(visit);
-    *stay = Some(Stay { call: visit.call, interrupted: profile::is_on().then(profile::enter).flatten() });
-    Ok(())
+    *stay = Some(Stay::Located(visit.call, profile::is_on().then(profile::enter).flatten()));
 }
 
 /// Finds where the program has made the call that this thread is in.
@@ -98,12 +105,26 @@ pub(crate) fn locate(number: u32) -> Visit {
 #[cold]
 #[inline(never)]
 pub fn leave(stay: &Stay, made: &[Option<Handle>]) {
+    match *stay {
+        Stay::Located(call, interrupted) => end(call, interrupted, made),
+        Stay::Skipped(number) if profile::polls::take_success() => count(number),
+        Stay::Skipped(_) => {}
+    }
+}
+
+#[inline(never)]
+fn end(call: Call, interrupted: Option<profile::Span>, made: &[Option<Handle>]) {
     if profile::is_on() {
-        profile::leave(stay.call, stay.interrupted);
+        profile::leave(call, interrupted);
     }
     if check::is_on() {
-        check::leave(stay.call, made);
+        check::leave(call, made);
     }
+}
+
+#[inline(never)]
+fn count(number: u32) {
+    profile::count(locate(number).call);
 }
 
 /// The call that this thread is in, provided that it is no poll, and has not yet waited or run user code.

@@ -3,7 +3,7 @@
 use crate::engine::{activity, engine};
 use crate::lock::{self, Global};
 use crate::profile;
-use crate::progress::{PATIENCE, advance};
+use crate::progress::{PATIENCE, advance, has_tasks};
 use crate::stall::{self, Stall};
 use crate::tool::event::Event;
 use crate::world;
@@ -17,6 +17,8 @@ const SPIN_ROUNDS: u32 = 1024;
 const SHARED_SPIN_ROUNDS: u32 = 64;
 /// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
 const LOOKS_A_POLL: u32 = 16;
+/// Where ranks outnumber cores, one yield in so many is timed, and in a blocking collective comes with a poll.
+const YIELDS_A_READING: u32 = 7;
 /// Two spans of patience, so that every ring has been emptied between two decisions.
 const ROUNDS_A_DECISION: u32 = 2 * PATIENCE;
 const AWAKE: Duration = Duration::from_millis(2);
@@ -32,6 +34,7 @@ const LONGEST_SHYNESS: Duration = Duration::from_millis(25);
 ///
 /// A rank that yields to a busy process waits out that one's time slice, whereas one that sleeps is run when it is woken.
 static SHYNESS: Global<Cell<Option<(Instant, Duration)>>> = Global::new(Cell::new(None));
+static YIELDS: Global<Cell<u32>> = Global::new(Cell::new(0));
 
 /// What a round of messages can cost a core while ranks sleep: each rank of the host wakes each that shares the core.
 ///
@@ -46,18 +49,27 @@ fn price_of_sleeping() -> Duration {
 /// Yields the core, unless that has lately cost whole time slices. Tells whether it did.
 fn try_yield() -> bool {
     let before = Instant::now();
-    if SHYNESS.get().is_some_and(|(until, _)| before < until) {
+    // Once may be chance.
+    let recent = SHYNESS.get().filter(|&(until, span)| before < until + span + HOGGED);
+    SHYNESS.set(recent);
+    if recent.is_some_and(|(until, _)| before < until) {
         return false;
     }
     lock::unlocked(std::thread::yield_now);
     let lost = before.elapsed();
     if lost > HOGGED && lost > price_of_sleeping() {
-        // Once may be chance.
-        let recent = SHYNESS.get().filter(|&(until, span)| before < until + span + HOGGED);
         let span = recent.map_or(Duration::ZERO, |(_, span)| LONGEST_SHYNESS.min(2 * span + HOGGED));
         SHYNESS.set(Some((before + lost + span, span)));
     }
     true
+}
+
+/// Whether the next yield may be a bare one. After a switch of processes, each page that is touched costs a walk of the page
+/// tables, and the clock and a poll touch many.
+#[inline(always)]
+fn may_yield_barely() -> bool {
+    YIELDS.update(|yields| yields.wrapping_add(1));
+    !YIELDS.get().is_multiple_of(YIELDS_A_READING) && SHYNESS.get().is_none()
 }
 
 pub struct Idler {
@@ -99,13 +111,23 @@ impl Idler {
     #[inline(always)]
     pub fn round(&mut self, in_collective: bool) {
         let spins = if lock::is_shared() { SHARED_SPIN_ROUNDS } else { SPIN_ROUNDS };
-        let may_spin = self.rounds < spins && !engine().is_crowded();
-        if in_collective && may_spin && engine().is_idle() && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL)
-        {
-            self.rounds += 1;
-            return std::hint::spin_loop();
+        let is_crowded = engine().is_crowded();
+        let may_spin = self.rounds < spins && !is_crowded;
+        if in_collective && engine().can_skip_polls() {
+            if may_spin && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL) {
+                self.rounds += 1;
+                return std::hint::spin_loop();
+            }
+            if is_crowded && self.is_fresh() && !has_tasks() && !profile::is_on() && may_yield_barely() {
+                return lock::unlocked(std::thread::yield_now);
+            }
         }
         self.poll(in_collective, may_spin);
+    }
+
+    #[inline(always)]
+    fn is_fresh(&self) -> bool {
+        matches!(self.rest, Rest::NotYet)
     }
 
     #[inline(never)]
@@ -124,7 +146,7 @@ impl Idler {
         self.poll_plainly(in_collective, may_spin);
         if self.rounds > 0 {
             self.polled = profile::now();
-            profile::note_wait(self.polled - since);
+            profile::note_wait(self.polled.saturating_sub(since));
         }
     }
 
@@ -138,24 +160,24 @@ impl Idler {
         }
         self.rounds = self.rounds.saturating_add(1) % (1 << 30);
         if !may_spin {
-            return self.rest();
+            return self.rest(in_collective);
         }
         std::hint::spin_loop();
         lock::give_way();
     }
 
     #[inline(never)]
-    fn rest(&mut self) {
+    fn rest(&mut self, in_collective: bool) {
         if self.rounds.is_multiple_of(ROUNDS_A_DECISION) {
             return self.decide();
         }
         if matches!(self.rest, Rest::Drowsy { .. }) {
             lock::give_way();
+        } else if !in_collective && engine().is_crowded() && may_yield_barely() {
+            lock::unlocked(std::thread::yield_now);
         } else if !try_yield() {
             self.rest = Rest::drowsy(Instant::now());
             self.rounds = self.rounds.next_multiple_of(ROUNDS_A_DECISION);
-        } else if engine().is_crowded() {
-            engine().prefetch_links();
         }
         if (self.rounds + 1).is_multiple_of(ROUNDS_A_DECISION) {
             self.stall.iter().for_each(|stall| stall.listen());

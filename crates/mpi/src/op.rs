@@ -57,7 +57,7 @@ pub(crate) fn init() -> Result {
 
 /// The kernel of a predefined operation for the one type that `datatype` is made of.
 #[inline(always)]
-pub fn kernel_for(operation: Operation, datatype: &Datatype) -> Result<Kernel> {
+fn kernel_for(operation: Operation, datatype: &Datatype) -> Result<Kernel> {
     let named = datatype.map().uniform();
     named.and_then(|named| kernel(operation, named)).ok_or_else(|| undefined(operation, named))
 }

@@ -5,6 +5,7 @@
 use crate::engine::{Transfer, activity, engine};
 use crate::idle::Idler;
 use crate::lock::{self, Global};
+use crate::profile;
 use crate::status::{Outcome, Status};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -91,6 +92,23 @@ pub fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T>
     )
 }
 
+/// Runs two futures side by side.
+pub async fn both<A, B>(a: impl Future<Output = A>, b: impl Future<Output = B>) -> (A, B) {
+    let (mut a, mut b, mut first, mut second) = (pin!(a), pin!(b), Poll::Pending, Poll::Pending);
+    std::future::poll_fn(|context| {
+        if second.is_pending() {
+            second = b.as_mut().poll(context);
+        }
+        if first.is_pending() {
+            first = a.as_mut().poll(context);
+        }
+        if first.is_ready() && second.is_ready() { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+    let (Poll::Ready(first), Poll::Ready(second)) = (first, second) else { unreachable!() };
+    (first, second)
+}
+
 /// The outcome of a transfer, or of a send that was over at once.
 pub async fn finished(transfer: Option<Transfer>) -> Outcome {
     let Some(transfer) = transfer else { return Ok(()).into() };
@@ -120,24 +138,44 @@ pub(crate) fn advance(in_collective: bool) {
 }
 
 /// Advances once unless `ready` has a value already, for the calls that test and must not block.
-#[inline]
+#[inline(always)]
 pub fn test<T>(mut ready: impl FnMut() -> Option<T>) -> Option<T> {
-    if let Some(value) = ready() {
-        return Some(value);
+    match ready() {
+        None if has_news() => ready(),
+        value => value,
     }
+}
+
+/// Whether advancing would find nothing to do.
+#[inline(always)]
+pub(crate) fn is_still() -> bool {
+    !has_tasks() && engine().is_still()
+}
+
+#[inline(never)]
+fn advance_for_test() -> bool {
     let before = activity();
     advance(false);
-    if activity() != before {
-        return ready();
+    activity() != before
+}
+
+/// Advances once for a test that has failed, and tells whether anything has happened.
+#[inline(always)]
+pub fn has_news() -> bool {
+    // Programs test in their innermost loops, and mostly in vain.
+    if !profile::polls::take_skipped() {
+        if !is_still() && advance_for_test() {
+            return true;
+        }
+        profile::note_vain_test();
     }
-    crate::profile::note_vain_test();
     // The caller is likely to loop, and the rank that it waits for may need this core.
     if engine().is_crowded() {
         lock::unlocked(std::thread::yield_now);
     } else {
         lock::give_way();
     }
-    None
+    false
 }
 
 #[inline(always)]

@@ -16,6 +16,22 @@ pub fn thread_id() -> usize {
     id
 }
 
+/// The processor's own clock, which is read in less than half the time that the system's takes. Its rate is unknown.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: reads a counter that Linux lets programs read.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        return std::arch::x86_64::_rdtsc();
+        #[cfg(target_arch = "aarch64")]
+        {
+            let ticks;
+            asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nostack, nomem, preserves_flags));
+            ticks
+        }
+    }
+}
+
 /// Starts fetching a cache line that will be read soon. Any address will do.
 #[inline(always)]
 pub fn prefetch_to_read<T>(address: *const T) {

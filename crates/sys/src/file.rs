@@ -2,6 +2,7 @@
 
 use crate::remote::Direction;
 use crate::segment::Segment;
+use rustix::fs::{OFlags, fcntl_getfl};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
@@ -59,6 +60,11 @@ pub fn preallocate(file: &File, len: usize) -> io::Result<()> {
         // SAFETY: the call touches no memory of ours.
         match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
             libc::EINTR => {}
+            // Where the file system cannot reserve space, the C library reads and writes each block.
+            libc::EBADF if fcntl_getfl(file)?.contains(OFlags::WRONLY) => {
+                let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+                return preallocate(&File::options().read(true).write(true).open(path)?, len);
+            }
             code if code == 0 || len == 0 => return Ok(()),
             code => return Err(io::Error::from_raw_os_error(code)),
         }

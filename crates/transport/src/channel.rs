@@ -67,6 +67,7 @@ impl Channel {
         len: usize,
         fill: impl FnOnce(&Bytes),
     ) -> bool {
+        self.reader.end_burst();
         let brief = <[u64; 2]>::try_from(&words[..]).ok().filter(|_| kind == EXPRESS_KIND && len <= BRIEF);
         if let Some(words) = brief.filter(|&words| self.express.admits(words)) {
             let mut payload = 0u64;
@@ -101,19 +102,12 @@ impl Channel {
         self.reader.is_ready() || self.express.is_ready()
     }
 
-    /// Starts fetching what the next look will need.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        self.reader.prefetch(0);
-        self.express.prefetch();
-    }
-
     /// Each frame says how many of the other path's came before it, which restores their order.
     #[inline(always)]
     pub fn peek(&self) -> Option<Head<'_>> {
         if let Some(head) = self.reader.peek().filter(|head| head.marks[1] == self.express.taken()) {
             if head.len >= LONG {
-                self.reader.prefetch(1);
+                self.reader.prefetch_next();
             }
             let kind = head.marks[0];
             let is_brief = kind == EXPRESS_KIND && head.inline_after == 2 && head.len <= BRIEF;

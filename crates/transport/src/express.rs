@@ -130,7 +130,7 @@ impl Express {
             // Otherwise both ends could wait for ever to hear that their entries are free.
             self.publish(self.sent.get());
         }
-        has_room
+        self.pacing.wants_line() && has_room
     }
 
     /// Sends a frame that is admitted, and that follows `ring_frames` frames of the ring.
@@ -141,6 +141,7 @@ impl Express {
         let middle =
             u64::from(ring_frames & RING_FRAMES_MASK) | (len as u64) << 10 | (prefix(words).0 as u64) << 14;
         self.publish(Label(u64::from(number) | middle << 16 | words[1] >> 32 << 32));
+        self.pacing.count_frame();
         self.pacing.expect_answer();
     }
 
@@ -156,12 +157,14 @@ impl Express {
     pub fn learn_sent(&self, words: [u64; 2]) {
         let (place, prefix) = prefix(words);
         self.sent_prefixes[place].set(prefix);
+        self.pacing.count_frame();
     }
 
     #[inline(always)]
     pub fn learn_taken(&self, words: [u64; 2]) {
         let (place, prefix) = prefix(words);
         self.taken_prefixes[place].set(prefix);
+        self.pacing.count_frame();
     }
 
     #[inline(always)]
@@ -169,11 +172,6 @@ impl Express {
         let number = self.taken().wrapping_add(1);
         let (label, payload) = &self.seen[number as usize % ENTRIES];
         (label.get().number() == number).then(|| (label.get(), payload.get()))
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        tutti_sys::arch::prefetch_to_write(self.theirs);
     }
 
     /// Whether a frame has come.
@@ -223,5 +221,6 @@ impl Express {
     #[inline(always)]
     pub fn release(&self) {
         self.taken.set(self.taken().wrapping_add(1));
+        self.pacing.count_frame();
     }
 }

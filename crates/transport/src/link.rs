@@ -131,11 +131,6 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self) {
-        self.channel.prefetch();
-    }
-
-    #[inline(always)]
     pub fn has_frame(&self) -> bool {
         self.channel.is_ready()
     }

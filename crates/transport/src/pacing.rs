@@ -1,74 +1,106 @@
-//! How to look for the answer to an express frame.
+//! How to send a brief frame, and how to look for its answer.
 //!
-//! The peer can answer without a transfer only if it still has the line by then. A look that comes too early takes the line
-//! away, and between cores that share no cache it also pays to fetch it for writing. The best pause and kind of look depend
-//! on the processor, on how far apart the cores are at the moment and on the program, so each is timed now and then.
+//! On the express line, the peer can answer without a transfer only if it still has the line by then. A look that comes too
+//! early takes the line away, and between cores that share no cache it also pays to fetch it for writing. Where both ends do
+//! much between two frames, the rings are faster. All that depends on the processor, on how far apart the cores are at the
+//! moment and on the program, so each style is timed now and then.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-#[derive(Clone, Copy)]
-struct Style {
-    /// Before the first look.
-    pauses: u8,
-    /// The looks take the line as a store would.
-    is_keen: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Look {
+    Plain,
+    /// It takes the line as a store would.
+    Keen,
+    /// Frames go through the ring.
+    Elsewhere,
 }
 
-const STYLES: [Style; 5] = [
-    Style { pauses: 0, is_keen: false },
-    Style { pauses: 2, is_keen: false },
-    Style { pauses: 4, is_keen: false },
-    Style { pauses: 7, is_keen: false },
-    Style { pauses: 2, is_keen: true },
+/// The pauses before the first look, and the kind of look.
+type Style = (u8, Look);
+
+const STYLES: [Style; 9] = [
+    (0, Look::Plain),
+    (0, Look::Elsewhere),
+    (2, Look::Plain),
+    (4, Look::Plain),
+    (7, Look::Plain),
+    (2, Look::Keen),
+    (5, Look::Keen),
+    (8, Look::Keen),
+    (12, Look::Keen),
 ];
 /// How many looks after a frame are keen. Two ends that both look keenly pull the line to and fro.
 const KEEN_LOOKS: u8 = 32;
-const FRAMES_A_TRIAL: u16 = 16;
-/// Each style is tried twice in a round and counts at its best, so that one interrupt changes nothing.
+/// Frames of both directions count, so that the two ends try each style at the same time.
+const FRAMES_A_STRETCH: u16 = 32;
+const STRETCHES_A_ROUND: u16 = 512;
+/// After the first stretch of a round, each style is tried twice and counts at its best, so that one interrupt changes nothing.
 const TRIALS: u16 = 2 * STYLES.len() as u16;
-const FRAMES_A_ROUND: u16 = 4096;
+/// A pause must save one part in so many, or else chance would choose long ones for a program that gains nothing by them.
+const PAUSES_WORTH: u32 = 256;
 
 pub struct Pacing {
     style: Cell<Style>,
     /// How many of the next looks follow the style.
     looks: Cell<u8>,
     frames: Cell<u16>,
+    /// That of the latest frame sent.
+    stretch: Cell<u16>,
     trial_began: Cell<Option<Instant>>,
-    times: [Cell<Duration>; STYLES.len()],
+    times: [Cell<Option<Duration>>; STYLES.len()],
 }
 
 impl Default for Pacing {
     fn default() -> Self {
-        let (looks, frames, trial_began, times) = Default::default();
-        Self { style: Cell::new(STYLES[0]), looks, frames, trial_began, times }
+        let (looks, frames, stretch, trial_began, times) = Default::default();
+        Self { style: Cell::new(STYLES[0]), looks, frames, stretch, trial_began, times }
     }
 }
 
 impl Pacing {
+    #[inline(always)]
+    pub fn count_frame(&self) {
+        self.frames.update(|frames| frames.wrapping_add(1));
+    }
+
+    /// For a frame that is about to be sent.
+    #[inline(always)]
+    pub fn wants_line(&self) -> bool {
+        let stretch = self.frames.get() / FRAMES_A_STRETCH % STRETCHES_A_ROUND;
+        if stretch != self.stretch.get() {
+            self.begin(stretch);
+        }
+        self.style.get().1 != Look::Elsewhere
+    }
+
     /// Notes that an express frame has been sent.
     #[inline(always)]
     pub fn expect_answer(&self) {
-        let frames = (self.frames.get() + 1) % FRAMES_A_ROUND;
-        self.frames.set(frames);
-        if frames.is_multiple_of(FRAMES_A_TRIAL) && frames <= (TRIALS + 1) * FRAMES_A_TRIAL {
-            self.next_trial(frames / FRAMES_A_TRIAL);
-        }
-        self.looks.set(if self.style.get().pauses > 0 { KEEN_LOOKS } else { 0 });
+        self.looks.set(if self.style.get().0 > 0 { KEEN_LOOKS } else { 0 });
     }
 
-    /// The trials count from 1. After the last, the best style stays for the rest of the round.
+    /// After the last trial, the best style stays for the rest of the round.
     #[cold]
-    fn next_trial(&self, trial: u16) {
-        let (now, style_of) = (Instant::now(), |trial: u16| usize::from(trial) % STYLES.len());
-        match self.trial_began.replace(Some(now)) {
-            Some(began) if trial > 1 => self.times[style_of(trial - 1)].update(|best| best.min(now - began)),
-            _ => self.times.iter().for_each(|time| time.set(Duration::MAX)),
+    fn begin(&self, stretch: u16) {
+        let (before, style_of) = (self.stretch.replace(stretch), |trial| usize::from(trial) % STYLES.len());
+        let is_trial = (1..=TRIALS).contains(&stretch);
+        if !is_trial && self.trial_began.get().is_none() {
+            return;
         }
-        let best = || (0..STYLES.len()).min_by_key(|&style| self.times[style].get()).unwrap_or(0);
-        if trial > 0 {
-            self.style.set(STYLES[if trial > TRIALS { best() } else { style_of(trial) }]);
+        let now = Instant::now();
+        // An end that mostly receives may skip stretches.
+        if let Some(began) =
+            self.trial_began.replace(is_trial.then_some(now)).filter(|_| before + 1 == stretch)
+        {
+            self.times[style_of(before)].update(|best| best.into_iter().chain([now - began]).min());
         }
+        let score = |(time, style): (&Cell<Option<Duration>>, Style)| {
+            Some((time.take()?.saturating_mul(PAUSES_WORTH + u32::from(style.0)), style))
+        };
+        let best = || self.times.iter().zip(STYLES).filter_map(score).min_by_key(|it| it.0).map(|it| it.1);
+        self.style.set(if is_trial { STYLES[style_of(stretch)] } else { best().unwrap_or(STYLES[0]) });
     }
 
     /// Runs `look`, which is told whether to be keen and tells whether it found a frame.
@@ -84,11 +116,11 @@ impl Pacing {
     /// Pauses if this is the first look, and tells whether it is a keen one.
     #[inline(never)]
     fn prepare(&self) -> bool {
-        let Style { pauses, is_keen } = self.style.get();
+        let (pauses, look) = self.style.get();
         if self.looks.get() == KEEN_LOOKS {
             (0..pauses).for_each(|_| std::hint::spin_loop());
         }
-        self.looks.set(if is_keen { self.looks.get() - 1 } else { 0 });
-        is_keen
+        self.looks.set(if look == Look::Keen { self.looks.get() - 1 } else { 0 });
+        look == Look::Keen
     }
 }

@@ -14,6 +14,10 @@ const LINE: u32 = 64;
 pub const WORDS: usize = 7;
 /// The writer takes a slot from the reader's cache this many frames early, so that a burst does not wait for each.
 const SLOTS_AHEAD: u32 = 12;
+/// Slots go back in batches. A writer that waits for each one would pull the credit's line and the slots' from the reader.
+const CREDITS_A_LAP: u32 = 8;
+/// More frames in a row than this are a stream, and no exchange.
+const LONG_BURST: u32 = 4;
 
 /// How long a payload may be and still lie in the slot, after that many words.
 pub const fn room_in_slot(words: usize) -> usize {
@@ -212,11 +216,18 @@ pub struct Receipt(Position);
 pub struct Reader {
     ring: Ring,
     read: Cell<Position>,
+    /// How many frames have been read since this end last sent one.
+    burst: Cell<u32>,
 }
 
 impl Reader {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, read: Cell::default() }
+        Self { ring, read: Cell::default(), burst: Cell::default() }
+    }
+
+    #[inline(always)]
+    pub fn end_burst(&self) {
+        self.burst.set(0);
     }
 
     #[inline(always)]
@@ -224,10 +235,10 @@ impl Reader {
         self.read.get().frames
     }
 
-    /// Starts fetching the slot that lies this many frames after the oldest.
+    /// Starts fetching the slot after the oldest frame's.
     #[inline(always)]
-    pub fn prefetch(&self, later: u32) {
-        prefetch_to_read(self.ring.slot(self.frames().wrapping_add(later)));
+    pub fn prefetch_next(&self) {
+        prefetch_to_read(self.ring.slot(self.frames().wrapping_add(1)));
     }
 
     #[inline(always)]
@@ -265,8 +276,16 @@ impl Reader {
     /// Gives the frame's room back to the writer.
     #[inline(always)]
     pub fn release(&self, Receipt(after): Receipt) {
-        self.read.set(after);
-        // Pairs with the load in `Writer::fetch_credit`.
-        self.ring.credit().store(u64::from(after.frames) | u64::from(after.bytes) << 32, Release);
+        let before = self.read.replace(after);
+        self.burst.update(|frames| frames.saturating_add(1));
+        if self.burst.get() > LONG_BURST && after.bytes == before.bytes {
+            // The store takes the writer's copy of the line away. Some processors ignore its prefetch while it has one.
+            // SAFETY: the frame has been read, and its slot is not the writer's before the credit below.
+            unsafe { self.ring.slot(before.frames).words.get().cast::<u64>().write_volatile(0) };
+        }
+        if after.bytes != before.bytes || after.frames & ((self.ring.slot_count - 1) / CREDITS_A_LAP) == 0 {
+            // Pairs with the load in `Writer::fetch_credit`.
+            self.ring.credit().store(u64::from(after.frames) | u64::from(after.bytes) << 32, Release);
+        }
     }
 }

@@ -119,6 +119,14 @@ CUresult cuDevicePrimaryCtxReset(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    static _Thread_local CUstreamCaptureMode current;
+    CUstreamCaptureMode before = current;
+    REQUIRE(*mode == CU_STREAM_CAPTURE_MODE_RELAXED || before == CU_STREAM_CAPTURE_MODE_RELAXED, "an unknown capture mode");
+    current = *mode, *mode = before;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
     CALL();
     REQUIRE(context && context->is_alive, "a dead context is made current");

@@ -66,8 +66,8 @@ pub fn nodes() -> Result<Vec<String>> {
     Ok(patterns.map(expand).collect::<Result<Vec<_>>>().map_err(|error| error.within(NODES))?.concat())
 }
 
-/// A node's slots are the tasks that were asked for, or its cores if each rank is to take several.
-pub fn allocation(counts_cores: bool) -> Result<Option<Vec<Mention>>> {
+/// A node's slots are the tasks that were asked for, or its cores if each rank is to take several of `cores_here`.
+pub fn allocation(cores_here: Option<usize>) -> Result<Option<Vec<Mention>>> {
     let nodes = nodes()?;
     if nodes.is_empty() {
         return Ok(None);
@@ -75,12 +75,15 @@ pub fn allocation(counts_cores: bool) -> Result<Option<Vec<Mention>>> {
     // Inside a step, such as a shell under `srun --pty`, the tasks are that step's and may be on fewer nodes.
     let read =
         |name| env::var(name).ok().map(|list| counts(&list, nodes.len()).map_err(|it| it.within(name)));
-    let tasks = read("SLURM_TASKS_PER_NODE").and_then(Result::ok).filter(|_| !counts_cores);
+    let tasks = read("SLURM_TASKS_PER_NODE").and_then(Result::ok).filter(|_| cores_here.is_none());
     let slots = tasks.map(Ok).or_else(|| read("SLURM_JOB_CPUS_PER_NODE")).transpose()?;
     let own_node = env::var("SLURMD_NODENAME").ok();
+    // Slurm counts either cores or hardware threads, and this node's count shows which.
+    let own_slots = slots.as_ref().zip(nodes.iter().position(|name| own_node.as_ref() == Some(name)));
+    let threads = own_slots.zip(cores_here).map_or(1, |((slots, at), cores)| slots[at].div_ceil(cores));
     let mention = |(at, name): (usize, &String)| {
         let host = if own_node.as_ref() == Some(name) { Host::here() } else { Host::named(name)? };
-        Ok(Mention { host, slots: slots.as_ref().map(|slots| slots[at]) })
+        Ok(Mention { host, slots: slots.as_ref().map(|slots| slots[at].div_ceil(threads)) })
     };
     nodes.iter().enumerate().map(mention).collect::<Result<_>>().map(Some)
 }

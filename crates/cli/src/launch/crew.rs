@@ -1,9 +1,9 @@
 //! This host's share of a job, as the process that has started it sees it: the ranks, and the jobs that they spawn.
 
+use super::ending::Ending;
 use super::offspring::{Offspring, Report};
 use super::ranks::{self, Ranks};
 use super::relay::Relayed;
-use super::verdict::Ending;
 use crate::Result;
 use rustix::process::{Pid, Signal, getpid};
 use serde::{Deserialize, Serialize};

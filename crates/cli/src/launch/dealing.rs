@@ -16,8 +16,8 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn here(placement: &Placement) -> Result<Self> {
-        let by_cores = || tutti_sys::cpus::available() / placement.cpus_per_rank.unwrap_or(1);
-        Ok(Self { ranks: placement.ranks()?.unwrap_or_else(by_cores).max(1) })
+        let cpus = tutti_sys::cpus::available().min(placement.cpus_here()?.unwrap_or(usize::MAX));
+        Ok(Self { ranks: placement.ranks()?.unwrap_or(cpus / placement.cpus_per_rank.unwrap_or(1)).max(1) })
     }
 }
 

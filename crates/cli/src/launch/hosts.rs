@@ -81,12 +81,17 @@ pub fn in_file(file: &Path) -> Result<Vec<Mention>> {
 }
 
 /// The hosts of a hostfile that the environment names, or of the Slurm allocation, or else this one.
-pub fn by_default(counts_cores: bool) -> Result<Vec<Mention>> {
+pub fn by_default(cores_here: Option<usize>) -> Result<Vec<Mention>> {
     let named = |name| Some((name, std::env::var_os(name).filter(|path| !path.is_empty())?));
     if let Some((name, file)) = FILE_VARIABLES.into_iter().find_map(named) {
-        return in_file(file.as_ref()).map_err(|error| error.within(name));
+        let mut mentions = in_file(file.as_ref()).map_err(|error| error.within(name))?;
+        if name == "PBS_NODEFILE" {
+            // A line there is one rank, even if it is its host's only one.
+            mentions.iter_mut().for_each(|mention| _ = mention.slots.get_or_insert(1));
+        }
+        return Ok(mentions);
     }
-    Ok(batch::allocation(counts_cores)?.unwrap_or_else(|| vec![Mention { host: Host::here(), slots: None }]))
+    Ok(batch::allocation(cores_here)?.unwrap_or_else(|| vec![Mention { host: Host::here(), slots: None }]))
 }
 
 /// `host:N` or `host slots=N`, and perhaps further `key=value` pairs.
@@ -107,8 +112,8 @@ fn in_line(line: &str) -> Result<Vec<Mention>> {
                 let bad = |_| Error::usage(format!("{key} is {value:?}, but must be the number of a port"));
                 port = Some(value.parse().map_err(bad)?)
             }
-            // Hydra's choice of an interface. Ranks find one that works.
-            "ifhn" => {}
+            // Hydra's choices of an interface and of cores. Ranks find one that works, and `-bind-to` binds them.
+            "ifhn" | "binding" => {}
             _ => {
                 return Err(Error::usage(format!(
                     "{word:?} cannot follow a host; write HOST slots=N, or HOST:N"

@@ -9,6 +9,7 @@ mod batch;
 pub mod cluster;
 mod crew;
 mod dealing;
+mod ending;
 mod files;
 pub mod flags;
 pub mod hosts;
@@ -31,6 +32,7 @@ mod verdict;
 use crate::tree::Tree;
 use crate::{Result, answer};
 use dealing::{Capacity, Dealt};
+use ending::Ending;
 use offspring::Report;
 use options::{Options, Request};
 use program::Program;
@@ -43,7 +45,6 @@ use supervisor::Supervisor;
 use tutti_job::VERSION;
 use tutti_sys::signals::{self, Inbox};
 use tutti_sys::wait;
-use verdict::Ending;
 
 pub fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
     match arguments {

@@ -109,6 +109,18 @@ impl Placement {
         self.ranks_per_domain.map(|ranks| Ok(ranks * self.domains(&Machine::here()?).len())).transpose()
     }
 
+    /// What `PE=N` counts.
+    fn cpu(&self) -> Resource {
+        let counts_threads =
+            self.counts_hardware_threads || matches!(self.domain, Some((Resource::HardwareThread, _)));
+        if counts_threads { Resource::HardwareThread } else { Resource::Core }
+    }
+
+    /// How many of those the job may use on this host, if each rank is to take several.
+    pub fn cpus_here(&self) -> Result<Option<usize>> {
+        self.cpus_per_rank.map(|_| Ok(Machine::here()?.parts(self.cpu()).len())).transpose()
+    }
+
     /// Each rank's processors, if ranks are bound.
     pub fn bind(&self, ranks: usize) -> Result<Option<Vec<Cpus>>> {
         if self.binding.is_none() && self.domain.is_none() && self.cpus_per_rank.is_none() {
@@ -127,16 +139,13 @@ impl Placement {
     }
 
     fn bind_on(&self, machine: &Machine, ranks: usize) -> Option<Vec<Cpus>> {
-        let counts_threads =
-            self.counts_hardware_threads || matches!(self.domain, Some((Resource::HardwareThread, _)));
-        let cpu = if counts_threads { Resource::HardwareThread } else { Resource::Core };
         let (unit, width) = match (&self.binding, self.cpus_per_rank, self.domain) {
             (Some(Binding::None), ..) | (None, None, None | Some((Resource::Machine, _))) => return None,
             (Some(Binding::Listed(lists)), ..) => {
                 return Some(lists.iter().cycle().take(ranks).cloned().collect());
             }
             (&Some(Binding::Units(unit, width)), cpus, _) => (unit, width.or(cpus).unwrap_or(1)),
-            (None, Some(cpus), _) => (cpu, cpus),
+            (None, Some(cpus), _) => (self.cpu(), cpus),
             (None, None, Some(domain)) => domain,
         };
         let units = machine.parts(unit);

@@ -81,7 +81,13 @@ impl Program {
     pub fn prepare(group: &App, for_all: &[Variable], tree: &Tree) -> Result<Self> {
         let given = for_all.iter().chain(&group.variables).cloned();
         let mut variables: BTreeMap<_, _> = env::vars_os().chain(given).collect();
-        for name in [&[TICKET_VARIABLE][..], &PLACE_VARIABLES.concat(), &foreign::CHANNELS].concat() {
+        for name in [
+            &[TICKET_VARIABLE, super::cluster::reach::EXTERNAL_LAUNCHER][..],
+            &PLACE_VARIABLES.concat(),
+            &foreign::CHANNELS,
+        ]
+        .concat()
+        {
             variables.remove(OsStr::new(name));
         }
         super::libraries::substitute(&mut variables, tree, &group.command);

@@ -1,9 +1,9 @@
 //! The ranks as processes: starting, signalling, reaping and killing them.
 
+use super::ending::Ending;
 use super::placement::{self, Cpus, Placement};
 use super::program::{self, Program};
 use super::taps::Taps;
-use super::verdict::Ending;
 use crate::{Error, Result};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions, kill_process, waitpid};

@@ -103,14 +103,14 @@ impl Parent {
     }
 
     /// Makes a failure the spawn's, if that is still under way, and gives what is left to say.
-    pub fn share(&self, Outcome { status, message }: Outcome, is_interrupted: bool) -> Outcome {
+    pub fn share(&self, Outcome { status, message, is_timed_out }: Outcome, is_interrupted: bool) -> Outcome {
         // A signal comes from the parent job, which reports it.
         let message = message.filter(|_| !is_interrupted).map(|message| format!("spawned job: {message}"));
         let reason = message.as_deref().unwrap_or("the spawned job has been aborted");
         if status == 0 || is_taken(&self.channel, reason) {
             Outcome::default()
         } else {
-            Outcome { status, message }
+            Outcome { status, message, is_timed_out }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The supervisor: it starts the ranks, and sleeps until one ends, a signal comes or time is up.
 
 use super::crew::Crew;
+use super::ending::Ending;
 use super::options::Options;
 use super::output::Forwarder;
 use super::placement::Cpus;
@@ -9,7 +10,7 @@ use super::relay::{self, STOPPING};
 use super::sinks::Sinks;
 use super::spawned::Parent;
 use super::taps::Taps;
-use super::verdict::{Ending, Outcome, Verdict};
+use super::verdict::{Outcome, Verdict};
 use crate::Result;
 use rustix::process::{Rlimit, Signal};
 use std::io::{self, PipeReader, Write};

@@ -1,12 +1,9 @@
 //! What the ranks' endings mean for the job: when it must end, with which status, and what to say.
 
 use super::crew::Departure;
+use super::ending::{Ending, signal_name};
 use super::offspring::Report;
-use rustix::process::{Signal, WaitStatus};
-use serde::{Deserialize, Serialize};
-use std::fmt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use rustix::process::Signal;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use tutti_job::{Job, RankLine, State, call_name, watch};
@@ -15,61 +12,30 @@ use tutti_job::{Job, RankLine, State, call_name, watch};
 const MOMENT: Duration = Duration::from_millis(30);
 /// How long a wrapper has to pass on the status of the MPI process below it.
 const WRAPPER_PATIENCE: Duration = Duration::from_secs(1);
-/// How long the rank that prints the job's fatal error has to finish.
-const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 /// The status of a job that ran out of time, as `timeout` gives it.
 pub const TIMED_OUT: u8 = 124;
-
-/// How a process ended.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
-    Exit(u8),
-    Signal(i32),
-}
-
-impl From<WaitStatus> for Ending {
-    fn from(status: WaitStatus) -> Self {
-        status.terminating_signal().map_or(Self::Exit(status.exit_status().unwrap_or(1) as u8), Self::Signal)
-    }
-}
-
-impl Ending {
-    pub fn status(self) -> u8 {
-        match self {
-            Self::Exit(status) => status,
-            Self::Signal(signal) => 128 + signal as u8,
-        }
-    }
-}
-
-/// Such as "signal 9 (SIGKILL)".
-fn signal_name(signal: i32) -> String {
-    ExitStatus::from_raw(signal).to_string().replace(':', "")
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self::Exit(status) => write!(f, "exited with status {status}"),
-            Self::Signal(signal) => write!(f, "was killed by {}", signal_name(signal)),
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Outcome {
     pub status: u8,
     pub message: Option<String>,
+    /// The status does not tell, since a rank may exit with the same.
+    pub is_timed_out: bool,
 }
 
 impl Outcome {
     pub fn failure(status: u8, message: String) -> Self {
-        Self { status: status.max(1), message: Some(message) }
+        Self { message: Some(message), ..Self::silent(status.max(1)) }
+    }
+
+    pub fn silent(status: u8) -> Self {
+        Self { status, ..Self::default() }
     }
 
     /// `places` are the lines that say where the ranks were.
     pub fn timed_out(limit: Duration, places: &str) -> Self {
-        Self::failure(TIMED_OUT, format!("the job ran out of time after {} s{places}", limit.as_secs_f64()))
+        let message = format!("the job ran out of time after {} s{places}", limit.as_secs_f64());
+        Self { is_timed_out: true, ..Self::failure(TIMED_OUT, message) }
     }
 
     pub fn interrupted(signal: Signal) -> Self {
@@ -131,7 +97,7 @@ impl<'a> Verdict<'a> {
 
     /// The rank has printed its own reason.
     fn aborted(&self, rank: usize) -> Outcome {
-        Outcome { status: self.job.line(rank).abort_status(), message: None }
+        Outcome::silent(self.job.line(rank).abort_status())
     }
 
     pub fn note(&mut self, departure: Departure) {
@@ -224,11 +190,9 @@ impl<'a> Verdict<'a> {
             }
             Some(Report { status: 0, .. }) => {}
             Some(report @ Report { status, .. }) if report.is_fatal() => {
-                self.blame(None, Outcome { status, message: None }, Duration::ZERO)
+                self.blame(None, Outcome::silent(status), Duration::ZERO)
             }
-            Some(Report { status, .. }) => {
-                _ = self.late_failure.get_or_insert(Outcome { status, message: None })
-            }
+            Some(Report { status, .. }) => _ = self.late_failure.get_or_insert(Outcome::silent(status)),
         }
     }
 
@@ -258,7 +222,7 @@ impl<'a> Verdict<'a> {
     /// When the ranks that still run are to be killed, as things stand.
     pub fn deadline(&self) -> Option<Instant> {
         let for_fault = self.fault.as_ref().map(|fault| match self.job.reporter() {
-            Some(reporter) if !self.ended[reporter] => fault.deadline + REPORT_PATIENCE,
+            Some(reporter) if !self.ended[reporter] => fault.deadline + tutti_job::REPORT_PATIENCE,
             _ => fault.deadline,
         });
         // After an interrupt, one rank's death must not cut short another's checkpoint.
@@ -274,7 +238,7 @@ impl<'a> Verdict<'a> {
 
     /// Whether the user is waiting for the job to end.
     pub fn is_hurried(&self) -> bool {
-        self.is_interrupted() || self.fault.as_ref().is_some_and(|fault| fault.outcome.status == TIMED_OUT)
+        self.is_interrupted() || self.fault.as_ref().is_some_and(|fault| fault.outcome.is_timed_out)
     }
 
     /// Whether somebody has asked the job to stop.
@@ -295,7 +259,7 @@ impl<'a> Verdict<'a> {
         if self.is_orderly() {
             // A wrapper script or `_exit` may have hidden the status that the checker gives a rank.
             let status = if self.job.desk().has_failed_check() { watch::FINDING_STATUS } else { 0 };
-            return self.late_failure.unwrap_or(Outcome { status, message: None });
+            return self.late_failure.unwrap_or(Outcome::silent(status));
         }
         let interrupted = self.interrupt.map(|(signal, _)| Outcome::interrupted(signal));
         let is_aborted = |rank: &usize| self.job.line(*rank).state() == State::Aborted;

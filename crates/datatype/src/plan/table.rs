@@ -17,29 +17,36 @@ pub(super) enum Lengths {
 
 impl Table {
     pub fn new(runs: &[(isize, usize)]) -> Self {
-        let size: usize = runs.iter().map(|&(_, len)| len).sum();
-        let shortest = runs.iter().map(|&(_, len)| len).min().unwrap_or(1);
-        let relative = runs.iter().map(|&(offset, len)| (offset.wrapping_sub(runs[0].0), len));
+        let (size, shortest, bits) =
+            runs.iter().fold((0, usize::MAX, 0), |(size, shortest, bits), &(_, len)| {
+                (size + len, shortest.min(len), bits | len)
+            });
+        let first = runs.first().map_or(0, |&(offset, _)| offset);
+        let are_multiples = || match shortest.is_power_of_two() {
+            true => bits % shortest == 0,
+            false => runs.iter().all(|&(_, len)| len == shortest || len % shortest == 0),
+        };
+        let count = size / shortest;
         // Equal blocks that happen to touch were merged. Cutting them apart again allows a kernel of fixed width.
-        let equal = size / shortest <= 2 * runs.len()
-            && runs.iter().all(|&(_, len)| len == shortest || len % shortest == 0);
-        let mut offsets = Vec::with_capacity(if equal { size / shortest } else { runs.len() });
-        let lengths = if equal {
-            for (mut offset, mut len) in relative {
-                while len > 0 {
-                    offsets.push(offset);
-                    (offset, len) = (offset.wrapping_add_unsigned(shortest), len - shortest);
+        let (offsets, lengths) = if count <= 2 * runs.len() && are_multiples() {
+            let (mut runs, mut next, mut left) = (runs.iter(), 0isize, 0);
+            let offsets = (0..count).map(move |_| {
+                if left == 0 {
+                    (next, left) = *runs.next().expect("their sizes add up");
                 }
-            }
-            Lengths::Equal(shortest)
+                let offset = next.wrapping_sub(first);
+                (next, left) = (next.wrapping_add_unsigned(shortest), left - shortest);
+                offset
+            });
+            (offsets.collect(), Lengths::Equal(shortest))
         } else {
-            offsets.extend(relative.map(|(offset, _)| offset));
             let mut end = 0;
-            let ends = runs.iter().map(|&(_, len)| {
+            let ends = runs.iter().map(move |&(_, len)| {
                 end += len;
                 end
             });
-            Lengths::Starts([0].into_iter().chain(ends).collect())
+            let offsets = runs.iter().map(|&(offset, _)| offset.wrapping_sub(first));
+            (offsets.collect(), Lengths::Starts([0].into_iter().chain(ends).collect()))
         };
         Self {
             offsets,

@@ -17,8 +17,6 @@ use std::{env, io};
 /// The variables through which other launchers talk to their ranks. Ours passes none of them on.
 pub const CHANNELS: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PMIX_RANK"];
 
-/// How long a rank that fails waits for the one that says why.
-const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a launcher gets to pass a report on.
 const FORWARDING: Duration = Duration::from_millis(100);
 
@@ -130,7 +128,7 @@ pub fn take_leave() {
 pub fn abort(status: u8, has_reported: bool) {
     if let Some(mut store) = take_store() {
         // Hydra drops the output that it has not yet passed on when the request comes.
-        std::thread::sleep(FORWARDING + if has_reported { Duration::ZERO } else { REPORT_PATIENCE });
+        std::thread::sleep(FORWARDING + if has_reported { Duration::ZERO } else { crate::REPORT_PATIENCE });
         store.abort(status);
     }
 }

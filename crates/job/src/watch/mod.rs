@@ -179,12 +179,14 @@ impl Note {
     pub(crate) fn image(&self, asked: Option<[Question; 2]>) -> NoteImage {
         // The answer first: it counts only if the stall has lasted until after it.
         let answered = asked.filter(|&[here, _]| self.has_answered(here)).map(|[_, launchers]| launchers);
+        // SeqCst: pairs with the store that shows a stall.
         NoteImage { answered, stall: self.stall.load(SeqCst), frames: self.frames(), text: self.read() }
     }
 
     pub(crate) fn mirror(&self, image: &NoteImage) {
         self.write(&image.text);
         image.frames.into_iter().for_each(|frames| self.count_frames(frames));
+        // SeqCst: pairs with the load in `stall`.
         self.stall.store(image.stall, SeqCst);
         // Pairs with the load in `has_answered`.
         image.answered.into_iter().for_each(|question| self.answered.store(question.0, Release));

@@ -3,8 +3,8 @@
 //! Reading and writing a buffer cannot fail, so that the protocols need not know of GPUs and always run to their end. If
 //! the driver does fail, its error is kept, and is returned by the MPI call that was under way.
 
+use super::pieces;
 use super::{Buffer, Scratch, reach};
-use crate::coll::pieces;
 use crate::lock::Global;
 use crate::report::{self, Warning};
 use crate::{Address, Error, Result, world};

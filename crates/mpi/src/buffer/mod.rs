@@ -1,15 +1,18 @@
 //! The user's memory, checked once and then safe to read and write as a stream of packed bytes.
 
+mod copy;
+mod data;
 pub mod device;
 mod scratch;
 
+pub use copy::{BEYOND_CACHES, copy_bytes, copy_past_caches, pieces};
+pub use data::{Data, check_count, committed_map, data};
 pub use scratch::{Image, Scratch};
 
-use crate::datatype::Datatype;
-use crate::{Address, Arg, Handle, Object, Result};
+use crate::{Address, Arg, Result};
 use bytemuck::Pod;
+use copy::{copy, pack_in_cache};
 use device::OnDevice;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::rc::Rc;
 use tutti_datatype::{Plan, TypeMap};
@@ -18,56 +21,6 @@ use tutti_transport::{Bytes, bytes_at, start_of};
 
 /// No data can lie below this address, so a buffer that starts there came from a null pointer.
 pub const NULL_PAGE: usize = 4096;
-
-/// The three arguments that describe a buffer, not yet checked: they may be insignificant on this rank.
-#[derive(Clone, Copy)]
-pub struct Data {
-    pub address: Arg<Address>,
-    pub count: Arg<i64>,
-    pub datatype: Arg<Handle>,
-}
-
-#[inline(always)]
-pub fn data(address: Arg<Address>, count: Arg<i64>, datatype: Arg<Handle>) -> Data {
-    Data { address, count, datatype }
-}
-
-impl Data {
-    #[inline(always)]
-    pub fn is_in_place(&self) -> bool {
-        self.address.value == Address::IN_PLACE
-    }
-
-    #[inline(always)]
-    pub fn check(self) -> Result<Buffer> {
-        let count = check_count(self.count)?;
-        let datatypes = Datatype::registry().borrow();
-        let datatype = datatypes.get(self.datatype)?;
-        datatype.ensure_committed(self.datatype.name)?;
-        Buffer::new(self.address, 0, count, datatype.map())
-    }
-}
-
-/// The type map of a datatype that may be used in communication.
-#[inline(always)]
-pub fn committed_map(datatype: Arg<Handle>) -> Result<Rc<TypeMap>> {
-    let object = Datatype::get(datatype)?;
-    object.ensure_committed(datatype.name)?;
-    Ok(object.map().clone())
-}
-
-#[inline(always)]
-pub fn check_count(count: Arg<i64>) -> Result<usize> {
-    usize::try_from(count.value).map_err(|_| negative_count(count.name, count.value))
-}
-
-#[cold]
-fn negative_count(name: &str, value: i64) -> crate::Error {
-    error!(Count, "{name} is {value}, but must not be negative")
-}
-
-/// So many bytes would not stay in the caches anyway, and are written without reading the old ones first.
-pub const BEYOND_CACHES: usize = 16 << 20;
 
 #[derive(Clone)]
 enum Shape {
@@ -367,71 +320,6 @@ impl Buffer {
 
 /// The offsets that the data of `count` elements lies between. There is at least one.
 fn reach(count: usize, map: &TypeMap) -> Range<isize> {
-    let last = map.extent().wrapping_mul(count as isize - 1);
-    map.true_lb().wrapping_add(last.min(0))..(map.true_lb() + map.true_extent()).wrapping_add(last.max(0))
-}
-
-/// Packs by way of a block that stays in the first-level cache. `to` is usually a ring, whose lines another core holds:
-/// a kernel's narrow stores would have to fetch each one, and `memcpy` overwrites them unread, three times as fast.
-///
-/// # Safety
-/// As for [`Plan::pack`].
-#[inline(never)]
-unsafe fn pack_in_cache(plan: &Plan, base: *const u8, at: usize, to: *mut u8, len: usize) {
-    const BLOCK: usize = 16 << 10;
-    #[repr(align(64))]
-    struct Block([u8; BLOCK]);
-    let mut block = MaybeUninit::<Block>::uninit();
-    for done in (0..len).step_by(BLOCK) {
-        let part = BLOCK.min(len - done);
-        // SAFETY: the caller's contract, and a part fits the block.
-        unsafe {
-            let block = (&raw mut (*block.as_mut_ptr()).0).cast();
-            plan.pack(base, at + done, block, part);
-            to.add(done).copy_from_nonoverlapping(block, part);
-        }
-    }
-}
-
-#[inline(always)]
-pub fn copy_bytes(to: &Bytes, from: &Bytes) {
-    assert!(to.len() == from.len());
-    // SAFETY: both are slices of that length.
-    unsafe { copy(start_of(from), start_of(to), to.len()) }
-}
-
-/// For two ranges that are apart.
-pub fn copy_past_caches(to: &Bytes, from: &Bytes) {
-    assert!(to.len() == from.len() && start_of(to).addr().abs_diff(start_of(from).addr()) >= to.len());
-    // SAFETY: both are slices of that length, and they are apart.
-    unsafe { tutti_sys::arch::copy_past_caches(start_of(from), start_of(to), to.len()) }
-}
-
-/// `memmove`, without the call for the commonest messages.
-///
-/// # Safety
-/// Both ranges are valid.
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    /// Two moves that overlap cover every length from one `T` to two.
-    #[inline(always)]
-    unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: both moves lie in the first `len` bytes.
-        unsafe {
-            let head = from.cast::<MaybeUninit<T>>().read_unaligned();
-            let tail = from.add(last).cast::<MaybeUninit<T>>().read_unaligned();
-            to.cast::<MaybeUninit<T>>().write_unaligned(head);
-            to.add(last).cast::<MaybeUninit<T>>().write_unaligned(tail);
-        }
-    }
-    // SAFETY: the caller's contract.
-    unsafe {
-        match len {
-            8..=16 => ends::<u64>(from, to, len),
-            4..8 => ends::<u32>(from, to, len),
-            0 => {}
-            _ => std::ptr::copy(from, to, len),
-        }
-    }
+    let Range { start, end } = map.span(0, count);
+    start as isize..end as isize
 }

@@ -234,13 +234,12 @@ fn among_neighbors<'a>(
     comm: &'a Comm,
 ) -> Result<Collective<'a>> {
     describe(7, 0, comm, |part| {
-        let Some(neighbors) = comm.topology.get().map(|topology| topology.neighbors(comm.rank())) else {
-            return Ok(());
-        };
+        let Some(neighbors) = crate::topology::Neighbors::of(comm) else { return Ok(()) };
         let (sent, received) =
-            (sent(neighbors.destinations.len())?, blocks_of(received, neighbors.sources.len())?);
-        part.sent = crate::coll::edges(&neighbors.destinations, &sent, false);
-        part.expected = crate::coll::edges(&neighbors.sources, &received, neighbors.cartesian);
+            (sent(neighbors.destinations.blocks)?, blocks_of(received, neighbors.sources.blocks)?);
+        let owned = |(rank, block): (usize, &Block)| (rank, block.clone());
+        part.sent = neighbors.destinations.with(&sent).map(owned).collect();
+        part.expected = neighbors.sources.with(&received).map(owned).collect();
         part.buffers.extend(part.sent.iter().map(|(_, block)| (block.clone(), Access::Read)));
         part.buffers.extend(part.expected.iter().map(|(_, block)| (block.clone(), Access::Write)));
         Ok(())

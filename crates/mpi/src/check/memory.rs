@@ -72,10 +72,8 @@ impl Block {
 
     /// From its lowest byte to its highest. It must not be empty.
     pub fn span(&self) -> Range<usize> {
-        let last = self.map.extent().wrapping_mul(self.count() as isize - 1);
-        let first = self.base.wrapping_add_signed(self.map.true_lb());
-        let start = first.wrapping_add_signed(last.min(0));
-        start..start.saturating_add(last.unsigned_abs()).saturating_add(self.map.true_extent() as usize)
+        let Range { start, end } = self.map.span(self.base as i128, self.count());
+        start as usize..(start as usize).saturating_add(usize::try_from(end - start).unwrap_or(usize::MAX))
     }
 
     /// In the order of the packed bytes.
@@ -135,7 +133,7 @@ impl Block {
             // SAFETY: the user has lent these bytes, and nothing of the library's writes them meanwhile.
             hasher.write(unsafe { std::slice::from_raw_parts(base.wrapping_offset(offset), len) });
         } else if let Ok(packed) = Scratch::new(len.min(PIECE)) {
-            for piece in crate::coll::pieces(len, PIECE) {
+            for piece in crate::buffer::pieces(len, PIECE) {
                 // SAFETY: the same, and the piece fits the scratch memory.
                 hasher.write(unsafe {
                     self.map.plan().pack(base, piece.start, start_of(&packed), piece.len());

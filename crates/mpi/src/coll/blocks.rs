@@ -54,12 +54,13 @@ fn committed(datatype: Arg<Handle>) -> Result<Rc<Datatype>> {
     object.ensure_committed(datatype.name).map(|()| object)
 }
 
+#[inline(always)]
 pub fn read_counts(counts: &dyn Input<i64>, len: usize) -> Result<List<usize>> {
-    let check = |(index, count)| {
-        usize::try_from(count)
-            .map_err(|_| error!(Count, "{}[{index}] is {count}, but must not be negative", counts.name()))
-    };
-    counts.read(len)?.into_iter().enumerate().map(check).collect()
+    let read = counts.read(len)?;
+    if let Some(index) = read.iter().position(|&count| count < 0) {
+        return Err(error!(Count, "{}[{index}] is {}, but must not be negative", counts.name(), read[index]));
+    }
+    Ok(List::from_slice(bytemuck::cast_slice(&read)))
 }
 
 /// Buffers with gaps are let pass, since two datatypes can pick different bytes from one address.
@@ -84,6 +85,13 @@ impl Layout<'_> {
     #[inline(always)]
     pub fn is_even(&self) -> bool {
         matches!(self.form, Form::Even { .. })
+    }
+
+    /// The first block, if all are alike.
+    #[inline(always)]
+    pub fn as_even(&self) -> Option<Data> {
+        let Form::Even { count, datatype } = self.form else { return None };
+        Some(Data { address: self.address, count, datatype })
     }
 
     #[inline(always)]
@@ -127,7 +135,7 @@ impl Layout<'_> {
                     usize::from(counts.iter().any(|&count| count > 0)),
                     datatype.map(),
                 )?;
-                for (count, displacement) in counts.into_iter().zip(displacements.read(len)?) {
+                for (&count, &displacement) in counts.iter().zip(&displacements.read(len)?) {
                     let offset = (displacement as isize).wrapping_mul(datatype.map().extent());
                     blocks.push(make(self.address, offset, count, Some(&datatype))?);
                 }
@@ -135,7 +143,7 @@ impl Layout<'_> {
             Form::Typed { counts, offsets, datatypes } => {
                 let (counts, offsets, name) =
                     (read_counts(counts, len)?, offsets.read(len)?, datatypes.name());
-                for ((count, offset), value) in counts.into_iter().zip(offsets).zip(datatypes.read(len)?) {
+                for ((&count, &offset), &value) in counts.iter().zip(&offsets).zip(&datatypes.read(len)?) {
                     // Programs leave the datatype of an empty block null.
                     let datatype = (count > 0).then(|| committed(Arg { name, value })).transpose()?;
                     blocks.push(make(self.address, offset as isize, count, datatype.as_deref())?);

@@ -130,10 +130,6 @@ impl Team<'_> {
         Ok(true)
     }
 
-    fn others(&self) -> impl Iterator<Item = usize> + Clone + use<> {
-        (self.rank + 1..self.size()).chain(0..self.rank)
-    }
-
     fn parts<'b>(&self, all: &'b [Buffer]) -> impl Iterator<Item = (usize, &'b Buffer)> + Clone + use<'b> {
         self.others().map(move |rank| (rank, &all[rank]))
     }

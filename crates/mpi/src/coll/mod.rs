@@ -8,6 +8,7 @@ mod device;
 mod movement;
 mod neighbor;
 mod reduction;
+mod short;
 #[cfg(test)]
 mod simulation;
 mod tag;
@@ -16,12 +17,10 @@ mod team;
 pub(crate) use algorithm::Geography;
 pub use blocks::{Layout, even, typed, varied};
 pub use movement::{allgather, alltoall, barrier, bcast, exchange, gather, scatter};
-pub(crate) use neighbor::edges;
 pub use neighbor::{neighbor_allgather, neighbor_alltoall};
 pub use reduction::{Shares, allreduce, reduce, reduce_local, reduce_scatter, scan};
 pub(crate) use tag::{Intent, Series, Tag, Turns, warn_of_leftovers};
 pub use team::Team;
-pub(crate) use team::pieces;
 
 use crate::comm::Comm;
 use crate::progress::{Task, block_on, until};

@@ -3,8 +3,9 @@
 use super::algorithm::is_one_hop;
 use super::blocks::{Blocks, Layout, ensure_apart};
 use super::device::LONG;
+use super::short::Short;
 use super::tag::Kind;
-use super::{Call, Either, Intent, Plan, Role, Team, call, general, one_hop};
+use super::{Either, Intent, Plan, Role, Team, general, one_hop};
 use crate::Result;
 use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
@@ -20,7 +21,7 @@ pub fn barrier(comm: &Rc<Comm>) -> Result<Either<'_, impl Plan, impl Plan>> {
             comm,
             intent,
             #[inline(always)]
-            |team, done| team.try_allreduce(done, |_, _, _| (), &[], &[]),
+            |team, done| team.try_reduce(done, (0..team.size(), team.size()), |_, _, _| (), &[], &[]),
         );
     }
     general(comm, intent, async |team| {
@@ -44,7 +45,9 @@ pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Either<'_, impl P
             #[inline(always)]
             move |team, done| match role {
                 Role::Member(root) => team.try_take(root, buffer.len(), |bytes| buffer.write(0, bytes)),
-                _ => team.try_put_all(done, buffer.len(), |out| buffer.read(0, out)).map(Ok),
+                _ => team
+                    .try_put_each(done, 0..team.size(), buffer.len(), |_, out| buffer.read(0, out))
+                    .map(Ok),
             },
         );
     }
@@ -68,63 +71,89 @@ pub fn bcast(data: Data, root: i32, comm: &Rc<Comm>) -> Result<Either<'_, impl P
 }
 
 /// What a gather or a scatter has on this rank: its own data, and at the root the blocks.
-fn rooted(own: Data, blocks: Layout, root: i32, comm: &Comm) -> Result<(Role, Buffer, Blocks)> {
-    let role = Role::of(root, comm)?;
+#[inline(always)]
+fn rooted(own: Data, blocks: Layout, role: Role, comm: &Comm) -> Result<(Buffer, Blocks)> {
     let blocks = if role == Role::Root { blocks.check(comm.peer_count())? } else { Blocks::new() };
     let own = match role {
         Role::Member(_) => own.check()?,
         Role::Root if !comm.is_inter() => Layout::own(own, &blocks, comm.rank())?,
         _ => Buffer::EMPTY,
     };
-    Ok((role, own, blocks))
+    Ok((own, blocks))
 }
 
-/// The blocks of the other ranks, starting after this one's so that not everybody turns to the same rank first.
 #[inline(always)]
 fn others<'a>(
     team: &Team,
     blocks: &'a [Buffer],
 ) -> impl DoubleEndedIterator<Item = (usize, &'a Buffer)> + Clone + use<'a> {
-    let rank = team.rank.min(blocks.len());
-    (rank + 1..blocks.len()).chain(0..rank).map(|rank| (rank, &blocks[rank]))
+    team.others().filter_map(|rank| Some((rank, blocks.get(rank)?)))
 }
 
+#[inline(always)]
 pub fn gather<'a>(
     sent: Data,
     received: Layout,
     root: i32,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
-    let (role, own, blocks) = rooted(sent, received, root, comm)?;
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
+    let role = Role::of(root, comm)?;
+    if let Some(short) = Short::gather(sent, received, role, comm) {
+        return one_hop(
+            comm,
+            Intent::new(Kind::Gather, short.len).at(root, comm),
+            #[inline(always)]
+            move |team, done| short.advance(team, done),
+        );
+    }
+    let (own, blocks) = rooted(sent, received, role, comm)?;
     let is_even = received.is_even();
-    call(comm, Intent::new(Kind::Gather, own.len()).at(root, comm), async move |team| {
+    general(comm, Intent::new(Kind::Gather, own.len()).at(root, comm), async move |team| {
         team.peers().gather(&own, &blocks, role.root(team), is_even).await
     })
 }
 
+#[inline(always)]
 pub fn scatter<'a>(
     sent: Layout,
     received: Data,
     root: i32,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
-    let (role, own, blocks) = rooted(received, sent, root, comm)?;
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
+    let role = Role::of(root, comm)?;
+    if let Some(short) = Short::scatter(sent, received, role, comm) {
+        return one_hop(
+            comm,
+            Intent::new(Kind::Scatter, short.len).at(root, comm),
+            #[inline(always)]
+            move |team, done| short.advance(team, done),
+        );
+    }
+    let (own, blocks) = rooted(received, sent, role, comm)?;
     let is_even = sent.is_even();
-    call(comm, Intent::new(Kind::Scatter, own.len()).at(root, comm), async move |team| {
+    general(comm, Intent::new(Kind::Scatter, own.len()).at(root, comm), async move |team| {
         team.peers().scatter(&blocks, &own, role.root(team), is_even).await
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn allgather<'a>(
     sent: Data,
     received: Layout,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
+    if let Some(short) = Short::allgather(sent, received, comm) {
+        return one_hop(
+            comm,
+            Intent::new(Kind::Allgather, short.len),
+            #[inline(always)]
+            move |team, done| short.advance(team, done),
+        );
+    }
     let blocks = received.check(comm.peer_count())?;
     let own = if comm.is_inter() { sent.check()? } else { Layout::own(sent, &blocks, comm.rank())? };
     let is_long = blocks.len() > 2 && blocks.iter().map(Buffer::len).sum::<usize>() >= LONG;
-    call(comm, Intent::new(Kind::Allgather, own.len()), async move |team| match team.across() {
+    general(comm, Intent::new(Kind::Allgather, own.len()), async move |team| match team.across() {
         None if is_long && Box::pin(team.allgather_on_devices(&own, &blocks)).await? => Ok(()),
         None => team.allgather(&own, &blocks).await,
         Some(across) => {
@@ -134,12 +163,20 @@ pub fn allgather<'a>(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn alltoall<'a>(
     sent: Layout,
     received: Layout,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
+    if let Some(short) = Short::alltoall(sent, received, comm) {
+        return one_hop(
+            comm,
+            Intent::new(Kind::Alltoall, 0),
+            #[inline(always)]
+            move |team, done| short.advance(team, done),
+        );
+    }
     let (is_even, received) = (received.is_even(), received.check(comm.peer_count())?);
     let sent =
         if sent.is_in_place() && !comm.is_inter() { None } else { Some(sent.check(comm.peer_count())?) };
@@ -148,7 +185,7 @@ pub fn alltoall<'a>(
         let next = if comm.rank() + 1 < sent.len() { comm.rank() + 1 } else { 0 };
         ensure_apart(&sent[next], &received[next], "sendbuf")?;
     }
-    call(comm, Intent::new(Kind::Alltoall, 0), async move |team| match &sent {
+    general(comm, Intent::new(Kind::Alltoall, 0), async move |team| match &sent {
         Some(sent) => team.peers().alltoall(sent, &received, is_even).await,
         None if is_even && team.relays(received[0].len(), false) => {
             Box::pin(team.alltoall_in_hops(&received, &received)).await
@@ -206,6 +243,14 @@ impl Team<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Every rank's `own`, which are equally long, one after the other.
+    #[inline]
+    pub(crate) async fn gathered(&self, own: &Buffer) -> Result<Buffer> {
+        let all = Buffer::scratch(own.len() * self.size())?;
+        let blocks: Vec<_> = (0..self.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
+        self.allgather(own, &blocks).await.map(|()| all)
     }
 
     /// On an intercommunicator, everybody gets in `theirs` what the remote group's rank 0 has in `ours`.

@@ -1,6 +1,6 @@
 //! The collectives that compute.
 
-use super::algorithm::{Keep, is_one_hop};
+use super::algorithm::{Keep, Scan, is_one_hop};
 use super::blocks::{aliased, read_counts};
 use super::device::{self, LONG};
 use super::tag::Kind;
@@ -13,6 +13,7 @@ use crate::op::{Op, Reduction};
 use crate::{Address, Arg, Handle, Input, Object, Result};
 use std::iter::empty;
 use std::rc::Rc;
+use tutti_transport::Bytes;
 
 /// A reduction's checked arguments.
 struct Operands {
@@ -66,6 +67,21 @@ impl Operands {
         Intent::new(kind, self.input.len()).by(op)
     }
 
+    /// The kernel for a reduction in one hop over the first `ranks` ranks, if the operands can be used where they lie.
+    #[inline(always)]
+    fn in_one_hop(
+        &self,
+        ranks: usize,
+        comm: &Comm,
+    ) -> Option<impl Fn(&Bytes, &Bytes, &Bytes) + Copy + use<>> {
+        let Self { reduction, input, output } = self;
+        // In place, all but the last two of those need a copy of their input.
+        let needs_copy = input.dense().is_none()
+            || output.dense().is_none()
+            || input.aliases(output) && comm.rank() + 2 < ranks;
+        reduction.builtin().filter(|_| is_one_hop(comm, input.len()) && !needs_copy)
+    }
+
     /// Does a long reduction on the ranks' GPUs, if all its operands are there, and tells whether it has.
     #[inline(always)]
     async fn on_devices(&self, team: &Team<'_>, starts: Option<&[usize]>, keep: Keep) -> Result<bool> {
@@ -109,13 +125,7 @@ pub fn allreduce<'a>(
 ) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
     let operands = Operands::of_both(sent, recvbuf, op, comm)?;
     let intent = operands.intent(Kind::Allreduce, op);
-    // In place, all but the last two ranks need a copy of their input.
-    let needs_copy = operands.input.dense().is_none()
-        || operands.output.dense().is_none()
-        || sent.is_in_place() && comm.rank() + 2 < comm.size();
-    if let Some(apply) =
-        operands.reduction.builtin().filter(|_| is_one_hop(comm, operands.input.len()) && !needs_copy)
-    {
+    if let Some(apply) = operands.in_one_hop(comm.size(), comm) {
         let Operands { input, output, .. } = operands;
         return one_hop(
             comm,
@@ -123,7 +133,9 @@ pub fn allreduce<'a>(
             #[inline(always)]
             move |team, done| match input.len() {
                 0 => Some(Ok(())),
-                _ => team.try_allreduce(done, apply, input.bytes(), output.bytes()),
+                _ => {
+                    team.try_reduce(done, (0..team.size(), team.size()), apply, input.bytes(), output.bytes())
+                }
             },
         );
     }
@@ -144,19 +156,38 @@ pub fn allreduce<'a>(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn reduce<'a>(
     sent: Data,
     recvbuf: Arg<Address>,
     op: &Op,
     root: i32,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
     let role = Role::of(root, comm)?;
     let sends = !comm.is_inter() || matches!(role, Role::Member(_));
     let received = (role == Role::Root).then_some(Data { address: recvbuf, ..sent });
     let operands = Operands::new(sends.then_some(sent), received, op, comm)?;
-    call(comm, operands.intent(Kind::Reduce, op).at(root, comm), async move |team| {
+    let intent = operands.intent(Kind::Reduce, op).at(root, comm);
+    let ranks = if role == Role::Root { comm.size() } else { 0 };
+    if let Some(apply) = operands.in_one_hop(ranks, comm) {
+        let Operands { input, output, .. } = operands;
+        return one_hop(
+            comm,
+            intent,
+            #[inline(always)]
+            move |team, done| {
+                team.try_reduce(
+                    done,
+                    (root as usize..root as usize + 1, ranks),
+                    apply,
+                    input.bytes(),
+                    output.bytes(),
+                )
+            },
+        );
+    }
+    general(comm, intent, async move |team| {
         if operands.on_devices(team, None, Keep::Root(root as usize)).await? {
             return Ok(());
         }
@@ -240,13 +271,14 @@ pub fn reduce_scatter<'a>(
     })
 }
 
+#[inline(always)]
 pub fn scan<'a>(
     sent: Data,
     recvbuf: Arg<Address>,
     op: &Op,
     inclusive: bool,
     comm: &'a Rc<Comm>,
-) -> Result<Call<'a, impl Plan + use<>>> {
+) -> Result<Either<'a, impl Plan + use<>, impl Plan + use<>>> {
     comm.ensure_intra("comm")?;
     let has_result = inclusive || comm.rank() > 0;
     // A buffer that is passed twice is refused on rank 0 too, or that rank would go on alone.
@@ -256,10 +288,31 @@ pub fn scan<'a>(
     if !has_result {
         operands.output = Buffer::EMPTY;
     }
-    call(comm, operands.intent(if inclusive { Kind::Scan } else { Kind::Exscan }, op), async move |team| {
+    let intent = operands.intent(if inclusive { Kind::Scan } else { Kind::Exscan }, op);
+    let ranks = comm.rank() + usize::from(inclusive);
+    if let Some(apply) = operands.in_one_hop(ranks, comm) {
+        let Operands { input, output, .. } = operands;
+        return one_hop(
+            comm,
+            intent,
+            #[inline(always)]
+            move |team, done| {
+                team.try_reduce(
+                    done,
+                    (team.rank + 1..team.size(), ranks),
+                    apply,
+                    input.bytes(),
+                    output.bytes(),
+                )
+            },
+        );
+    }
+    general(comm, intent, async move |team| {
         operands
             .packed(async |input, output| {
-                team.scan(&operands.reduction, input.bytes(), output.bytes(), inclusive).await
+                let (input, output) = (input.bytes(), output.bytes());
+                team.scan(Scan { reduction: &operands.reduction, input, output, is_inclusive: inclusive })
+                    .await
             })
             .await
     })

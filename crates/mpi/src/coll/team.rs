@@ -4,7 +4,7 @@
 //! whole buffers by the protocols of point-to-point.
 
 use super::Tag;
-use crate::buffer::{Buffer, copy_bytes};
+use crate::buffer::{Buffer, copy_bytes, pieces};
 use crate::comm::Comm;
 use crate::engine::{Context, Envelope, Lane, Manner, SHORT, note_activity};
 use crate::group::{Group, Process};
@@ -22,6 +22,9 @@ pub(super) use crate::{engine::Transfer, engine::engine, progress::finished, wor
 
 /// From this length on, a frame for several ranks is written once, on the stage.
 pub const STAGED_LIMIT: usize = 2 << 10;
+/// A block is offered, and so can be copied directly, if it is this long and those of all ranks add up to that much.
+const SHORTEST_OFFERED: usize = 32 << 10;
+const RINGS_IN_CACHE: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Team<'a> {
@@ -60,11 +63,10 @@ impl Ranks {
     }
 }
 
-/// The pieces of `len` bytes. There is one even for no bytes, so that it can serve as a signal.
+/// Pieces whose last is never a full one, so that ranks that disagree on the length find out.
 #[inline(always)]
-pub fn pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
-    let from = move |at: usize| at..len.min(at + piece);
-    std::iter::successors(Some(from(0)), move |last| (last.end < len).then(|| from(last.end)))
+pub fn telling_pieces(len: usize, piece: usize) -> impl Iterator<Item = Range<usize>> {
+    pieces(len + 1, piece).map(move |piece| piece.start..piece.end.min(len))
 }
 
 impl<'a> Team<'a> {
@@ -141,6 +143,14 @@ impl<'a> Team<'a> {
         Ranks { first: 0, step: 1, count: self.size() }
     }
 
+    /// The other ranks, starting after this one so that not everybody turns to the same rank first.
+    #[inline(always)]
+    pub fn others(&self) -> impl DoubleEndedIterator<Item = usize> + Clone + use<> {
+        let size = self.size();
+        let ranks = if self.rank < size { self.rank + 1..self.rank + size } else { 0..size };
+        ranks.map(move |rank| if rank < size { rank } else { rank - size })
+    }
+
     /// On an intercommunicator, the same operation with ranks meaning those of the remote group.
     #[inline(always)]
     pub fn across(&self) -> Option<Self> {
@@ -175,12 +185,18 @@ impl<'a> Team<'a> {
         until(move || self.try_put(to, len, &fill))
     }
 
-    /// Sends one frame to every other rank, from the rank `done` on, as far as there is room.
+    /// Sends one frame to each of `ranks` but this one, as far as there is room. `done` counts them.
     #[inline(always)]
-    pub fn try_put_all(&self, done: &mut usize, len: usize, fill: impl Fn(&Bytes)) -> Option<()> {
-        while *done < self.size() {
-            if *done != self.rank {
-                self.try_put(*done, len, &fill)?;
+    pub fn try_put_each(
+        &self,
+        done: &mut usize,
+        ranks: Range<usize>,
+        len: usize,
+        fill: impl Fn(usize, &Bytes),
+    ) -> Option<()> {
+        for to in ranks.start + *done..ranks.end {
+            if to != self.rank {
+                self.try_put(to, len, |out| fill(to, out))?;
             }
             *done += 1;
         }
@@ -285,8 +301,10 @@ impl<'a> Team<'a> {
     }
 
     #[inline(always)]
-    fn start_send(&self, to: usize, buffer: &Buffer) -> Option<Transfer> {
-        let manner = Manner { synchronous: false, attended: self.is_blocking };
+    fn start_send(&self, to: usize, buffer: &Buffer, peers: usize) -> Option<Transfer> {
+        let spares_ring =
+            buffer.len() >= SHORTEST_OFFERED && buffer.len().saturating_mul(peers) >= RINGS_IN_CACHE;
+        let manner = Manner { synchronous: false, attended: self.is_blocking, spares_ring };
         engine().send(self.group.process(to), self.envelope(process()), buffer, manner)
     }
 
@@ -304,7 +322,7 @@ impl<'a> Team<'a> {
             transfers.push((self.start_receive(from, buffer), buffer.len()));
         }
         for (to, buffer) in sends.filter(|(_, buffer)| !buffer.is_empty()) {
-            transfers.extend(self.start_send(to, buffer).map(|send| (send, 0)));
+            transfers.extend(self.start_send(to, buffer, self.size()).map(|send| (send, 0)));
         }
         let mut result = local.map_or(Ok(()), |(from, to)| self.copy_local(from, to));
         for (from, buffer) in receives.filter(|(_, buffer)| (1..=SHORT).contains(&buffer.len())) {
@@ -315,11 +333,16 @@ impl<'a> Team<'a> {
 
     #[inline(always)]
     fn take_block(&self, from: usize, buffer: &Buffer) -> impl Future<Output = Result> {
-        let read = move |bytes: &Bytes| {
-            self.note_block(bytes.len(), buffer.len());
-            buffer.write(0, bytes)
-        };
-        until(move || self.try_take_within(from, 0, buffer.len(), read))
+        until(move || self.try_take_block(from, buffer.len(), |bytes| buffer.write(0, bytes)))
+    }
+
+    /// Like `try_take`, for a block that may be shorter than its `room`.
+    #[inline(always)]
+    pub fn try_take_block(&self, from: usize, room: usize, read: impl FnOnce(&Bytes)) -> Option<Result> {
+        self.try_take_within(from, 0, room, |bytes| {
+            self.note_block(bytes.len(), room);
+            read(bytes)
+        })
     }
 
     /// Like `exchange`, for several messages between two ranks, which are matched in order.
@@ -332,7 +355,7 @@ impl<'a> Team<'a> {
         let posted = receives.clone().filter(|_| !are_short);
         let mut transfers: Vec<_> =
             posted.map(|(from, buffer)| (self.start_receive(from, buffer), buffer.len())).collect();
-        transfers.extend(sends.filter_map(|(to, buffer)| Some((self.start_send(to, buffer)?, 0))));
+        transfers.extend(sends.filter_map(|(to, buffer)| Some((self.start_send(to, buffer, 1)?, 0))));
         let mut result = Ok(());
         for (from, buffer) in receives.filter(|_| are_short) {
             result = result.and(self.take_block(from, buffer).await);

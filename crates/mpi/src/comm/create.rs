@@ -103,10 +103,7 @@ pub fn split(comm: &Rc<Comm>, color: i32, key: i32) -> Result<Handle> {
 }
 
 fn allgather(team: &Team, own: &Buffer) -> Result<Buffer> {
-    let all = Buffer::scratch(own.len() * team.size())?;
-    let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
-    block_on(team.allgather(own, &blocks))?;
-    Ok(all)
+    block_on(team.gathered(own))
 }
 
 /// All colours get the same context, since no process is in two of them.

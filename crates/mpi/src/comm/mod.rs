@@ -22,7 +22,7 @@ use crate::lock::Global;
 use crate::p2p::buffered;
 use crate::session::Session;
 use crate::tool::event::Event;
-use crate::topology::Topology;
+use crate::topology;
 use crate::{Arg, Error, Handle, Object, Result, alloc_kinds, errhandler, world};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{CStr, CString};
@@ -56,7 +56,7 @@ pub struct Comm {
     name: RefCell<Option<CString>>,
     pub errhandler: errhandler::Slot,
     pub attributes: Attributes,
-    pub topology: OnceCell<Rc<Topology>>,
+    pub topology: OnceCell<Rc<topology::Attached>>,
     pub buffer: buffered::Slot,
 }
 

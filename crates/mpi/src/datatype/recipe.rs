@@ -56,7 +56,16 @@ impl Recipe {
     /// Records arguments that are `int` in both forms.
     #[inline(always)]
     pub fn integers(&mut self, values: impl IntoIterator<Item = Integer>) -> &mut Self {
-        values.into_iter().for_each(|value| self.integers.push(value));
+        let values = values.into_iter();
+        match values.size_hint().0 {
+            ..=3 => values.for_each(|value| self.integers.push(value)),
+            // A vector is filled many at a time.
+            _ => {
+                let mut integers = std::mem::take(&mut self.integers).into_vec();
+                integers.extend(values);
+                self.integers = integers.into();
+            }
+        }
         self
     }
 

@@ -3,6 +3,7 @@
 //! Every way ends alike. Two leaders get a socket between them, over which they introduce their groups (`roster`). The
 //! socket is then closed, and messages take the engine's links.
 
+mod arguments;
 mod line;
 pub mod names;
 mod port;
@@ -10,10 +11,11 @@ mod roster;
 mod spawn;
 mod ties;
 
+pub use arguments::{Arguments, Text};
 pub use port::{accept, close_port, connect, join, open_port};
 pub(crate) use roster::{identity, introduce};
 pub(crate) use spawn::meet_parent;
-pub use spawn::{Arguments, Text, parent, spawn, spawn_multiple};
+pub use spawn::{parent, spawn, spawn_multiple};
 pub use ties::disconnect;
 pub(crate) use ties::{settle, watch};
 

@@ -95,7 +95,7 @@ pub fn close_port(name: &CStr) -> Result {
 
 /// The hint `timeout`, in seconds. 0 stands for no limit.
 fn patience(info: Arg<Handle>, default: u32) -> Result<Option<Duration>> {
-    let hint = super::spawn::info_of(info)?.and_then(|info| Info::get(&info, "timeout"));
+    let hint = super::arguments::info_of(info)?.and_then(|info| Info::get(&info, "timeout"));
     let parse = |text: String| {
         let limit = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         limit.ok_or_else(|| error!(InfoValue, "timeout is {text:?} in info, but must be a number of seconds"))

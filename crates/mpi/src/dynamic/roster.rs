@@ -109,11 +109,7 @@ fn admit(own: &Card, card: &Card, address: Option<&Address>) -> io::Result<Proce
 
 /// Gives each member's words, in order.
 fn gather(team: &Team, own: &[u64]) -> Result<Vec<u64>> {
-    let own = Buffer::of_items(own)?;
-    let all = Buffer::scratch(own.len() * team.size())?;
-    let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
-    block_on(team.allgather(&own, &blocks))?;
-    Ok(all.items())
+    Ok(block_on(team.gathered(&Buffer::of_items(own)?))?.items())
 }
 
 /// The context and the remote group of a new intercommunicator. Only the leader uses `swap`.

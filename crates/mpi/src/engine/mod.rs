@@ -41,8 +41,6 @@ use tutti_transport::{Host, Link};
 pub const SHORT: usize = 8 << 10;
 /// A busy peer cannot keep a poll from the others for longer than this many frames.
 const FRAMES_A_POLL: usize = 128;
-/// About as many fetches as a core can have under way.
-const LINKS_PREFETCHED: usize = 16;
 
 static ENGINE: Global<RefCell<Engine>> = Global::new(RefCell::new(Engine::new()));
 static ACTIVITY: Global<Cell<u32>> = Global::new(Cell::new(0));
@@ -144,6 +142,12 @@ impl Engine {
         self.transfers.is_idle()
     }
 
+    /// Whether a collective's frames come without a poll, and nothing else is waiting for one.
+    #[inline(always)]
+    pub fn can_skip_polls(&self) -> bool {
+        self.is_idle() && !self.looks_outside
+    }
+
     /// The longest message that is sent without waiting for its receive.
     #[inline]
     pub fn eager_limit(&self) -> usize {
@@ -179,9 +183,15 @@ impl Engine {
         link
     }
 
-    /// After a time off the core, many rings have news. Fetching them side by side takes as long as fetching one.
-    pub fn prefetch_links(&self) {
-        self.links.iter().take(LINKS_PREFETCHED).for_each(|link| link.prefetch());
+    /// Whether a poll would surely find nothing to do.
+    #[inline(always)]
+    pub fn is_still(&self) -> bool {
+        for link in &self.links {
+            if link.has_frame() {
+                return false;
+            }
+        }
+        !self.looks_outside && self.backlogged.is_empty() && !self.host().has_caller()
     }
 
     /// Handles the frames that have come, and sends those that waited for room.

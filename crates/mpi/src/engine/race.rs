@@ -18,15 +18,17 @@ const LAPS_A_HEAT: u32 = 4;
 /// A lap of this many bytes says as much as two.
 const LONG_LAP: usize = 2 << 20;
 /// The fewest and the most heats between two challenges.
-const LEADS: (u32, u32) = (16, 256);
+const LEADS: (u32, u32) = (16, 512);
 /// A challenger that took twice as long waits so many heats, which keeps what challenges lose to a small part of the time.
-const HEATS_A_LOSS: f32 = 64.0;
+const HEATS_A_LOSS: f32 = 192.0;
 /// A challenger must be this much faster.
 const MARGIN: f32 = 1.05;
 /// If the leader takes this much longer than the loser did, the program has gone on to something else.
 const CHANGE: f32 = 1.3;
 /// What a message that need not have been offered would save through the ring.
 const HANDSHAKE: Duration = Duration::from_nanos(700);
+/// The half that the sender has written lies in its cache, which the receiver pays for only when it reads.
+const ELSEWHERE: f32 = 1.15;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Way {
@@ -106,6 +108,7 @@ impl Race {
 struct Lap {
     race: usize,
     way: Way,
+    is_exchange: bool,
     began: Instant,
     bytes: usize,
     optional: u32,
@@ -134,7 +137,15 @@ impl Races {
         let (race, way) = self.look_up(entrant.len, entrant.is_exchange);
         let lap = self.lap.get_or_insert_with(|| {
             self.races[race].get_or_insert(self.latest.heir());
-            Lap { race, way, began: now, bytes: 0, optional: 0, under_way: 0 }
+            Lap {
+                race,
+                way,
+                is_exchange: entrant.is_exchange,
+                began: now,
+                bytes: 0,
+                optional: 0,
+                under_way: 0,
+            }
         });
         lap.bytes += entrant.len;
         lap.optional += u32::from(entrant.is_optional);
@@ -158,9 +169,14 @@ impl Races {
     pub fn arrive(&mut self, now: Instant) {
         self.lap.iter_mut().for_each(|lap| lap.under_way -= 1);
         let Some(lap) = self.lap.take_if(|lap| lap.under_way == 0) else { return };
-        let handshakes = if lap.way == Way::Kernel { HANDSHAKE * lap.optional } else { Duration::ZERO };
+        let time = match (lap.way, now - lap.began) {
+            (Way::Pipeline, time) => time,
+            (Way::Kernel, time) => {
+                time.mul_f32(if lap.is_exchange { 1.0 } else { ELSEWHERE }) + HANDSHAKE * lap.optional
+            }
+        };
         let race = self.races[lap.race].as_mut().expect("a lap is of a race");
-        race.end_lap(lap.bytes, now - lap.began + handshakes);
+        race.end_lap(lap.bytes, time);
         self.latest = *race;
     }
 }

@@ -84,6 +84,7 @@ impl Engine {
 
     pub(super) fn must_offer(&self, link: &Link, buffer: &Buffer, manner: Manner) -> bool {
         buffer.len() > if manner.synchronous || link.is_congested() { SHORT } else { self.eager_limit() }
+            || manner.spares_ring && link.near().is_some() && buffer.dense().is_some()
             || buffer.len() > SHORT && buffer.device().is_some()
             || buffer.len() >= MAPPED_LIMIT
                 && self.region(buffer).is_some_and(|region| region.heap_offset.is_some())

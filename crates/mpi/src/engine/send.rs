@@ -8,8 +8,9 @@ use crate::group::Process;
 use crate::profile;
 use tutti_transport::{Bytes, Link, Staged};
 
-/// Up to this length, a message goes in shorter pieces, since nothing overlaps the copies of the first and the last.
-const FEW_PIECES: usize = 96 << 10;
+/// Nothing overlaps the copies of a message's first piece and of its last, unless other messages do.
+const FEWEST_PIECES: usize = 4;
+const LINE: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Manner {
@@ -17,6 +18,13 @@ pub struct Manner {
     pub synchronous: bool,
     /// The sender stays in MPI until it completes, so the receiver can count on its help.
     pub attended: bool,
+    /// So many pairs of ranks have such a message that their rings would not stay in the caches.
+    pub spares_ring: bool,
+}
+
+impl Manner {
+    pub const ATTENDED: Self = Self { synchronous: false, attended: true, spares_ring: false };
+    pub const UNATTENDED: Self = Self { attended: false, ..Self::ATTENDED };
 }
 
 /// A frame, or the frames of an eager message, waiting for room.
@@ -196,13 +204,12 @@ impl Engine {
     #[inline]
     fn push_pieces(&mut self, id: Id, post: impl Fn(usize, usize, &dyn Fn(&Bytes)) -> bool) -> bool {
         let len = self.transfers[id].len;
-        let longest = self.piece_len().min(if len <= FEW_PIECES { 2 * SHORT } else { usize::MAX });
-        let record = &mut self.transfers[id];
-        // Copies are faster from the start of a cache line, so the bytes before one go ahead.
-        let head = record.buffer.dense().filter(|_| len > longest).map_or(0, |start| start.align_offset(64));
+        let (each, record) = (self.even_piece(len), &mut self.transfers[id]);
+        // Copies are faster from the start of a cache line, so the first piece ends at one.
+        let skew = record.buffer.dense().filter(|_| len > each).map_or(0, |start| start.addr() % LINE);
         loop {
             let at = len - record.left;
-            let piece = if at < head { head } else { record.left.min(longest) };
+            let piece = record.left.min(if at == 0 { each - skew } else { each });
             if !post(at, piece, &|out| record.buffer.read(at, out)) {
                 return false;
             }
@@ -213,6 +220,18 @@ impl Engine {
                 return true;
             }
         }
+    }
+
+    /// Pieces of one length suit the batons, which come back in the opposite order.
+    #[inline]
+    fn even_piece(&self, len: usize) -> usize {
+        let longest = self.piece_len();
+        if len <= longest {
+            return len;
+        }
+        let is_alone = self.transfers.under_way() == 1;
+        let count = (len + LINE).div_ceil(longest).max(if is_alone { FEWEST_PIECES } else { 1 });
+        (len + LINE).div_ceil(count).next_multiple_of(LINE)
     }
 
     /// The pieces of a pipeline: short enough that the reader starts early, and long enough that the cost of each is small

@@ -96,7 +96,10 @@ fn open_network(host: &'static Host, settings: &Settings, is_forced: bool) -> io
         _ => None,
     };
     let (own, carrier): (_, Box<dyn Carrier>) = match fabric {
-        Some(fabric) => (Transport::Ofi, Box::new(fabric)),
+        Some(fabric) => {
+            host.heap().inspect(|heap| heap.keep_pages());
+            (Transport::Ofi, Box::new(fabric))
+        }
         None => (Transport::Tcp, Box::new(Tcp::open(me, signal.clone())?)),
     };
     let address = [&[own as u8], &carrier.address()[..]].concat();

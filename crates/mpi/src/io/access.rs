@@ -80,7 +80,14 @@ impl Call<'_> {
     }
 
     pub fn run(self, status: &mut Option<Status>) -> Result {
-        block_on(self.prepare(Thread::Caller)?.perform()).deliver(status)
+        let access = self.prepare(Thread::Caller)?;
+        match access.plain_offset() {
+            Some(offset) => {
+                outcome(self.file.device.transfer_run(self.direction, offset, access.load.memory.bytes()))
+            }
+            None => block_on(access.perform()),
+        }
+        .deliver(status)
     }
 
     pub fn start(self) -> Result<Handle> {
@@ -98,6 +105,7 @@ impl Call<'_> {
     }
 
     /// A rank with a bad argument still does its part in a collective, in the background, so that the others end.
+    #[inline(always)]
     fn prepare(&self, thread: Thread) -> Result<Access> {
         let Self { file, direction, is_collective, .. } = *self;
         let (view, is_atomic) = (file.view(), file.is_atomic());
@@ -120,6 +128,7 @@ impl Call<'_> {
         }
     }
 
+    #[inline(always)]
     fn load(&self, view: &View) -> Result<Load> {
         let (file, direction, data) = (self.file, self.direction, self.data.clone()?);
         let memory = data.check()?;
@@ -140,6 +149,7 @@ impl Call<'_> {
     }
 
     /// Gives the position of the access, and moves its file pointer past all that it asks for.
+    #[inline(always)]
     fn advance(&self, view: &View, load: &Load) -> Result<usize> {
         let file = self.file;
         let offset = match self.place {
@@ -184,14 +194,25 @@ impl File {
     }
 }
 
+fn outcome(moved: Result<usize>) -> Outcome {
+    moved.map_or_else(|error| Err(error).into(), |bytes| Status { bytes, ..Status::EMPTY }.into())
+}
+
 impl Access {
+    /// Where it starts in the file, if it is no more than one system call.
+    #[inline(always)]
+    fn plain_offset(&self) -> Option<usize> {
+        let Load { memory, typed, len, .. } = &self.load;
+        let is_plain = self.tags.is_none() && !self.is_atomic && typed.is_none() && *len > 0;
+        memory.dense().filter(|_| is_plain).and_then(|_| self.view.gapless_offset(self.at))
+    }
+
     async fn perform(self) -> Outcome {
-        let moved = if self.is_atomic && self.load.len > 0 {
+        outcome(if self.is_atomic && self.load.len > 0 {
             self.file.shared.exclusively(&self.file.comm, self.in_parts()).await
         } else {
             self.in_parts().await
-        };
-        moved.map_or_else(|error| Err(error).into(), |bytes| Status { bytes, ..Status::EMPTY }.into())
+        })
     }
 
     /// Gives the bytes of the user's that were moved. Data that is not converted is one part.

@@ -42,11 +42,7 @@ async fn spread(team: &Team<'_>, root: usize, error: Option<&Error>) -> Result<E
 
 /// Every rank's `own`, by rank.
 pub async fn everybody<T: bytemuck::Pod>(team: &Team<'_>, own: T) -> Result<Vec<T>> {
-    let all = Buffer::scratch(team.size() * size_of::<T>())?;
-    let blocks: Vec<_> =
-        (0..team.size()).map(|rank| all.slice(rank * size_of::<T>(), size_of::<T>())).collect();
-    team.allgather(&Buffer::of_items(&[own])?, &blocks).await?;
-    Ok(all.items())
+    Ok(team.gathered(&Buffer::of_items(&[own])?).await?.items())
 }
 
 /// A barrier that fails on every rank if any has failed.

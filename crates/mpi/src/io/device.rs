@@ -10,6 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use tutti_datatype::Comb;
+use tutti_sys::file;
 use tutti_transport::{Bytes, start_of};
 
 /// The most combs that are kept at a time.
@@ -111,7 +112,7 @@ impl Device {
 
     pub fn close(self) -> Result {
         let Self { file, name, .. } = self;
-        lock::unlocked(|| tutti_sys::file::close(file)).map_err(|cause| explain(&name, "closed", cause))
+        lock::unlocked(|| file::close(file)).map_err(|cause| explain(&name, "closed", cause))
     }
 
     /// Moves each comb of the file to or from its memory, which has no gaps. Gives the bytes before the end of the file.
@@ -135,13 +136,31 @@ impl Device {
                 Thread::Worker if done > 0 || !batch.is_brief() => worker::run(batch).await,
                 _ => lock::unlocked(|| batch.run()),
             };
-            let verb = if direction == Direction::Read { "read" } else { "written" };
-            let moved = moved.map_err(|cause| explain(&self.name, verb, cause))?;
+            let moved = moved.map_err(|cause| self.failure(direction, cause))?;
             done += moved;
             if moved < len {
                 return Ok(done);
             }
         }
+    }
+
+    /// The same for one run of the file, on the caller's thread.
+    #[inline]
+    pub fn transfer_run(&self, direction: Direction, offset: usize, memory: &Bytes) -> Result<usize> {
+        let (fd, start, len) = (self.file.as_raw_fd(), start_of(memory), memory.len());
+        let moved = lock::unlocked(|| {
+            if direction == Direction::Write {
+                file::ensure_within_limit(offset + len)?;
+            }
+            // SAFETY: the file and the memory are borrowed.
+            unsafe { file::transfer(fd, direction, offset, start, len) }
+        });
+        moved.map_err(|cause| self.failure(direction, cause))
+    }
+
+    #[cold]
+    fn failure(&self, direction: Direction, cause: io::Error) -> Error {
+        explain(&self.name, if direction == Direction::Read { "read" } else { "written" }, cause)
     }
 
     /// Fills `memory` from `offset` on, as far as the file goes.

@@ -5,8 +5,7 @@ use super::access::Access;
 use super::hints::Choice;
 use super::view::{Part, Survey};
 use crate::Result;
-use crate::buffer::Scratch;
-use crate::coll::pieces;
+use crate::buffer::{Scratch, pieces};
 use tutti_transport::Bytes;
 
 /// Memory with gaps is packed in pieces that stay in the cache until the kernel copies them.

@@ -13,6 +13,7 @@ mod hints;
 mod independent;
 mod mode;
 mod open;
+mod pointer;
 mod shared;
 mod two_phase;
 mod view;
@@ -23,6 +24,7 @@ pub use access::{Place, read, write};
 pub use datarep::{ConversionFn, ExtentFn, register_datarep};
 pub use mode::Mode;
 pub use open::{close, delete, open};
+pub use pointer::Whence;
 pub use tutti_sys::remote::Direction;
 
 use crate::comm::Comm;
@@ -85,13 +87,6 @@ impl Object for File {
     fn registry() -> &'static Registry<Self> {
         &FILES
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Whence {
-    Set,
-    Current,
-    End,
 }
 
 impl File {
@@ -240,45 +235,5 @@ impl File {
 
     pub fn byte_offset(&self, offset: i64) -> Result<i64> {
         self.view().byte_offset(offset)
-    }
-
-    pub fn position(&self) -> Result<i64> {
-        self.mode.ensure_random_access()?;
-        Ok(self.pointer.get())
-    }
-
-    pub fn seek(&self, offset: i64, whence: Whence) -> Result {
-        self.pointer.set(self.sought(offset, whence, self.position()?)?);
-        Ok(())
-    }
-
-    pub fn shared_position(&self) -> Result<i64> {
-        self.mode.ensure_random_access()?;
-        self.shared.pointer()
-    }
-
-    pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result {
-        agree::on_same(&self.comm, self.mode.ensure_random_access(), "offset", offset)?;
-        agree::on_same(&self.comm, Ok(()), "whence", whence as i64)?;
-        self.move_shared_pointer(|| self.sought(offset, whence, self.shared.pointer()?))
-    }
-
-    /// The first rank moves it, and the others wait for that.
-    fn move_shared_pointer(&self, to: impl FnOnce() -> Result<i64>) -> Result {
-        agree::on(
-            &self.comm,
-            if self.comm.rank() == 0 { to().and_then(|to| self.shared.set_pointer(to)) } else { Ok(()) },
-        )
-    }
-
-    fn sought(&self, offset: i64, whence: Whence, current: i64) -> Result<i64> {
-        let origin = match whence {
-            Whence::Set => 0,
-            Whence::Current => current,
-            Whence::End => self.view().end_of_file(self.size()?),
-        };
-        origin.checked_add(offset).filter(|&position| position >= 0).ok_or_else(|| {
-            error!(Arg, "offset is {offset}, which leads from position {origin} to one outside the view")
-        })
     }
 }

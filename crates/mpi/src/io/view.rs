@@ -2,8 +2,7 @@
 
 use super::Direction;
 use super::datarep::Datarep;
-use crate::buffer::{Buffer, Scratch};
-use crate::coll::pieces;
+use crate::buffer::{Buffer, Scratch, pieces};
 use crate::datatype::{Datatype, Named};
 use crate::{Arg, Handle, Object, Result};
 use std::ffi::{CStr, CString};
@@ -108,7 +107,7 @@ impl View {
         let (tile, at) = (&self.tile, offset as i128 * self.unit as i128);
         let last = at + len.max(1) as i128 - 1;
         let reach = || {
-            let tiles = last / tile.size().max(1) as i128;
+            let tiles = i128::from(last as u64 / tile.size().max(1) as u64);
             self.disp as i128 + tiles * tile.extent() as i128 + (tile.true_lb() + tile.true_extent()) as i128
         };
         ensure!(
@@ -134,6 +133,12 @@ impl View {
     pub fn combs(&self, positions: Range<usize>) -> impl Iterator<Item = Comb> {
         let combs = self.tile.plan().combs(positions.start, positions.len());
         combs.map(|comb| Comb { offset: comb.offset.wrapping_add_unsigned(self.disp), ..comb })
+    }
+
+    /// Like [`Self::offset`], if the view has no gaps.
+    #[inline]
+    pub fn gapless_offset(&self, position: usize) -> Option<usize> {
+        Some((self.disp + position).wrapping_add_signed(self.tile.plan().dense(usize::MAX)?))
     }
 
     pub fn offset(&self, position: usize) -> usize {

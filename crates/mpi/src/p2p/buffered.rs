@@ -145,9 +145,12 @@ pub(super) fn send(send: &Send, comm: &Comm) -> Result {
         return Ok(());
     }
     let copy = send.buffer.to_scratch()?;
-    if let Some(transfer) =
-        engine().send(peer, send.envelope, &copy, Manner { synchronous: len > HELD_LIMIT, attended: false })
-    {
+    if let Some(transfer) = engine().send(
+        peer,
+        send.envelope,
+        &copy,
+        Manner { synchronous: len > HELD_LIMIT, ..Manner::UNATTENDED },
+    ) {
         pool.sends.push_back((pool.next_serial, len, transfer));
         pool.next_serial += 1;
         pool.used += len;

@@ -60,9 +60,9 @@ impl Send {
         }
         if mode == Mode::Withheld && crate::check::buffering::is_withholding() {
             let copy = Self { buffer: self.buffer.to_scratch()?, ..*self };
-            return Ok(copy.transfer(Manner { synchronous: true, attended }));
+            return Ok(copy.transfer(Manner { synchronous: true, attended, ..Manner::ATTENDED }));
         }
-        Ok(self.transfer(Manner { synchronous: mode == Mode::Synchronous, attended }))
+        Ok(self.transfer(Manner { synchronous: mode == Mode::Synchronous, attended, ..Manner::ATTENDED }))
     }
 
     #[inline(always)]

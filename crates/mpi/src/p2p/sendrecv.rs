@@ -42,14 +42,14 @@ pub fn sendrecv_replace(data: Data, to: (i32, i32), from: (i32, i32), comm: &Com
 impl Sendrecv {
     #[inline]
     pub fn run(self, status: &mut Option<Status>) -> Result {
-        let sending = self.send.transfer(Manner { synchronous: false, attended: true });
+        let sending = self.send.transfer(Manner::ATTENDED);
         let received = self.receive.run(status);
         received.and(sending.map_or(Ok(()), wait_for_send))
     }
 
     pub fn start(self) -> Result<Handle> {
         let receiving = self.receive.transfer();
-        let sending = self.send.transfer(Manner { synchronous: false, attended: false });
+        let sending = self.send.transfer(Manner::UNATTENDED);
         let work = match sending {
             Some(send) => Work::Both { send, receive: receiving },
             None => receiving.map_or(Work::ProcNull, Work::Transfer),

@@ -16,7 +16,6 @@ use std::rc::Rc;
 
 /// Fewer ready bytes than this wait for company, until the last partition is ready or the process makes progress.
 const WORTH_A_FRAME: usize = 8 << 10;
-const UNATTENDED: Manner = Manner { synchronous: false, attended: false };
 
 pub(super) struct Sender {
     pub side: Side,
@@ -39,7 +38,7 @@ pub fn send_init(data: Data, partitions: usize, dest: i32, tag: i32, comm: &Comm
     let (side, context) = (Side::new(data, partitions, ("dest", dest), tag, comm)?, comm::fresh_context());
     if let Some(peer) = side.peer {
         let words = Buffer::of_items(&[context.0, side.buffer.len() as u64])?;
-        let sent = engine().send(peer, greeting(comm, world::process(), tag), &words, UNATTENDED);
+        let sent = engine().send(peer, greeting(comm, world::process(), tag), &words, Manner::UNATTENDED);
         sent.into_iter().for_each(|transfer| engine().detach(transfer));
     }
     let sender =
@@ -135,7 +134,12 @@ impl Sender {
             state.waiting.pop_front_if(|first| Range::is_empty(first));
             if is_long {
                 let part = buffer.slice(bytes.start, bytes.len());
-                state.long_runs.extend(engine.send(peer, self.channel.long_runs(), &part, UNATTENDED));
+                state.long_runs.extend(engine.send(
+                    peer,
+                    self.channel.long_runs(),
+                    &part,
+                    Manner::UNATTENDED,
+                ));
             }
         }
         has_left

@@ -2,6 +2,7 @@
 
 mod collect;
 mod destination;
+pub(crate) mod polls;
 mod trace;
 
 pub(crate) use tutti_profile::Traffic;
@@ -22,9 +23,10 @@ use std::cell::{Cell, RefCell};
 use trace::Trace;
 use tutti_job::Settings;
 use tutti_profile::{Cost, Event, Histogram, Place, Record};
-pub(crate) use tutti_sys::host::nanoseconds as now;
+use tutti_sys::host::nanoseconds;
 
 static IS_ON: Global<Cell<bool>> = Global::new(Cell::new(false));
+static IS_TRACED: Global<Cell<bool>> = Global::new(Cell::new(false));
 static METER: Global<RefCell<Option<Box<Meter>>>> = Global::new(RefCell::new(None));
 
 thread_local! {
@@ -32,7 +34,8 @@ thread_local! {
 }
 
 struct Meter {
-    began: u64,
+    /// In nanoseconds, and by [`now`].
+    began: [u64; 2],
     costs: HashMap<Place, Cost>,
     flows: HashMap<[Process; 2], u64>,
     sizes: Histogram,
@@ -56,6 +59,18 @@ pub struct Span {
 #[inline(always)]
 pub(crate) fn is_on() -> bool {
     IS_ON.get()
+}
+
+/// Nanoseconds for a trace, whose ranks must agree on the time. A profile alone takes a cheaper clock, and scales it at the end.
+#[inline(always)]
+pub(crate) fn now() -> u64 {
+    if IS_TRACED.get() { nanoseconds() } else { tutti_sys::arch::ticks() }
+}
+
+/// The cheaper clock may go back when a thread moves to another processor.
+#[inline(always)]
+fn since(time: u64) -> u64 {
+    now().saturating_sub(time)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -99,7 +114,15 @@ pub(crate) fn start(settings: &Settings) -> Result {
         if world::process() == 0 { Destinations::of(settings)? } else { Destinations::default() };
     let trace = (!settings.trace.is_empty()).then(Trace::new).transpose()?;
     let (costs, flows, sizes) = Default::default();
-    METER.replace(Some(Box::new(Meter { began: now(), costs, flows, sizes, trace, destinations })));
+    IS_TRACED.set(trace.is_some());
+    METER.replace(Some(Box::new(Meter {
+        began: [nanoseconds(), now()],
+        costs,
+        flows,
+        sizes,
+        trace,
+        destinations,
+    })));
     IS_ON.set(true);
     hook::update();
     Ok(())
@@ -110,9 +133,12 @@ pub(crate) async fn finish(team: &Team<'_>) -> Result {
     let Some(meter) = METER.take() else { return Ok(()) };
     IS_ON.set(false);
     hook::update();
-    let elapsed = now() - meter.began;
-    let Meter { began, costs, flows, sizes, trace, destinations } = *meter;
-    let record = Record { elapsed, costs: Vec::from_iter(costs), flows: Vec::from_iter(flows), sizes };
+    let Meter { began: [began, first], costs, flows, sizes, trace, destinations } = *meter;
+    let (elapsed, ticks) = (nanoseconds() - began, since(first).max(1));
+    let scaled = |time: u64| (u128::from(time) * u128::from(elapsed) / u128::from(ticks)) as u64;
+    let in_nanoseconds = |cost: Cost| Cost { time: scaled(cost.time), waiting: scaled(cost.waiting), ..cost };
+    let costs = costs.into_iter().map(|(place, cost)| (place, in_nanoseconds(cost))).collect();
+    let record = Record { elapsed, costs, flows: Vec::from_iter(flows), sizes };
     collect::run(team, collect::Share { record, began, trace }, destinations).await
 }
 
@@ -124,17 +150,25 @@ pub(crate) fn enter() -> Option<Span> {
 pub(crate) fn leave(call: Call, outer: Option<Span>) {
     let Some(span) = SPAN.replace(outer) else { return };
     with_meter(|meter| {
-        let (lasted, place) = (now() - span.began, (call.number, call.site.0));
-        change_span(|outer| outer.nested += lasted);
-        let time = lasted - span.nested;
+        let (lasted, place) = (since(span.began), (call.number, call.site.0));
+        if outer.is_some() {
+            change_span(|outer| outer.nested += lasted);
+        }
+        let calls = if span.is_in_vain { polls::weight() } else { 1 };
+        let time = lasted.saturating_sub(span.nested) * calls;
         let waiting = if span.is_in_vain { time } else { span.waiting.min(time) };
-        let cost = Cost { calls: 1, time, waiting, bytes: span.bytes };
+        let cost = Cost { calls, time, waiting, bytes: span.bytes };
         *meter.costs.entry(place).or_default() += cost;
         if let Some(trace) = &mut meter.trace {
             let cost = Cost { time: lasted, ..cost };
             trace.add(Event::Call { thread: trace::thread(), time: span.began, place, cost });
         }
     });
+}
+
+/// Counts a call that has not been timed.
+pub(crate) fn count(call: Call) {
+    with_meter(|meter| meter.costs.entry((call.number, call.site.0)).or_default().calls += 1);
 }
 
 #[cold]
@@ -144,8 +178,13 @@ pub(crate) fn note_wait(nanoseconds: u64) {
 
 #[inline(always)]
 pub(crate) fn note_vain_test() {
-    if is_on() {
+    #[cold]
+    #[inline(never)]
+    fn note() {
         change_span(|span| span.is_in_vain = true);
+    }
+    if is_on() {
+        note();
     }
 }
 

@@ -124,6 +124,7 @@ impl Requests<'_> {
     }
 
     /// `index` names one that was over, and `flag` tells whether there was one or none is active.
+    #[inline(always)]
     pub fn any(self, index: &mut i32, flag: &mut bool, status: &mut Option<Status>) -> Result {
         (*index, *flag) = (UNDEFINED, false);
         let Some(found) = self.survey(self.1.len() > LONG_ARRAY)? else {
@@ -162,29 +163,36 @@ impl Requests<'_> {
     #[inline(always)]
     fn survey(&self, stops: bool) -> Result<Option<Option<usize>>> {
         let (engine, mut found) = (engine(), None);
-        self.check(|index, work| {
-            if found.flatten().is_none() {
-                match work.state(&engine) {
-                    State::Idle => {}
-                    State::Pending => found = Some(None),
-                    State::Over => found = Some(Some(index)),
+        self.check(
+            #[inline(always)]
+            |index, work| {
+                if found.flatten().is_none() {
+                    match work.state(&engine) {
+                        State::Idle => {}
+                        State::Pending => found = Some(None),
+                        State::Over => found = Some(Some(index)),
+                    }
                 }
-            }
-            stops && found.flatten().is_some()
-        })?;
+                stops && found.flatten().is_some()
+            },
+        )?;
         Ok(found)
     }
 
     /// For when a survey has just found none over.
     #[inline(always)]
     fn await_first(&self) -> Option<usize> {
+        let first_over = || self.1.iter().position(|&handle| state(handle) == Some(State::Over));
+        if self.0 != Action::Wait {
+            return if progress::has_news() { first_over() } else { None };
+        }
         let mut scanned_at = activity();
-        self.0.attempt(|| {
+        Some(wait_until(|| {
             // A long array is scanned again only when something has happened.
             let is_news =
                 std::mem::replace(&mut scanned_at, activity()) != activity() || stall::is_listening();
-            is_news.then(|| self.1.iter().position(|&handle| state(handle) == Some(State::Over)))?
-        })
+            is_news.then(first_over)?
+        }))
     }
 }
 

@@ -3,6 +3,9 @@
 use super::attached::not_attached;
 use super::bulk;
 use super::channel::Channel;
+use super::direct::copy_by_kernel;
+use super::operands::{check_made_of, predefined, update_for};
+use super::place::{At, Place, at, outside};
 use super::update::{GRAIN, PIECE, Update, with_packed};
 use super::wire::Request;
 use super::{Epoch, Flavor, Near, Permit, Target, Win};
@@ -12,38 +15,11 @@ use crate::engine::engine;
 use crate::op::Op;
 use crate::progress::until;
 use crate::request::{self, Work};
-use crate::{Address, Arg, Error, Handle, Object, Result, profile};
+use crate::{Address, Arg, Error, Handle, Object, Result};
 use std::rc::Rc;
+use tutti_datatype::Class;
 use tutti_datatype::reduce::Operation;
-use tutti_datatype::{Class, Named, Plan, TypeMap};
 use tutti_sys::remote::Direction;
-use tutti_transport::{Reach, Region};
-
-/// From this length on, one copy by the kernel beats two through the ring.
-pub(super) const KERNEL_LIMIT: usize = 16 << 10;
-
-/// The arguments that describe the target's buffer, not yet checked.
-#[derive(Clone, Copy)]
-pub struct At {
-    pub rank: i32,
-    pub disp: i64,
-    pub count: Arg<i64>,
-    pub datatype: Arg<Handle>,
-}
-
-#[inline(always)]
-pub fn at(rank: i32, disp: i64, count: Arg<i64>, datatype: Arg<Handle>) -> At {
-    At { rank, disp, count, datatype }
-}
-
-/// The target's buffer, which lies in its window.
-struct Place<'a> {
-    target: &'a Target,
-    offset: isize,
-    len: usize,
-    /// `None` if there are no gaps.
-    plan: Option<Rc<Plan>>,
-}
 
 /// An operation whose origin buffer is free again. It names the target that has yet to send what was fetched.
 pub struct Issued<'a>(pub(super) Option<&'a Target>);
@@ -319,65 +295,6 @@ impl Win {
 
 pub(crate) const ONE: Arg<i64> = Arg { name: "the count", value: 1 };
 
-impl<'a> Place<'a> {
-    #[inline(always)]
-    fn note_traffic(&self, sent: usize, fetched: usize) {
-        if profile::is_on() {
-            profile::note_access(self.target.process, sent, fetched);
-        }
-    }
-
-    /// `None` if a byte would lie outside the window.
-    #[inline(always)]
-    fn within(target: &'a Target, disp: i64, count: usize, map: &TypeMap) -> Option<Self> {
-        let len = count.checked_mul(map.size())?;
-        if len == 0 {
-            return Some(Self { target, offset: 0, len, plan: None });
-        }
-        let start = disp.checked_mul(target.unit)? as isize;
-        if let Some(first) = map.plan().dense(count) {
-            let offset = start.checked_add(first)?;
-            let end = usize::try_from(offset).ok()?.checked_add(len)?;
-            return (end <= target.size).then_some(Self { target, offset, len, plan: None });
-        }
-        let (first, end) = span(start as i128, count, map);
-        (first >= 0 && end <= target.size as i128 && isize::try_from(len).is_ok()).then(|| Self {
-            target,
-            offset: start,
-            len,
-            plan: Some(map.plan().clone()),
-        })
-    }
-
-    #[inline(always)]
-    fn memory(self, near: Near) -> Buffer {
-        // SAFETY: the place lies in the window, which cannot be freed during an epoch.
-        unsafe { Buffer::from_plan(near.base.wrapping_offset(self.offset), self.len, self.plan) }
-            .located(0..self.len)
-    }
-}
-
-/// The lowest byte of `count` elements at `start`, and the one past the highest.
-fn span(start: i128, count: usize, map: &TypeMap) -> (i128, i128) {
-    let (first, last) = (start + map.true_lb() as i128, map.extent() as i128 * (count as i128 - 1));
-    (first + last.min(0), (first + last.max(0)).saturating_add(map.true_extent() as i128))
-}
-
-#[cold]
-fn outside(target: &Target, disp: i64, count: usize, map: &TypeMap) -> Error {
-    let Target { rank, size, unit, .. } = *target;
-    let (first, end) = span(i128::from(disp) * i128::from(unit), count, map);
-    match disp {
-        ..0 => error!(Disp, "target_disp is {disp}, but must not be negative"),
-        _ => error!(
-            RmaRange,
-            "target_disp is {disp}, in units of {unit} bytes, so the target buffer covers the bytes {first} to {}, \
-             but the window of rank {rank} has {size} bytes",
-            end - 1
-        ),
-    }
-}
-
 /// As with a send and a receive, the data may be shorter than its destination.
 #[inline(always)]
 fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize)) -> Result {
@@ -389,76 +306,4 @@ fn ensure_fits((from, len): (&str, usize), (to, room): (&str, usize)) -> Result 
         )
     }
     if len <= room { Ok(()) } else { Err(too_long(from, len, to, room)) }
-}
-
-/// The one predefined type that a datatype is made of.
-#[inline(always)]
-fn element_of(datatype: Arg<Handle>) -> Result<Named> {
-    let named = Datatype::registry().borrow().get(datatype)?.map().uniform();
-    named.ok_or_else(|| error!(Type, "{} mixes predefined types, but must be made of one", datatype.name))
-}
-
-/// Two names for one kind of number, such as `MPI_INT` and `MPI_INT32_T`, count as the same.
-#[inline(always)]
-fn check_made_of(data: Data, expected: Named) -> Result<Buffer> {
-    let (buffer, named) = (data.check()?, element_of(data.datatype)?);
-    ensure!(
-        named == expected
-            || (named.scalar(), named.class()) == (expected.scalar(), expected.class())
-            || buffer.is_empty(),
-        Type,
-        "{} is made of {}, but target_datatype of {}",
-        data.datatype.name,
-        named.name(),
-        expected.name()
-    );
-    Ok(buffer)
-}
-
-#[inline(always)]
-fn predefined(datatype: Arg<Handle>) -> Result<Named> {
-    let is_predefined = Datatype::registry().borrow().get(datatype)?.is_predefined();
-    ensure!(is_predefined, Type, "datatype is derived, but must be predefined");
-    element_of(datatype)
-}
-
-#[inline(always)]
-fn update_for(op: &Op, datatype: Arg<Handle>, count: i64) -> Result<Update> {
-    let &Op::Predefined(operation) = op else {
-        return Err(error!(
-            Op,
-            "op was made by MPI_Op_create, but one-sided calls take only predefined operations"
-        ));
-    };
-    let named = element_of(datatype)?;
-    // Nothing is combined in an empty access, which bindings make with their default operation and MPI_BYTE.
-    let is_empty = || count == 0 || Datatype::get(datatype).is_ok_and(|datatype| datatype.map().size() == 0);
-    Update::combining(operation, named)
-        .or_else(|| is_empty().then_some(Update::PUT))
-        .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
-}
-
-/// Tells whether the kernel or a GPU made the copy. It is a shortcut: whatever it cannot do goes by messages.
-#[inline(always)]
-fn copy_by_kernel(direction: Direction, place: &Place, origin: &Buffer) -> bool {
-    #[inline(never)]
-    fn copy(direction: Direction, place: &Place, origin: &Buffer) -> bool {
-        let Place { target, offset, len, .. } = *place;
-        if let Some(memory) = origin.device() {
-            let is_put = matches!(direction, Direction::Write);
-            return target.copy_on_device(is_put, memory, offset as usize..offset as usize + len);
-        }
-        // Only the target of a dynamic window knows where its memory is, and its region is null.
-        let Region { address: 1.., .. } = target.region else { return false };
-        let reach: Option<Reach> = engine().reach(target.process, target.region, target.size);
-        reach.is_some_and(|reach| {
-            Channel::to(target.process).await_confirmation(target.trail.fenced.get());
-            // SAFETY: the place lies in the window, and the epoch lends it.
-            unsafe { reach.copy(direction, offset as usize, &origin.bytes()[..len]) }.is_ok()
-        })
-    }
-    place.len >= KERNEL_LIMIT
-        && place.plan.is_none()
-        && (origin.dense().is_some() || origin.device().is_some())
-        && copy(direction, place, origin)
 }

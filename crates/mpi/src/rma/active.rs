@@ -1,7 +1,7 @@
 //! Active-target synchronisation: fences, and post, start, complete and wait.
 
-use super::access::KERNEL_LIMIT;
 use super::channel::Channel;
+use super::direct::KERNEL_LIMIT;
 use super::passive::Completion;
 use super::{Assertions, Epoch, Flavor, Permit, Target, Win, wire};
 use crate::Result;

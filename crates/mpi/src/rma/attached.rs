@@ -1,11 +1,16 @@
 //! The memory of a dynamic window.
 
-use super::{Flavor, Win};
-use crate::{Address, Arg, Result};
+use super::channel::Channel;
+use super::{Flavor, Target, Win, wire};
+use crate::buffer::Buffer;
+use crate::engine::Engine;
+use crate::group::Process;
+use crate::{Address, Arg, Handle, Result};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use tutti_datatype::Plan;
+use tutti_transport::Region;
 
 #[derive(Default)]
 pub(super) struct Attached {
@@ -79,6 +84,28 @@ impl Win {
         ensure!(was_attached.is_some(), Base, "base is {start:#x}, where no memory attached to win starts");
         Ok(())
     }
+}
+
+impl Target {
+    /// Asks the target of a dynamic window where some of its memory lies. There is no region unless all is attached.
+    pub(super) fn locate(&self, address: usize, len: usize) -> Option<Region> {
+        let (channel, words) = (Channel::to(self.process), Buffer::of_items(&[0u64; 2]).ok()?);
+        let asked = [self.window.0.into(), address as u64, len as u64];
+        channel.await_confirmation(channel.ask_into(wire::LOCATE, asked, words.clone()));
+        Some(Region::from_words(words.item(0))).filter(|region| region.address != 0)
+    }
+}
+
+/// The target's side of [`Target::locate`].
+pub(super) fn locate(engine: &mut Engine, peer: Process, [window, address, len]: [u64; 3]) {
+    let (win, address, len) = (Win::served(Handle(window as u32)), address as usize, len as usize);
+    let is_attached = win.attached.first_gap(address, None, 0..len).is_none();
+    let region =
+        is_attached.then(|| engine.host().region(std::ptr::with_exposed_provenance_mut(address), len));
+    let bytes: [u8; 16] = bytemuck::cast(region.map_or([0; 2], Region::to_words));
+    engine.post_or_queue(peer, wire::ANSWER, [], bytes.len(), |out| {
+        out.iter().zip(bytes).for_each(|(cell, byte)| cell.set(byte))
+    });
 }
 
 #[cold]

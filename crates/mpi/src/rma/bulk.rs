@@ -4,7 +4,7 @@
 //! The call waits for the answer, so nothing that ends the epoch can get ahead of the bytes.
 
 use super::channel::Channel;
-use super::{Flavor, Target, WINDOWS, Win, wire};
+use super::{Flavor, Target, Win, wire};
 use crate::Handle;
 use crate::buffer::Buffer;
 use crate::engine::{Engine, engine};
@@ -30,9 +30,10 @@ impl Win {
         if !is_plain || !engine().is_far(target.process) {
             return false;
         }
-        let (channel, words) = (Channel::to(target.process), [target.window.0.into(), offset as u64]);
+        let (channel, words @ [window, at]) =
+            (Channel::to(target.process), [target.window.0.into(), offset as u64]);
         let number = match direction {
-            Direction::Read => channel.ask_for_tail(wire::READ, words, origin.slice(0, len)),
+            Direction::Read => channel.ask_into(wire::READ, [window, at, len as u64], origin.slice(0, len)),
             // SAFETY: the call does not return before the answer.
             Direction::Write => unsafe { channel.ask_with_tail(wire::WRITE, words, &origin.bytes()[..len]) },
         };
@@ -45,8 +46,7 @@ impl Win {
 /// # Safety
 /// The bytes are used only during the epoch in which they were asked for.
 unsafe fn in_window<'a>([window, offset]: [u64; 2], len: usize) -> &'a Bytes {
-    let windows = WINDOWS.borrow();
-    let win = windows.find(Handle(window as u32)).expect("a window is freed only after all its epochs");
+    let win = Win::served(Handle(window as u32));
     assert!(offset.saturating_add(len as u64) <= win.size as u64, "the origin has checked");
     // SAFETY: the caller's contract, and they lie in the window.
     unsafe { bytes_at(win.base.get().add(offset as usize), len) }

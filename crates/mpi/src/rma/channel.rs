@@ -120,9 +120,9 @@ impl Channel {
         number
     }
 
-    /// The same for a frame whose answer has a tail that fills `into`. Its length is the last word.
-    pub fn ask_for_tail(&self, kind: u8, [first, second]: [u64; 2], into: Buffer) -> u64 {
-        let number = self.wait(|| self.post(kind, [first, second, into.len() as u64], 0, |_| ()));
+    /// The same for a frame whose answer, or that answer's tail, fills `into`.
+    pub fn ask_into(&self, kind: u8, words: [u64; 3], into: Buffer) -> u64 {
+        let number = self.wait(|| self.post(kind, words, 0, |_| ()));
         self.expect(Awaited { number, into, at: 0, len: 0 });
         number
     }

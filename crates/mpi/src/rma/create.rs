@@ -175,10 +175,7 @@ impl Win {
             is_on_device,
             has_ticket: ticket.is_some(),
         };
-        let own = Buffer::of_items(&card.to_words())?;
-        let all = Buffer::scratch(own.len() * team.size())?;
-        let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
-        team.allgather(&own, &blocks).await?;
+        let all = team.gathered(&Buffer::of_items(&card.to_words())?).await?;
         allocated?;
 
         let cards = (0..team.size()).map(|rank| Card::from_words(all.item(rank)));

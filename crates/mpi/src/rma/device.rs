@@ -21,10 +21,7 @@ impl Win {
 
 /// For a window in which some rank has a ticket. The others send zeros.
 pub(super) async fn swap_tickets(team: &Team<'_>, own: Option<Ticket>, targets: &mut [Target]) -> Result {
-    let own = Buffer::of_items(&own.unwrap_or_default())?;
-    let all = Buffer::scratch(own.len() * team.size())?;
-    let blocks: Vec<_> = (0..team.size()).map(|rank| all.slice(rank * own.len(), own.len())).collect();
-    team.allgather(&own, &blocks).await?;
+    let all = team.gathered(&Buffer::of_items(&own.unwrap_or_default())?).await?;
     for target in targets.iter_mut().filter(|target| engine().is_near(target.process)) {
         target.ticket = Some(all.item(target.rank)).filter(|it| *it != Ticket::default()).map(Box::new);
     }

@@ -12,20 +12,25 @@ mod channel;
 mod control;
 mod create;
 mod device;
+mod direct;
+mod epoch;
 mod helper;
 mod hints;
+mod operands;
 mod passive;
+mod place;
 mod queries;
 mod serve;
 mod update;
 mod wire;
 
+pub use access::Issued;
 pub(crate) use access::ONE;
-pub use access::{At, Issued, at};
 pub use assertions::Assertions;
 pub(crate) use bulk::landed;
 pub use control::LockType;
 pub use create::{allocate, allocate_shared, create, create_dynamic};
+pub use place::{At, at};
 pub(crate) use serve::serve;
 
 use crate::arg::PROC_NULL;
@@ -38,6 +43,7 @@ use crate::{Error, Handle, Object, Result, errhandler};
 use attached::Attached;
 use channel::{Channel, Trail};
 use control::{Control, Ticket};
+use epoch::{Epoch, Permit};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
@@ -52,30 +58,6 @@ enum Flavor {
     Allocate,
     Dynamic,
     Shared,
-}
-
-/// The access epoch that this rank is in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Epoch {
-    Closed,
-    /// After a fence, which opens an epoch only if an operation follows.
-    Fenced,
-    FencedAndUsed,
-    Started,
-    /// With the number of locks held.
-    Locked(u32),
-    LockedAll,
-}
-
-/// What this rank has opened on one target.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Permit {
-    None,
-    /// In the group of `MPI_Win_start`, and not yet known to have posted.
-    Started,
-    Posted,
-    /// With no lock under `MPI_MODE_NOCHECK`.
-    Locked(Option<LockType>),
 }
 
 pub struct Win {
@@ -258,35 +240,5 @@ impl Win {
             Keyval::WIN_MODEL => show(2, unified),
             _ => return self.attributes.get(self.handle, key),
         }))
-    }
-
-    /// Fails if an access epoch is open.
-    #[inline(always)]
-    fn ensure_no_access(&self) -> Result {
-        if matches!(self.epoch.get(), Epoch::Closed | Epoch::Fenced) {
-            Ok(())
-        } else {
-            Err(self.still_open())
-        }
-    }
-
-    #[cold]
-    fn still_open(&self) -> Error {
-        let (what, closer) = match self.epoch.get() {
-            Epoch::Started => ("the epoch of MPI_Win_start is open".into(), "MPI_Win_complete"),
-            Epoch::LockedAll => ("the epoch of MPI_Win_lock_all is open".into(), "MPI_Win_unlock_all"),
-            Epoch::Locked(_) => {
-                let locked = self.members().targets.iter().position(|it| it.permit.get() != Permit::None);
-                (format!("rank {} is locked", locked.unwrap_or(0)), "MPI_Win_unlock")
-            }
-            _ => ("operations have been issued since the last fence".into(), "MPI_Win_fence"),
-        };
-        error!(RmaSync, "{what} on win: call {closer} first")
-    }
-
-    fn ensure_not_exposed(&self) -> Result {
-        let is_closed = self.exposed.borrow().is_none();
-        ensure!(is_closed, RmaSync, "the epoch of MPI_Win_post is open on win: call MPI_Win_wait first");
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use crate::Handle;
 use crate::buffer::Buffer;
 use crate::engine::Engine;
 use crate::group::Process;
+use std::cell::Ref;
 use std::rc::Rc;
 use tutti_datatype::Plan;
 use tutti_transport::Frame;
@@ -20,11 +21,11 @@ pub(crate) fn serve(engine: &mut Engine, peer: Process, frame: &Frame) {
         wire::ACCESS => access(engine, peer, frame),
         wire::ANSWER => channel.accept_answer(frame.payload()),
         wire::FLUSH => confirm(engine, peer),
+        wire::LOCATE => super::attached::locate(engine, peer, frame.words()),
         wire::LAYOUT => learn_layout(channel, frame),
         wire::WRITE | wire::READ | wire::CONTENT => super::bulk::serve(engine, peer, frame),
         kind @ (wire::LOCK | wire::UNLOCK) => {
-            let windows = WINDOWS.borrow();
-            let win = windows.find(window).expect("a window is freed only after all its epochs");
+            let win = Win::served(window);
             let lock = if second == 0 { LockType::Shared } else { LockType::Exclusive };
             if kind == wire::LOCK {
                 win.queue.borrow_mut().push_back((peer, win.control.request(lock)));
@@ -53,8 +54,8 @@ pub(super) fn confirm(engine: &mut Engine, peer: Process) {
 /// The library's lock makes it atomic: in a window that is not mapped, no other process updates this memory.
 #[inline(always)]
 fn access(engine: &mut Engine, peer: Process, frame: &Frame) {
-    let (request, windows) = (Request::from_words(frame.words()), WINDOWS.borrow());
-    let win = windows.find(request.window).expect("a window is freed only after all its epochs");
+    let request = Request::from_words(frame.words());
+    let win = Win::served(request.window);
     let plan = request.layout.map(|slot| {
         Channel::to(peer).heard.borrow()[slot as usize].clone().expect("a plan comes before its use")
     });
@@ -93,6 +94,14 @@ fn learn_layout(channel: &Channel, frame: &Frame) {
 }
 
 impl Win {
+    /// The window that a frame names.
+    #[inline(always)]
+    pub(super) fn served(window: Handle) -> Ref<'static, Rc<Self>> {
+        Ref::map(WINDOWS.borrow(), |all| {
+            all.find(window).expect("a window is freed only after all its epochs")
+        })
+    }
+
     /// Tells the origins whose turn has come.
     pub(super) fn grant_locks(&self, engine: &mut Engine) {
         let mut queue = self.queue.borrow_mut();

@@ -32,6 +32,9 @@ pub const FENCED: u8 = ONE_SIDED + 9;
 /// an access was left out, because of this address
 pub const REFUSED: u8 = ONE_SIDED + 10;
 
+/// the target's window, an address, a length; its answer has those bytes' region, if they are all attached
+pub const LOCATE: u8 = ONE_SIDED + 14;
+
 // Between hosts only.
 
 /// the target's window, an offset; as its tail, the bytes for that place; wants an answer

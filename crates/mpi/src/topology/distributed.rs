@@ -1,6 +1,7 @@
 //! Distributed graph topologies, of which a rank knows only its own edges.
 
-use super::{Neighbors, Shape, Topology};
+use super::{Shape, Topology};
+use crate::arg::List;
 use crate::comm::Comm;
 use crate::{Handle, Input, Output, Result, coll};
 use std::rc::Rc;
@@ -49,9 +50,9 @@ impl Adjacency {
         Ok(())
     }
 
-    pub(super) fn neighbors(&self) -> Neighbors {
-        let ranks = |edges: &[Edge]| edges.iter().map(|edge| edge.rank).collect();
-        Neighbors { sources: ranks(&self.incoming), destinations: ranks(&self.outgoing), cartesian: false }
+    /// The sources and the destinations.
+    pub(super) fn neighbors(&self) -> [List<i32>; 2] {
+        [&self.incoming, &self.outgoing].map(|edges| edges.iter().map(|edge| edge.rank).collect())
     }
 }
 

@@ -6,16 +6,25 @@ pub mod cartesian;
 mod dims;
 pub mod distributed;
 pub mod graph;
+mod neighbors;
 
 pub use dims::dims_create;
+pub use neighbors::Neighbors;
 
-use crate::arg::{List, UNDEFINED};
+use crate::arg::UNDEFINED;
 use crate::comm::{self, Comm};
 use crate::{Error, Handle, Result};
 use cartesian::Grid;
 use distributed::Adjacency;
 use graph::Graph;
+use std::cell::OnceCell;
 use std::rc::Rc;
+
+/// What a communicator and its duplicates keep.
+pub struct Attached {
+    topology: Topology,
+    neighbors: OnceCell<Rc<Neighbors>>,
+}
 
 pub enum Topology {
     Cartesian(Grid),
@@ -32,30 +41,6 @@ pub enum Shape {
     Undefined,
 }
 
-/// One rank's partners in a neighbourhood collective, in the order of the blocks in its buffers.
-pub struct Neighbors {
-    pub sources: List<i32>,
-    pub destinations: List<i32>,
-    /// Each dimension gives two neighbours, the lower first, and an open border gives `PROC_NULL`.
-    pub cartesian: bool,
-}
-
-impl Topology {
-    /// `rank` is this process's.
-    pub fn neighbors(&self, rank: usize) -> Neighbors {
-        let both_ways = |ranks: List<i32>, cartesian| Neighbors {
-            sources: ranks.clone(),
-            destinations: ranks,
-            cartesian,
-        };
-        match self {
-            Self::Cartesian(grid) => both_ways(grid.neighbors(rank), true),
-            Self::Graph(graph) => both_ways(graph.edges_of(rank).into(), false),
-            Self::Distributed(adjacency) => adjacency.neighbors(),
-        }
-    }
-}
-
 pub fn shape(comm: &Comm) -> Shape {
     match of(comm) {
         Some(Topology::Cartesian(_)) => Shape::Cart,
@@ -66,7 +51,7 @@ pub fn shape(comm: &Comm) -> Shape {
 }
 
 fn of(comm: &Comm) -> Option<&Topology> {
-    comm.topology.get().map(|topology| &**topology)
+    comm.topology.get().map(|attached| &attached.topology)
 }
 
 fn mismatch(comm: &Comm, needed: Shape) -> Error {
@@ -98,7 +83,7 @@ fn create(comm: &Rc<Comm>, size: usize, topology: Topology) -> Result<Handle> {
 
 fn attach(new: Option<Rc<Comm>>, topology: Topology) -> Handle {
     new.map_or(Handle::NULL, |new| {
-        new.topology.get_or_init(|| Rc::new(topology));
+        new.topology.get_or_init(|| Rc::new(Attached { topology, neighbors: OnceCell::new() }));
         new.handle()
     })
 }

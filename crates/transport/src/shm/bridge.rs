@@ -79,7 +79,8 @@ impl Bridge {
 
     /// Like [`Host::next_caller`].
     pub fn next_caller(&self) -> Option<usize> {
-        self.callers(true, self.here.me).next(&self.callers_seen)
+        let entry = self.callers(true, self.here.me).list.get(self.callers_seen.get())?;
+        Callers::read(entry).inspect(|_| self.callers_seen.update(|seen| seen + 1))
     }
 
     fn callers(&self, is_here: bool, place: usize) -> Callers<'_> {

@@ -24,6 +24,7 @@ struct Blocks {
     free: BTreeMap<usize, usize>,
     free_by_len: BTreeSet<(usize, usize)>,
     freed_bytes: usize,
+    keeps_pages: bool,
 }
 
 impl Blocks {
@@ -50,6 +51,11 @@ impl Heap {
         Ok(Self { segment, segment_offset, mapping, blocks: RefCell::new(blocks) })
     }
 
+    /// A network card may go on using the old pages of a block that was once registered, so none may be replaced.
+    pub fn keep_pages(&self) {
+        self.blocks.borrow_mut().keeps_pages = true;
+    }
+
     /// The best fit for `len` bytes. `alignment` is a power of two.
     pub fn allocate(&self, len: usize, alignment: usize) -> Option<*mut u8> {
         let blocks = &mut *self.blocks.borrow_mut();
@@ -74,7 +80,7 @@ impl Heap {
         let merged = blocks.take_free(first) + len + blocks.take_free(at + len);
         blocks.add_free(first, merged);
         blocks.freed_bytes += len;
-        if blocks.freed_bytes > KEEP_FREED {
+        if blocks.freed_bytes > KEEP_FREED && !blocks.keeps_pages {
             blocks.freed_bytes = 0;
             for &(len, at) in blocks.free_by_len.range((GRANULE, 0)..) {
                 // Should the kernel refuse, the pages merely stay.

@@ -51,16 +51,14 @@ struct Callers<'a> {
 
 impl Callers<'_> {
     fn add(&self, rank: usize) {
-        // Pairs with the load in `next`.
+        // Pairs with the load in `read`.
         self.list[self.count.fetch_add(1, Relaxed) as usize].store(rank as u32 + 1, Release);
     }
 
-    #[inline]
-    fn next(&self, seen: &Cell<usize>) -> Option<usize> {
+    #[inline(always)]
+    fn read(entry: &AtomicU32) -> Option<usize> {
         // Pairs with the store in `add`.
-        let caller = self.list.get(seen.get())?.load(Acquire).checked_sub(1)?;
-        seen.set(seen.get() + 1);
-        Some(caller as usize)
+        entry.load(Acquire).checked_sub(1).map(|caller| caller as usize)
     }
 }
 
@@ -81,7 +79,8 @@ pub struct Host {
     layout: Layout,
     doors: Mapping,
     me: usize,
-    callers_seen: Cell<usize>,
+    /// The part of its own list that has not been looked at. Every poll reads it.
+    unseen_callers: Cell<*const [AtomicU32]>,
     stage: OnceCell<Option<Stage>>,
     heap: OnceCell<Option<Heap>>,
 }
@@ -97,6 +96,7 @@ impl Host {
     ) -> io::Result<Self> {
         let host = Self::map(segment, offset, me, members)?;
         segment.grow_to(host.layout.end())?;
+        host.unseen_callers.set(host.callers(me).list);
         let (door, pid) = (host.door(me), std::process::id());
         door.heap_len.store(host.layout.heap_len, Relaxed);
         if kernel_copy {
@@ -121,8 +121,9 @@ impl Host {
     fn map(segment: &'static Segment, offset: usize, me: usize, members: Members) -> io::Result<Self> {
         let layout = Layout::new(offset, members);
         let doors = segment.map(offset, layout.doors_len())?;
-        let (callers_seen, stage, heap) = Default::default();
-        Ok(Self { segment, layout, doors, me, callers_seen, stage, heap })
+        let (unseen_callers, (stage, heap)) =
+            (Cell::new(std::ptr::from_ref::<[AtomicU32]>(&[])), Default::default());
+        Ok(Self { segment, layout, doors, me, unseen_callers, stage, heap })
     }
 
     /// The longest payload of a frame. A ring holds eight of them.
@@ -167,7 +168,19 @@ impl Host {
     /// A process that has connected to this one since the last call.
     #[inline]
     pub fn next_caller(&self) -> Option<usize> {
-        self.callers(self.me).next(&self.callers_seen)
+        let (first, rest) = self.unseen_callers().split_first()?;
+        Callers::read(first).inspect(|_| self.unseen_callers.set(rest))
+    }
+
+    #[inline(always)]
+    pub fn has_caller(&self) -> bool {
+        self.unseen_callers().first().and_then(Callers::read).is_some()
+    }
+
+    #[inline(always)]
+    fn unseen_callers(&self) -> &[AtomicU32] {
+        // SAFETY: the list lies in the doors, which live as long as this view.
+        unsafe { &*self.unseen_callers.get() }
     }
 
     /// Writes a payload once, for [`Link::post_staged`] to each of `readers` peers. Fails if the stage is full.

@@ -113,7 +113,7 @@ fn muster(
 ) -> Result<Dealt> {
     let mut capacities = HashMap::<usize, Capacity>::new();
     let deadline = options.timeout.map(|limit| Instant::now() + limit);
-    let Outcome { status, message } = 'failed: loop {
+    let Outcome { status, message, .. } = 'failed: loop {
         if hosts.iter().all(|host| capacities.contains_key(host)) {
             return Ok(options
                 .deal
@@ -153,9 +153,10 @@ fn muster(
 }
 
 fn stopped(options: &Options, host: usize, relayed: Relayed) -> Outcome {
-    let Outcome { status, message } = Outcome::interrupted(relayed.signal);
+    let mut outcome = Outcome::interrupted(relayed.signal);
     let name = &options.deal.hosts[host].name;
-    Outcome { status, message: message.map(|message| format!("{message}, which the agent on {name} got")) }
+    outcome.message.iter_mut().for_each(|message| *message += &format!(", which the agent on {name} got"));
+    outcome
 }
 
 struct Head<'a> {

@@ -52,6 +52,9 @@ const SRUN_OPTIONS: [&str; 8] = [
     "--input=all",
 ];
 
+/// From Slurm 23.11 on, it keeps the job's requests for GPUs from applying to the agents. Older ones would refuse the option.
+pub const EXTERNAL_LAUNCHER: &str = "SLURM_EXTERNAL_LAUNCHER";
+
 /// How the variables start by which srun would treat an agent as one of the user's tasks. Ranks still get them.
 const NOT_FOR_SRUN: [&str; 13] = [
     "SLURM_CPUS_PER_",
@@ -213,7 +216,10 @@ impl Reach {
             let words = step.into_iter().chain(SRUN_OPTIONS.map(String::from)).map(OsString::from);
             return (
                 words.chain(self.agent()).collect(),
-                env::vars_os().filter(|it| !is_kept_from_srun(it)).collect(),
+                env::vars_os()
+                    .filter(|it| !is_kept_from_srun(it))
+                    .chain([(EXTERNAL_LAUNCHER.into(), "1".into())])
+                    .collect(),
             );
         };
         let Host { name, user, port, .. } = hosts[0];

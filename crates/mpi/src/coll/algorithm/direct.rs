@@ -4,8 +4,8 @@
 //! That is always better for buffers in the shared heap. For others it takes the kernel, and rank 0 races the two ways.
 
 use super::Keep;
-use crate::buffer::{Scratch, copy_bytes};
-use crate::coll::team::{Team, disagreement, pieces};
+use crate::buffer::{Scratch, copy_bytes, pieces};
+use crate::coll::team::{Team, disagreement};
 use crate::engine::{Entrant, Races, Way, engine};
 use crate::lock::Global;
 use crate::op::Reduction;

@@ -5,7 +5,7 @@ use super::islands::Levels;
 use super::reduce::TREE_LIMIT;
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::coll::team::{Team, pieces};
+use crate::coll::team::{Team, telling_pieces};
 use crate::engine::SHORT;
 use crate::op::Reduction;
 use std::iter::empty;
@@ -15,12 +15,11 @@ use tutti_transport::{Bytes, start_of};
 /// The pieces of long data among hosts. They are short enough to need no offer.
 pub(super) const SEGMENT: usize = 128 << 10;
 
-/// The last is never a full one, so ranks that disagree on the length find out.
 pub(super) fn segments(whole: &Buffer, longest: usize) -> impl Iterator<Item = Buffer> {
-    pieces(whole.len() + 1, longest).map(|range| part(whole, range.start..range.end.min(whole.len())))
+    telling_pieces(whole.len(), longest).map(|range| part(whole, range))
 }
 
-fn lent(bytes: &Bytes) -> Buffer {
+pub(super) fn lent(bytes: &Bytes) -> Buffer {
     // SAFETY: each buffer is dropped, and its transfers are over, before the function that was lent the bytes returns.
     unsafe { Buffer::from_raw(start_of(bytes), bytes.len()) }
 }

@@ -13,6 +13,7 @@ mod spread;
 
 pub use islands::Geography;
 pub(super) use reduce::Keep;
+pub(super) use scan::Scan;
 
 use super::team::{Ranks, STAGED_LIMIT, Team};
 use crate::comm::Comm;

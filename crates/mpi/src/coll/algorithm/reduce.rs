@@ -70,19 +70,23 @@ impl Team<'_> {
         Some(Ok(()))
     }
 
-    /// An allreduce among ranks that all meet at the top of the tree. `done` counts the frames sent, and then the turns.
+    /// A reduction in one hop: `input` goes to the ranks `to`, and `output` is the reduction over the first `operands` ranks.
+    /// `done` counts the frames sent, and then the turns.
     #[inline(always)]
-    pub fn try_allreduce(
+    pub fn try_reduce(
         &self,
         done: &mut usize,
+        (to, operands): (Range<usize>, usize),
         apply: impl Fn(&Bytes, &Bytes, &Bytes),
         input: &Bytes,
         output: &Bytes,
     ) -> Option<Result> {
-        self.try_put_all(done, input.len(), |out| copy_bytes(out, input))?;
-        let mut turn = *done - self.size();
-        let result = self.try_fold(&mut turn, self.size() - 1 - self.rank, apply, self.all(), input, output);
-        *done = self.size() + turn;
+        self.try_put_each(done, to.clone(), input.len(), |_, out| copy_bytes(out, input))?;
+        let (mut turn, my_turn) =
+            (*done - to.len(), operands.checked_sub(self.rank + 1).unwrap_or(usize::MAX));
+        let result =
+            self.try_fold(&mut turn, my_turn, apply, Ranks { count: operands, ..self.all() }, input, output);
+        *done = to.len() + turn;
         result
     }
 
@@ -230,7 +234,16 @@ impl Team<'_> {
     ) -> Result {
         match self.levels(input.len() <= TREE_LIMIT, Some(reduction)) {
             Some(levels) => Box::pin(levels.reduce_scatter(reduction, input, output, share)).await,
-            None => self.reduce_long(reduction, input, output, share, Keep::Own).await,
+            None if input.len() <= TREE_LIMIT => {
+                for (rank, share) in
+                    self.others().map(|rank| (rank, share(rank))).filter(|it| !it.1.is_empty())
+                {
+                    self.put(rank, share.len(), |out| copy_bytes(out, &input[share.clone()])).await;
+                }
+                let own = &input[share(self.rank)];
+                if own.is_empty() { Ok(()) } else { self.fold(reduction, self.all(), own, output).await }
+            }
+            None => Box::pin(self.reduce_long(reduction, input, output, share, Keep::Own)).await,
         }
     }
 
@@ -285,7 +298,7 @@ impl Team<'_> {
         let gets_all = keep == Keep::All || keep == Keep::Root(self.rank);
         let (is_kept, is_cached) = (gets_all || keep == Keep::Own, output.len() < BEYOND_CACHES);
         let passing = Scratch::new(if is_kept && is_cached { 0 } else { piece_len })?;
-        let others = (self.rank + 1..self.size()).chain(0..self.rank);
+        let others = self.others();
 
         for step in 0..longest.div_ceil(piece_len) + 2 {
             for (rank, piece) in

@@ -2,8 +2,8 @@
 
 use super::RADIX;
 use crate::Result;
-use crate::buffer::Buffer;
-use crate::coll::team::{Ranks, Team, engine, pieces};
+use crate::buffer::{Buffer, pieces};
+use crate::coll::team::{Ranks, Team, engine, telling_pieces};
 use crate::engine::SHORT;
 
 /// A long broadcast writes each piece once for all its readers, so its tree is wider.
@@ -63,10 +63,12 @@ impl Team<'_> {
             }
             piece_len = self.piece_len();
         }
-        // The last piece is never a full one, so that ranks which disagree on the length always notice.
-        for piece in pieces(len + 1, piece_len).map(|piece| piece.start..piece.end.min(len)) {
+        // Ranks that share cores share their caches too.
+        let footprint = if len > SHORT && engine().is_crowded() { len.saturating_mul(size) } else { len };
+        for piece in telling_pieces(len, piece_len) {
             if let Some(parent) = parent {
-                self.take(parent, piece.len(), |bytes| buffer.write(piece.start, bytes)).await?;
+                self.take(parent, piece.len(), |bytes| buffer.write_part(footprint, piece.start, bytes))
+                    .await?;
             }
             self.put_each(children.clone(), piece.len(), |out| buffer.read(piece.start, out)).await;
         }

@@ -196,6 +196,10 @@ impl Engine {
         HOSTS.get()[process as usize]
     }
 
+    pub fn is_crowded(&self) -> bool {
+        false
+    }
+
     pub fn max_payload(&self) -> usize {
         2 * SHORT
     }

@@ -126,7 +126,11 @@ impl Case {
             ReduceScatter => {
                 team.reduce_scatter(reduction, from, to, |rank| rank * len..(rank + 1) * len).await
             }
-            Scan | Exscan => team.scan(reduction, from, to, self.collective == Scan).await,
+            Scan | Exscan => {
+                let is_inclusive = self.collective == Scan;
+                team.scan(crate::coll::algorithm::Scan { reduction, input: from, output: to, is_inclusive })
+                    .await
+            }
             Gather => team.gather(input, &blocks(output), root, true).await,
             Scatter => {
                 team.scatter(&if team.rank == root { blocks(input) } else { Vec::new() }, output, root, true)

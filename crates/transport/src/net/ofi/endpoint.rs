@@ -2,8 +2,10 @@
 
 use super::ffi::{self, Av, Cq, CqEntry, CqError, Domain, Ep, Fid, Info, Library, Mr};
 use crate::net::Identity;
+use crate::net::proof::prove;
 use std::ffi::{CStr, c_char, c_int};
 use std::io;
+use std::path::Path;
 use std::ptr::{null, null_mut};
 
 /// The providers of networks that TCP would waste.
@@ -15,6 +17,21 @@ const COMPLETIONS: usize = 4096;
 pub fn has_device() -> bool {
     let has_entry = |class| std::fs::read_dir(class).is_ok_and(|mut entries| entries.next().is_some());
     ["/sys/class/infiniband", "/sys/class/cxi"].into_iter().any(has_entry)
+}
+
+/// Its providers want an id that no other job has, and take one only from the environment.
+fn name_job_for_omni_path(me: &Identity) {
+    if !Path::new("/sys/class/infiniband/hfi1_0").exists() {
+        return;
+    }
+    let plain = format!("{:032x}", u128::from_le_bytes(prove(&me.secret, &[b"uuid"]).as_chunks().0[0]));
+    let dashed = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &plain[digits]).join("-");
+    for (name, id) in [("FI_OPX_UUID", &plain), ("FI_PSM2_UUID", &dashed)] {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: on such a host no other thread uses the environment while MPI starts, as `network.md` asks.
+            unsafe { std::env::set_var(name, id) };
+        }
+    }
 }
 
 /// # Safety
@@ -107,7 +124,14 @@ impl Library {
             names => names.contains(domain),
         });
         let best = offers.iter().min_by_key(|(_, provider, _)| !is_hardware(provider));
-        best.map(|offer| offer.0).ok_or_else(|| io::Error::other("libfabric offers no network that fits"))
+        let (info, provider, _) =
+            best.ok_or_else(|| io::Error::other("libfabric offers no network that fits"))?;
+        if is_hardware(provider) {
+            // A send must not count as done before it would survive this process, as one in a socket does.
+            // SAFETY: the list is this process's to change.
+            unsafe { (*(**info).tx_attr).op_flags |= ffi::TRANSMIT_COMPLETE };
+        }
+        Ok(*info)
     }
 }
 
@@ -154,6 +178,7 @@ unsafe impl Send for Endpoint {}
 
 impl Endpoint {
     pub fn open(me: &Identity, needs_hardware: bool) -> io::Result<Self> {
+        name_job_for_omni_path(me);
         let library = Library::load()?;
         let info = library.choose(me, needs_hardware)?;
         let (mut fabric, mut domain, mut av, mut cq, mut ep) =
@@ -259,7 +284,7 @@ impl Endpoint {
     }
 
     /// Lets the provider work. `completed` gets the addresses of the operations that are over, and their lengths.
-    pub fn progress(&mut self, completed: &mut Vec<(usize, io::Result<usize>)>) {
+    pub fn progress(&mut self, completed: &mut Vec<(usize, io::Result<usize>)>) -> io::Result<()> {
         let (mut entries, mut error) = ([CqEntry::default(); 16], CqError::default());
         // SAFETY: the queue is open, and has entries of this format.
         unsafe {
@@ -272,8 +297,13 @@ impl Endpoint {
                     let cause = self.library.check("transfer", -error.error.abs().max(1));
                     completed.push((error.entry.context, cause.map(|()| 0)));
                 }
-                _ => {}
+                ffi::EAVAIL if error.error != 0 => {
+                    return self.library.check("fi_cq_read", -error.error.abs());
+                }
+                code if [ffi::EAVAIL, ffi::EAGAIN, -libc::EINTR as isize].contains(&code) => {}
+                code => return self.library.check("fi_cq_read", code as c_int),
             }
         }
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ pub const MSG: u64 = 1 << 1;
 pub const TAGGED: u64 = 1 << 3;
 pub const RECV: u64 = 1 << 10;
 pub const SEND: u64 = 1 << 11;
+pub const TRANSMIT_COMPLETE: u64 = 1 << 27;
 pub const CONTEXT: u64 = 1 << 59;
 pub const CONTEXT2: u64 = 1 << 52;
 pub const ADDR_UNSPEC: u64 = u64::MAX;
@@ -41,10 +42,18 @@ pub struct Info {
     pub mode: u64,
     addr_format: u32,
     address_lengths: [usize; 2],
-    addresses_handle_tx_and_rx: [Unused; 5],
+    addresses_and_handle: [Unused; 3],
+    pub tx_attr: *mut TxAttr,
+    rx_attr: Unused,
     pub ep_attr: *mut EpAttr,
     pub domain_attr: *mut DomainAttr,
     pub fabric_attr: *mut FabricAttr,
+}
+
+#[repr(C)]
+pub struct TxAttr {
+    caps_and_mode: [u64; 2],
+    pub op_flags: u64,
 }
 
 #[repr(C)]

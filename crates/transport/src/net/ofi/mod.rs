@@ -265,7 +265,8 @@ impl Ofi {
         let outcome = self.offer_buffers();
         self.report(self.me.rank, outcome);
         let mut completed = std::mem::take(&mut self.completed);
-        self.endpoint.progress(&mut completed);
+        let outcome = self.endpoint.progress(&mut completed);
+        self.report(self.me.rank, outcome);
         for (address, outcome) in completed.drain(..) {
             // SAFETY: `start` gave the provider this box, and it completes each operation once.
             let operation = unsafe {

@@ -1,127 +1,12 @@
 //! The one table of `TUTTI_*` environment variables.
 
+mod value;
+
+pub use value::{Form, Handler, Transport};
+
 use crate::closest;
 use std::ffi::OsString;
-use std::fmt::Display;
-
-/// The values that a setting can have, as tools are told them.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    Choice(&'static [&'static str]),
-    Number,
-    Text,
-}
-
-impl Form {
-    pub fn choices(self) -> &'static [&'static str] {
-        if let Self::Choice(choices) = self { choices } else { &[] }
-    }
-}
-
-/// A type that a setting can have.
-trait Value: Sized {
-    /// What a valid value looks like.
-    const KIND: &str;
-    const FORM: Form = Form::Text;
-    fn parse(text: &str) -> Option<Self>;
-    fn show(&self) -> impl Display;
-}
-
-impl Value for bool {
-    const KIND: &str = "on or off";
-    const FORM: Form = Form::Choice(&["off", "on"]);
-
-    fn parse(text: &str) -> Option<Self> {
-        match text.to_lowercase().as_str() {
-            "on" | "1" | "yes" | "true" => Some(true),
-            "off" | "0" | "no" | "false" => Some(false),
-            _ => None,
-        }
-    }
-
-    fn show(&self) -> impl Display {
-        if *self { "on" } else { "off" }
-    }
-}
-
-impl Value for u32 {
-    const KIND: &str = "a whole number";
-    const FORM: Form = Form::Number;
-
-    fn parse(text: &str) -> Option<Self> {
-        text.parse().ok()
-    }
-
-    fn show(&self) -> impl Display {
-        self
-    }
-}
-
-impl Value for String {
-    const KIND: &str = "text";
-
-    fn parse(text: &str) -> Option<Self> {
-        Some(text.into())
-    }
-
-    fn show(&self) -> impl Display {
-        self
-    }
-}
-
-/// One of MPI's predefined error handlers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Handler {
-    Fatal,
-    Abort,
-    Return,
-}
-
-impl Handler {
-    pub fn name(self) -> &'static str {
-        Self::FORM.choices()[self as usize]
-    }
-}
-
-impl Value for Handler {
-    const KIND: &str = "mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return";
-    const FORM: Form = Form::Choice(&["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"]);
-
-    fn parse(text: &str) -> Option<Self> {
-        [Self::Fatal, Self::Abort, Self::Return].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
-    }
-
-    fn show(&self) -> impl Display {
-        self.name()
-    }
-}
-
-/// What carries messages between ranks.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Transport {
-    Auto,
-    Tcp,
-    Ofi,
-}
-
-impl Transport {
-    pub fn name(self) -> &'static str {
-        Self::FORM.choices()[self as usize]
-    }
-}
-
-impl Value for Transport {
-    const KIND: &str = "auto, tcp or ofi";
-    const FORM: Form = Form::Choice(&["auto", "tcp", "ofi"]);
-
-    fn parse(text: &str) -> Option<Self> {
-        [Self::Auto, Self::Tcp, Self::Ofi].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
-    }
-
-    fn show(&self) -> impl Display {
-        self.name()
-    }
-}
+use value::Value;
 
 /// A row of the table.
 pub struct Setting {
@@ -270,7 +155,7 @@ mod tests {
 
     #[test]
     fn the_docs_hold_every_row() {
-        let docs = include_str!("../../../docs/settings.md");
+        let docs = include_str!("../../../../docs/settings.md");
         for Setting { name, kind, default, help, .. } in TABLE {
             let row = format!("| `{name}` | {kind} | {default} | {help} |");
             assert!(docs.contains(&row), "docs/settings.md lacks this row:\n{row}");

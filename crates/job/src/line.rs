@@ -1,0 +1,81 @@
+//! A rank's line of the status board.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
+
+/// How far a rank has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Starting,
+    Running,
+    Finalized,
+    Aborted,
+}
+
+/// What one rank shows of itself.
+#[repr(C, align(128))]
+pub struct RankLine {
+    /// The number of the MPI call that the rank is in, or 0.
+    pub call: AtomicU32,
+    pub(crate) pid: AtomicI32,
+    pub(crate) state: AtomicU32,
+    pub(crate) abort_code: AtomicI32,
+    pub(crate) app_number: AtomicU32,
+    pub(crate) wrapped: AtomicBool,
+    pub(crate) in_world: AtomicBool,
+    pub(crate) life: AtomicU8,
+}
+
+impl RankLine {
+    /// The process that joined the job as this rank, or 0 while none has.
+    pub fn pid(&self) -> i32 {
+        // Relaxed: the number guards no other data.
+        self.pid.load(Relaxed)
+    }
+
+    /// Whether the rank has called `MPI_Init`, which all must then do. Sessions oblige nobody.
+    pub fn is_in_world(&self) -> bool {
+        // SeqCst: see `Job::note_desertion`.
+        self.in_world.load(SeqCst)
+    }
+
+    /// The call with which the rank ends its use of MPI.
+    pub fn last_call(&self) -> &'static str {
+        if self.is_in_world() { "MPI_Finalize" } else { "MPI_Session_finalize" }
+    }
+
+    pub fn state(&self) -> State {
+        // Acquire: pairs with `set_state`.
+        match self.state.load(Acquire) {
+            0 => State::Starting,
+            1 => State::Running,
+            2 => State::Finalized,
+            _ => State::Aborted,
+        }
+    }
+
+    pub fn set_state(&self, state: State) {
+        // Release: pairs with `state`.
+        self.state.store(state as u32, Release);
+    }
+
+    /// Asks the launcher to end the job with `code` once this process has exited.
+    pub fn abort(&self, code: i32) {
+        self.abort_code.store(code, Relaxed);
+        self.set_state(State::Aborted);
+    }
+
+    /// The exit status of an aborted rank. A status has 8 bits, and 256 must not read as success.
+    pub fn abort_status(&self) -> u8 {
+        match self.abort_code.load(Relaxed) {
+            0 => 0,
+            code => (code as u8).max(1),
+        }
+    }
+
+    /// Whether the rank runs below another program, such as a shell, so that the launcher is not its parent.
+    pub fn is_wrapped(&self) -> bool {
+        // Acquire: pairs with `Job::take_line`.
+        self.wrapped.load(Acquire)
+    }
+}

@@ -1,0 +1,153 @@
+//! The role of a rank that reads or writes windows for all.
+
+use super::{Exchange, NEVER, Words, cells};
+use crate::Result;
+use crate::buffer::{Scratch, copy_bytes};
+use crate::io::coverage::Coverage;
+use crate::io::{Direction, pause};
+use tutti_datatype::Comb;
+use tutti_transport::{Bytes, start_of};
+
+/// An aggregator invites no more writers at a time than could send it this much, should they all overlap.
+const INVITED_BYTES: usize = 16 << 20;
+
+impl Exchange<'_> {
+    /// After a failure of the file it goes on serving, so that no client is left waiting.
+    pub(super) async fn as_aggregator(&self) -> Result {
+        let Some(turn) = self.aggregators.iter().position(|&rank| rank == self.rank()) else { return Ok(()) };
+        let (device, thread) = (&self.access.file.device, self.access.thread);
+        let mut due: Vec<_> =
+            (0..self.surveys.len()).map(|rank| self.due(rank, turn, self.surveys[rank].start)).collect();
+        let (mut room, mut outcome) = (None, Ok(()));
+        let mut next = self.open_next(&due).await;
+        while let Some((window, clients)) = next {
+            let room = room.get_or_insert_with(|| Window::new(self.window_len, self.is_write()));
+            room.start = self.offsets(window).start;
+            if !self.is_write() {
+                let wanting = || {
+                    self.surveys.iter().zip(&due).filter(|&(_, &due)| due == window).map(|(survey, _)| survey)
+                };
+                let first =
+                    wanting().map(|survey| survey.start).fold(NEVER, usize::min).saturating_sub(room.start);
+                let end =
+                    wanting().map(|survey| survey.end - room.start).fold(0, usize::max).min(self.window_len);
+                let image = &room.image[first..end];
+                let found = device.read(thread, room.start + first, image).await;
+                image[*found.as_ref().unwrap_or(&0)..].iter().for_each(|byte| byte.set(0));
+                outcome = outcome.and(found.map(drop));
+            }
+            if due[self.rank()] == window {
+                let positions;
+                (positions, due[self.rank()]) = self.visit(window);
+                outcome =
+                    outcome.and(self.part.exchange_with_image(positions.clone(), room.start, &room.image));
+                room.cover(self.part.view.combs(positions));
+            }
+            for (index, &client) in clients.iter().enumerate() {
+                self.invite(clients.get(index + self.invited())).await;
+                due[client] = self.serve(client, room).await?;
+            }
+            // The next window's clients fill the rings while this one is written, and so does this rank before it writes.
+            // Where the kernel lets one rank write at a time, the others then assemble their windows meanwhile.
+            next = self.open_next(&due).await;
+            pause().await;
+            if let Some(coverage) = room.coverage.as_mut().filter(|_| outcome.is_ok()) {
+                let runs = coverage
+                    .runs()
+                    .map(|run| (Comb::run((room.start + run.start) as isize, run.len()), &room.image[run]));
+                outcome = device.transfer(thread, Direction::Write, runs).await.map(drop);
+                coverage.clear();
+            }
+        }
+        outcome
+    }
+
+    fn invited(&self) -> usize {
+        (INVITED_BYTES / self.window_len).max(1)
+    }
+
+    /// Writers wait to be invited, or else their data could pile up here without bound.
+    async fn invite(&self, clients: impl IntoIterator<Item = &usize>) {
+        for &client in clients.into_iter().filter(|_| self.is_write()) {
+            self.channels.to_client.put(client, 0, |_| ()).await;
+        }
+    }
+
+    /// The lowest window that is due, and the other ranks that it is due from.
+    async fn open_next(&self, due: &[usize]) -> Option<(usize, Vec<usize>)> {
+        let window = due.iter().copied().min().filter(|&window| window != NEVER)?;
+        let clients: Vec<_> =
+            (0..due.len()).filter(|&rank| due[rank] == window && rank != self.rank()).collect();
+        self.invite(clients.iter().take(self.invited())).await;
+        Some((window, clients))
+    }
+
+    /// The aggregator's side of one window. Gives the client's next.
+    async fn serve(&self, client: usize, window: &mut Window) -> Result<usize> {
+        loop {
+            let [count, is_last, next, _] = self.receive(client, 1).await?[0];
+            let mut len = 0;
+            let place = |[offset, width, stride, count]: Words| {
+                len += width * count;
+                (len, Comb { offset: offset as isize, width, stride: stride as isize, count })
+            };
+            let combs: Vec<_> = self.receive(client, count).await?.into_iter().map(place).collect();
+            self.stream(client, false, len, |done, frame| window.exchange(&combs, done, frame)).await?;
+            window.cover(combs.iter().map(|&(_, comb)| comb));
+            if is_last != 0 {
+                return Ok(next);
+            }
+        }
+    }
+
+    async fn receive(&self, client: usize, count: usize) -> Result<Vec<Words>> {
+        let mut words = vec![[0; _]; count];
+        let bytes = cells(&mut words);
+        self.channels.to_aggregator.take(client, bytes.len(), |frame| copy_bytes(bytes, frame)).await?;
+        Ok(words)
+    }
+}
+
+/// An aggregator's image of a part of the file.
+struct Window {
+    start: usize,
+    image: Scratch,
+    /// Only a write has one.
+    coverage: Option<Coverage>,
+}
+
+impl Window {
+    fn new(len: usize, is_write: bool) -> Self {
+        let image = Scratch::new(len).unwrap_or_else(|error| crate::report::fail_inside(&error));
+        Self { start: 0, image, coverage: is_write.then(|| Coverage::new(len)) }
+    }
+
+    fn cover(&mut self, combs: impl Iterator<Item = Comb>) {
+        if let Some(coverage) = &mut self.coverage {
+            combs.for_each(|comb| coverage.add(comb, self.start));
+        }
+    }
+
+    /// Empties or fills a frame that holds the bytes of `combs` from `at` on. Each comb comes with where its bytes end.
+    fn exchange(&self, combs: &[(usize, Comb)], mut at: usize, mut frame: &Bytes) {
+        let base = start_of(&self.image).wrapping_sub(self.start);
+        for &(end, comb) in &combs[combs.partition_point(|&(end, _)| end <= at)..] {
+            let Some(bytes) = frame.split_off(..frame.len().min(end - at)).filter(|bytes| !bytes.is_empty())
+            else {
+                break;
+            };
+            assert!(
+                comb.offset as usize >= self.start && comb.end() as usize <= self.start + self.image.len()
+            );
+            let skip = at + comb.size() - end;
+            // SAFETY: the comb ascends, and both its ends lie in the image.
+            unsafe {
+                match self.coverage {
+                    Some(_) => comb.transfer::<false>(base, skip, start_of(bytes), bytes.len()),
+                    None => comb.transfer::<true>(base, skip, start_of(bytes), bytes.len()),
+                }
+            }
+            at = end;
+        }
+    }
+}

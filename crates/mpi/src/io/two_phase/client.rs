@@ -1,0 +1,75 @@
+//! The role of a rank that has data.
+
+use super::{Channels, Exchange, NEVER, Words, cells};
+use crate::Result;
+use crate::buffer::copy_bytes;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+use tutti_transport::Bytes;
+
+/// A reader asks for this much ahead, so that it need not wait for one aggregator after another.
+const READ_AHEAD: usize = 4 << 20;
+
+/// The batches whose data has yet to be streamed, each with its aggregator and its positions.
+type Described = VecDeque<(usize, Range<usize>)>;
+
+impl Exchange<'_> {
+    pub(super) async fn as_client(&self) -> Result {
+        let start = self.surveys[self.rank()].start;
+        let others = (0..self.aggregators.len()).filter(|&turn| self.aggregators[turn] != self.rank());
+        let mut due: BinaryHeap<_> = others.map(|turn| Reverse(self.due(self.rank(), turn, start))).collect();
+        let mut described = VecDeque::new();
+        while let Some(Reverse(window @ ..NEVER)) = due.pop() {
+            let (positions, next) = self.visit(window);
+            self.ask(self.aggregators[window % self.aggregators.len()], positions, next, &mut described)
+                .await?;
+            due.push(Reverse(next));
+        }
+        self.catch_up(&mut described, 0).await
+    }
+
+    /// Streams the data of the oldest batches, until at most `ahead` are left.
+    async fn catch_up(&self, described: &mut Described, ahead: usize) -> Result {
+        while let Some(end) = described.back().map(|(_, positions)| positions.end)
+            && (described.len() > ahead || end - described[0].1.start > READ_AHEAD)
+            && let Some((aggregator, positions)) = described.pop_front()
+        {
+            let copy = |done, frame: &Bytes| self.part.exchange(positions.start + done, frame);
+            self.stream(aggregator, true, positions.len(), copy).await?;
+        }
+        Ok(())
+    }
+
+    /// The client's side of one window.
+    async fn ask(
+        &self,
+        aggregator: usize,
+        positions: Range<usize>,
+        next: usize,
+        described: &mut Described,
+    ) -> Result {
+        let Channels { to_aggregator, to_client, .. } = self.channels;
+        if self.is_write() {
+            to_client.take(aggregator, 0, |_| ()).await?;
+        }
+        let (mut combs, mut at) = (self.part.view.combs(positions.clone()), positions.start);
+        loop {
+            let batch = combs.by_ref().take(to_aggregator.frame_len() / size_of::<Words>());
+            let mut batch: Vec<Words> = batch
+                .map(|comb| [comb.offset as usize, comb.width, comb.stride as usize, comb.count])
+                .collect();
+            let len: usize = batch.iter().map(|&[_, width, _, count]| width * count).sum();
+            let is_last = at + len == positions.end;
+            for words in [cells(&mut [[batch.len(), is_last.into(), next, 0]]), cells(&mut batch)] {
+                to_aggregator.put(aggregator, words.len(), |frame| copy_bytes(frame, words)).await;
+            }
+            described.push_back((aggregator, at..at + len));
+            self.catch_up(described, if self.is_write() { 0 } else { self.aggregators.len() }).await?;
+            at += len;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Tests and probes that find nothing. A program may make one every few nanoseconds, so most are not measured.
+
+use super::IS_TRACED;
+use crate::lock::Global;
+use crate::progress;
+use std::cell::Cell;
+
+/// So many are all measured.
+const FIRST: u64 = 10_000;
+/// Of the later ones, one in so many is. It is a prime, so that places which take turns get their shares.
+const PERIOD: u64 = 61;
+
+static SEEN: Global<Cell<u64>> = Global::new(Cell::new(0));
+/// Those that the next measured one stands for.
+static SKIPPED: Global<Cell<u64>> = Global::new(Cell::new(0));
+static IS_SKIPPING: Global<Cell<bool>> = Global::new(Cell::new(false));
+
+/// For the start of every call. Tells whether it is a poll that goes unmeasured, and so must not advance anything.
+#[inline(always)]
+pub(crate) fn skips(is_poll: bool) -> bool {
+    let is_due = SEEN.get() < FIRST || SKIPPED.get() + 1 >= PERIOD || IS_TRACED.get();
+    IS_SKIPPING.set(is_poll && !is_due && progress::is_still());
+    IS_SKIPPING.get()
+}
+
+/// Whether this call is such a poll, which has now been in vain.
+#[inline(always)]
+pub(crate) fn take_skipped() -> bool {
+    if !IS_SKIPPING.get() {
+        return false;
+    }
+    IS_SKIPPING.set(false);
+    SKIPPED.update(|polls| polls + 1);
+    true
+}
+
+/// For the end of such a poll: whether it has found something that was over already.
+#[inline(always)]
+pub(crate) fn take_success() -> bool {
+    IS_SKIPPING.replace(false)
+}
+
+/// How many polls a measured one that was in vain stands for.
+pub(super) fn weight() -> u64 {
+    SEEN.update(|polls| polls + 1);
+    1 + SKIPPED.take()
+}

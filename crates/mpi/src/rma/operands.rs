@@ -1,0 +1,55 @@
+//! The datatypes and operations that an accumulating call may have.
+
+use super::update::Update;
+use crate::buffer::{Buffer, Data};
+use crate::datatype::Datatype;
+use crate::op::Op;
+use crate::{Arg, Handle, Object, Result};
+use tutti_datatype::Named;
+
+/// The one predefined type that a datatype is made of.
+#[inline(always)]
+fn element_of(datatype: Arg<Handle>) -> Result<Named> {
+    let named = Datatype::registry().borrow().get(datatype)?.map().uniform();
+    named.ok_or_else(|| error!(Type, "{} mixes predefined types, but must be made of one", datatype.name))
+}
+
+/// Two names for one kind of number, such as `MPI_INT` and `MPI_INT32_T`, count as the same.
+#[inline(always)]
+pub(super) fn check_made_of(data: Data, expected: Named) -> Result<Buffer> {
+    let (buffer, named) = (data.check()?, element_of(data.datatype)?);
+    ensure!(
+        named == expected
+            || (named.scalar(), named.class()) == (expected.scalar(), expected.class())
+            || buffer.is_empty(),
+        Type,
+        "{} is made of {}, but target_datatype of {}",
+        data.datatype.name,
+        named.name(),
+        expected.name()
+    );
+    Ok(buffer)
+}
+
+#[inline(always)]
+pub(super) fn predefined(datatype: Arg<Handle>) -> Result<Named> {
+    let is_predefined = Datatype::registry().borrow().get(datatype)?.is_predefined();
+    ensure!(is_predefined, Type, "datatype is derived, but must be predefined");
+    element_of(datatype)
+}
+
+#[inline(always)]
+pub(super) fn update_for(op: &Op, datatype: Arg<Handle>, count: i64) -> Result<Update> {
+    let &Op::Predefined(operation) = op else {
+        return Err(error!(
+            Op,
+            "op was made by MPI_Op_create, but one-sided calls take only predefined operations"
+        ));
+    };
+    let named = element_of(datatype)?;
+    // Nothing is combined in an empty access, which bindings make with their default operation and MPI_BYTE.
+    let is_empty = || count == 0 || Datatype::get(datatype).is_ok_and(|datatype| datatype.map().size() == 0);
+    Update::combining(operation, named)
+        .or_else(|| is_empty().then_some(Update::PUT))
+        .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
+}

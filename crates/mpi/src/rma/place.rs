@@ -1,0 +1,84 @@
+//! The target's buffer of an operation.
+
+use super::{Near, Target};
+use crate::buffer::Buffer;
+use crate::{Arg, Error, Handle, profile};
+use std::ops::Range;
+use std::rc::Rc;
+use tutti_datatype::{Plan, TypeMap};
+
+/// The arguments that describe the target's buffer, not yet checked.
+#[derive(Clone, Copy)]
+pub struct At {
+    pub rank: i32,
+    pub disp: i64,
+    pub count: Arg<i64>,
+    pub datatype: Arg<Handle>,
+}
+
+#[inline(always)]
+pub fn at(rank: i32, disp: i64, count: Arg<i64>, datatype: Arg<Handle>) -> At {
+    At { rank, disp, count, datatype }
+}
+
+/// The target's buffer, which lies in its window.
+pub(super) struct Place<'a> {
+    pub target: &'a Target,
+    pub offset: isize,
+    pub len: usize,
+    /// `None` if there are no gaps.
+    pub plan: Option<Rc<Plan>>,
+}
+
+impl<'a> Place<'a> {
+    #[inline(always)]
+    pub fn note_traffic(&self, sent: usize, fetched: usize) {
+        if profile::is_on() {
+            profile::note_access(self.target.process, sent, fetched);
+        }
+    }
+
+    /// `None` if a byte would lie outside the window.
+    #[inline(always)]
+    pub fn within(target: &'a Target, disp: i64, count: usize, map: &TypeMap) -> Option<Self> {
+        let len = count.checked_mul(map.size())?;
+        if len == 0 {
+            return Some(Self { target, offset: 0, len, plan: None });
+        }
+        let start = disp.checked_mul(target.unit)? as isize;
+        if let Some(first) = map.plan().dense(count) {
+            let offset = start.checked_add(first)?;
+            let end = usize::try_from(offset).ok()?.checked_add(len)?;
+            return (end <= target.size).then_some(Self { target, offset, len, plan: None });
+        }
+        let Range { start: first, end } = map.span(start as i128, count);
+        (first >= 0 && end <= target.size as i128 && isize::try_from(len).is_ok()).then(|| Self {
+            target,
+            offset: start,
+            len,
+            plan: Some(map.plan().clone()),
+        })
+    }
+
+    #[inline(always)]
+    pub fn memory(self, near: Near) -> Buffer {
+        // SAFETY: the place lies in the window, which cannot be freed during an epoch.
+        unsafe { Buffer::from_plan(near.base.wrapping_offset(self.offset), self.len, self.plan) }
+            .located(0..self.len)
+    }
+}
+
+#[cold]
+pub(super) fn outside(target: &Target, disp: i64, count: usize, map: &TypeMap) -> Error {
+    let Target { rank, size, unit, .. } = *target;
+    let Range { start: first, end } = map.span(i128::from(disp) * i128::from(unit), count);
+    match disp {
+        ..0 => error!(Disp, "target_disp is {disp}, but must not be negative"),
+        _ => error!(
+            RmaRange,
+            "target_disp is {disp}, in units of {unit} bytes, so the target buffer covers the bytes {first} to {}, \
+             but the window of rank {rank} has {size} bytes",
+            end - 1
+        ),
+    }
+}
