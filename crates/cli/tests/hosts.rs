@@ -56,6 +56,9 @@ fn ranks_go_where_they_are_dealt_and_know_their_place() {
         "0/3 a 0/2 1/3 a 1/2 2/3 b 0/1\n"
     );
     assert_eq!(places("printf 'a\\nb\\n' >nodes; PBS_NODEFILE=nodes mpirun"), "0/2 a 0/1 1/2 b 0/1\n");
+    let allocation = "SLURM_JOB_NODELIST=a SLURMD_NODENAME=a SLURM_JOB_CPUS_PER_NODE=64";
+    let ranks = tree.output(&format!("{allocation} mpirun --map-by slot:PE=8 echo")).len();
+    assert!([8, 4, 2].contains(&ranks), "{ranks} ranks, for cores of one, two or four threads");
     let whole = tree.output("printf 'a\\nb\\n' >nodes; mpirun -f nodes echo");
     assert_eq!(whole, tree.output("mpirun echo").repeat(2));
 }

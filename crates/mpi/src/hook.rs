@@ -37,6 +37,11 @@ pub fn name_of_call(number: u32) -> &'static str {
     tutti_job::call_name(number).unwrap_or("a call")
 }
 
+#[inline(always)]
+pub(crate) fn is_poll(number: u32) -> bool {
+    IS_POLL[number as usize]
+}
+
 /// Looks up the source line, which is slow.
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -79,7 +84,7 @@ pub fn enter(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
         return if anytime { Ok(()) } else { world::ensure_running() };
     }
     // Most polls find nothing, so the checker locates only those that do.
-    match (profile::is_on(), IS_POLL[number as usize]) {
+    match (profile::is_on(), is_poll(number)) {
         (false, true) => {}
         (true, is_poll) if profile::polls::skips(is_poll) => *stay = Some(Stay::Skipped(number)),
         _ => begin(number, stay),

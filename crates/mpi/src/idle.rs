@@ -118,11 +118,21 @@ impl Idler {
                 self.rounds += 1;
                 return std::hint::spin_loop();
             }
-            if is_crowded && self.is_fresh() && !has_tasks() && !profile::is_on() && may_yield_barely() {
-                return lock::unlocked(std::thread::yield_now);
+            if is_crowded && self.is_fresh() && !has_tasks() && may_yield_barely() {
+                return self.yield_barely();
             }
         }
         self.poll(in_collective, may_spin);
+    }
+
+    #[inline(always)]
+    fn yield_barely(&mut self) {
+        let since = profile::is_on().then(profile::now);
+        lock::unlocked(std::thread::yield_now);
+        if let Some(since) = since {
+            self.polled = 0;
+            profile::note_wait(profile::now().saturating_sub(since));
+        }
     }
 
     #[inline(always)]

@@ -10,9 +10,6 @@ use std::cell::Cell;
 /// Frames of this kind, with two words and a brief payload, may take the express line.
 pub const EXPRESS_KIND: u8 = 0;
 
-/// While a payload of this length is read, the next frame has time to arrive.
-const LONG: usize = 8 << 10;
-
 /// A baton this short is read sooner from the shared cache than from its writer's. A longer one, or a stream through the
 /// ring, would lose more time to the pushing than that gains.
 const HANDED_OVER: usize = 1 << 10;
@@ -106,7 +103,8 @@ impl Channel {
     #[inline(always)]
     pub fn peek(&self) -> Option<Head<'_>> {
         if let Some(head) = self.reader.peek().filter(|head| head.marks[1] == self.express.taken()) {
-            if head.len >= LONG {
+            // Fetching a payload takes as long as fetching the next slot, so the two go side by side.
+            if head.len > ring::room_in_slot(0) {
                 self.reader.prefetch_next();
             }
             let kind = head.marks[0];

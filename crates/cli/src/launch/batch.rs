@@ -2,6 +2,7 @@
 
 use super::hosts::{Host, Mention};
 use super::lists::count;
+use super::placement::Cores;
 use crate::{Error, Result};
 use std::env;
 
@@ -67,7 +68,7 @@ pub fn nodes() -> Result<Vec<String>> {
 }
 
 /// A node's slots are the tasks that were asked for, or its cores if each rank is to take several of `cores_here`.
-pub fn allocation(cores_here: Option<usize>) -> Result<Option<Vec<Mention>>> {
+pub fn allocation(cores_here: Option<Cores>) -> Result<Option<Vec<Mention>>> {
     let nodes = nodes()?;
     if nodes.is_empty() {
         return Ok(None);
@@ -80,7 +81,9 @@ pub fn allocation(cores_here: Option<usize>) -> Result<Option<Vec<Mention>>> {
     let own_node = env::var("SLURMD_NODENAME").ok();
     // Slurm counts either cores or hardware threads, and this node's count shows which.
     let own_slots = slots.as_ref().zip(nodes.iter().position(|name| own_node.as_ref() == Some(name)));
-    let threads = own_slots.zip(cores_here).map_or(1, |((slots, at), cores)| slots[at].div_ceil(cores));
+    let threads = own_slots
+        .zip(cores_here)
+        .map_or(1, |((slots, at), here)| slots[at].div_ceil(here.count).min(here.threads_each));
     let mention = |(at, name): (usize, &String)| {
         let host = if own_node.as_ref() == Some(name) { Host::here() } else { Host::named(name)? };
         Ok(Mention { host, slots: slots.as_ref().map(|slots| slots[at].div_ceil(threads)) })

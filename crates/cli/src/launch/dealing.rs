@@ -16,7 +16,8 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn here(placement: &Placement) -> Result<Self> {
-        let cpus = tutti_sys::cpus::available().min(placement.cpus_here()?.unwrap_or(usize::MAX));
+        let cpus =
+            tutti_sys::cpus::available().min(placement.cores_here()?.map_or(usize::MAX, |cores| cores.count));
         Ok(Self { ranks: placement.ranks()?.unwrap_or(cpus / placement.cpus_per_rank.unwrap_or(1)).max(1) })
     }
 }

@@ -2,6 +2,7 @@
 
 use super::batch;
 use super::lists::{count, read_lines};
+use super::placement::Cores;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, UdpSocket};
@@ -81,7 +82,7 @@ pub fn in_file(file: &Path) -> Result<Vec<Mention>> {
 }
 
 /// The hosts of a hostfile that the environment names, or of the Slurm allocation, or else this one.
-pub fn by_default(cores_here: Option<usize>) -> Result<Vec<Mention>> {
+pub fn by_default(cores_here: Option<Cores>) -> Result<Vec<Mention>> {
     let named = |name| Some((name, std::env::var_os(name).filter(|path| !path.is_empty())?));
     if let Some((name, file)) = FILE_VARIABLES.into_iter().find_map(named) {
         let mut mentions = in_file(file.as_ref()).map_err(|error| error.within(name))?;

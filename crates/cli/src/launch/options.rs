@@ -298,7 +298,7 @@ impl Parser {
         let lists = match hostfile {
             _ if !host_lists.is_empty() => host_lists.into_values().map(|list| (list, false)).collect(),
             Some(file) => vec![(hosts::in_file(&file)?, true)],
-            None => vec![(hosts::by_default(placement.cpus_here()?)?, true)],
+            None => vec![(hosts::by_default(placement.cores_here()?)?, true)],
         };
         let mut start = 0;
         for ((list, takes_whole_hosts), end) in lists.into_iter().zip(ends) {

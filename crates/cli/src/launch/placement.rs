@@ -36,6 +36,12 @@ enum Binding {
     Listed(Vec<Cpus>),
 }
 
+#[derive(Clone, Copy)]
+pub struct Cores {
+    pub count: usize,
+    pub threads_each: usize,
+}
+
 #[derive(Default)]
 pub struct Placement {
     binding: Option<Binding>,
@@ -116,9 +122,13 @@ impl Placement {
         if counts_threads { Resource::HardwareThread } else { Resource::Core }
     }
 
-    /// How many of those the job may use on this host, if each rank is to take several.
-    pub fn cpus_here(&self) -> Result<Option<usize>> {
-        self.cpus_per_rank.map(|_| Ok(Machine::here()?.parts(self.cpu()).len())).transpose()
+    /// Those that the job may use on this host, if each rank is to take several.
+    pub fn cores_here(&self) -> Result<Option<Cores>> {
+        let cores = |machine: Machine| {
+            let count = machine.parts(self.cpu()).len();
+            Cores { count, threads_each: machine.cpus.len().div_ceil(count) }
+        };
+        self.cpus_per_rank.map(|_| Machine::here().map(cores)).transpose()
     }
 
     /// Each rank's processors, if ranks are bound.

@@ -8,7 +8,8 @@ use super::team::STAGED_LIMIT;
 use super::{Role, Team};
 use crate::buffer::{Buffer, Data, copy_bytes};
 use crate::comm::Comm;
-use crate::{Arg, Result};
+use crate::{Arg, Error, Result};
+use std::cell::Cell;
 use std::ops::Range;
 use tutti_transport::Bytes;
 
@@ -33,6 +34,10 @@ pub struct Short {
     pub len: usize,
     sent: Side,
     received: Side,
+    /// Whether a block that is too short is an error, as on the general way.
+    is_exact: bool,
+    /// The first one waits until all blocks have been taken.
+    failure: Cell<Option<Error>>,
 }
 
 #[inline(always)]
@@ -66,51 +71,56 @@ fn own_and_every(own: Data, ranks: Range<usize>, blocks: Layout, comm: &Comm) ->
 
 impl Short {
     #[inline(always)]
+    fn new(len: usize, sent: Side, received: Side) -> Self {
+        Self { len, sent, received, is_exact: false, failure: Cell::new(None) }
+    }
+
+    #[inline(always)]
     pub(super) fn gather(own: Data, blocks: Layout, role: Role, comm: &Comm) -> Option<Self> {
         if let Role::Member(root) = role {
             let buffer = dense(own, 1, comm)?;
             let (len, sent) = (buffer.len(), Side { buffer, stride: 0, ranks: root..root + 1 });
-            return Some(Self { len, sent, received: Side::IDLE });
+            return Some(Self::new(len, sent, Side::IDLE));
         }
         let [sent, received] = own_and_every(own, comm.rank()..comm.rank() + 1, blocks, comm)?;
-        Some(Self { len: received.stride, sent, received })
+        Some(Self::new(received.stride, sent, received))
     }
 
     #[inline(always)]
     pub(super) fn scatter(blocks: Layout, own: Data, role: Role, comm: &Comm) -> Option<Self> {
-        Self::gather(own, blocks, role, comm).map(|it| Self { sent: it.received, received: it.sent, ..it })
+        Self::gather(own, blocks, role, comm).map(|it| Self::new(it.len, it.received, it.sent))
     }
 
     #[inline(always)]
     pub fn allgather(own: Data, blocks: Layout, comm: &Comm) -> Option<Self> {
         let [sent, received] = own_and_every(own, 0..comm.size(), blocks, comm)?;
-        Some(Self { len: received.stride, sent, received })
+        Some(Self { is_exact: comm.size() > 2, ..Self::new(received.stride, sent, received) })
     }
 
     #[inline(always)]
     pub fn alltoall(sent: Layout, received: Layout, comm: &Comm) -> Option<Self> {
         let (sent, received) = (every(sent, comm)?, every(received, comm)?);
         let fits = sent.stride == received.stride && !sent.buffer.aliases(&received.buffer);
-        fits.then_some(Self { len: sent.stride, sent, received })
+        fits.then_some(Self::new(sent.stride, sent, received))
     }
 
     /// `done` counts the ranks that have been sent to, and then those that have been heard from.
     #[inline(always)]
     pub fn advance(&self, team: &Team, done: &mut usize) -> Option<Result> {
-        let Self { len, ref sent, ref received } = *self;
+        let Self { len, ref sent, ref received, is_exact, ref failure } = *self;
         team.try_put_each(done, sent.ranks.clone(), len, |to, out| copy_bytes(out, sent.block(to, len)))?;
         for from in received.ranks.start + *done - sent.ranks.len()..received.ranks.end {
             let into = received.block(from, len);
             if from != team.rank {
                 let read = |bytes: &Bytes| copy_bytes(&into[..bytes.len()], bytes);
-                if let error @ Err(_) = team.try_take_block(from, len, read)? {
-                    return Some(error);
+                if let Err(error) = team.try_take_block(from, len, is_exact, read)? {
+                    failure.set(failure.take().or(Some(error)));
                 }
             } else if !std::ptr::eq(into, sent.block(from, len)) {
                 copy_bytes(into, sent.block(from, len));
             }
             *done += 1;
         }
-        Some(Ok(()))
+        Some(failure.take().map_or(Ok(()), Err))
     }
 }

@@ -333,13 +333,19 @@ impl<'a> Team<'a> {
 
     #[inline(always)]
     fn take_block(&self, from: usize, buffer: &Buffer) -> impl Future<Output = Result> {
-        until(move || self.try_take_block(from, buffer.len(), |bytes| buffer.write(0, bytes)))
+        until(move || self.try_take_block(from, buffer.len(), false, |bytes| buffer.write(0, bytes)))
     }
 
-    /// Like `try_take`, for a block that may be shorter than its `room`.
+    /// Like `try_take`, for a block that may be shorter than its `room`, unless it `is_exact`.
     #[inline(always)]
-    pub fn try_take_block(&self, from: usize, room: usize, read: impl FnOnce(&Bytes)) -> Option<Result> {
-        self.try_take_within(from, 0, room, |bytes| {
+    pub fn try_take_block(
+        &self,
+        from: usize,
+        room: usize,
+        is_exact: bool,
+        read: impl FnOnce(&Bytes),
+    ) -> Option<Result> {
+        self.try_take_within(from, if is_exact { room } else { 0 }, room, |bytes| {
             self.note_block(bytes.len(), room);
             read(bytes)
         })

@@ -97,12 +97,18 @@ struct Peer {
     is_listed_as_backlogged: bool,
     /// Where the rest of the message goes whose first piece has come.
     assembly: Option<Assembly>,
-    /// How many more messages that fit the ring go without an offer, since the peer finds the ring faster.
-    respite: u32,
+    /// For each class of length, how many more messages that fit the ring go without an offer, since the peer finds the ring faster.
+    respites: [u16; 4],
     /// The way for the next long message to the peer, if this process chooses it.
     lead: Option<Way>,
     /// How many of its messages could have gone either way.
     contested: u64,
+}
+
+impl Peer {
+    fn respite(&mut self, len: usize) -> &mut u16 {
+        &mut self.respites[race::class_of(len).min(self.respites.len() - 1)]
+    }
 }
 
 impl Engine {

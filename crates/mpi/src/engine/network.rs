@@ -9,6 +9,7 @@ use crate::buffer::Scratch;
 use crate::group::Process;
 use crate::world;
 use hashbrown::HashMap;
+use tutti_job::settings::Transport;
 use tutti_transport::net::{Far, LONGEST_PAYLOAD, Network};
 use tutti_transport::{Bytes, Link, bytes_at};
 
@@ -57,6 +58,10 @@ impl Engine {
     #[inline]
     pub fn network(&self) -> Option<&'static Network> {
         self.remote.as_ref().map(|remote| remote.network)
+    }
+
+    pub fn has_fabric(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.address[0] == Transport::Ofi as u8)
     }
 
     /// A number that the ranks of this job have in common if frames between them go through shared memory. All ranks agree on it.

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 pub const SHORTEST: usize = 16 << 10;
 /// The respite for a sender whose optional message had only one way, as when its receive has gaps.
 pub const RESPITE_OUT_OF_RACE: u32 = 64;
-/// Each has lengths four times those of the one before.
-const CLASSES: usize = 6;
+/// Each has lengths twice those of the one before.
+const CLASSES: usize = 11;
 const LAPS_A_HEAT: u32 = 4;
-/// A lap of this many bytes says as much as two.
-const LONG_LAP: usize = 2 << 20;
+/// A lap counts once for each so many bytes.
+const LONG_LAP: usize = 1 << 20;
 /// The fewest and the most heats between two challenges.
 const LEADS: (u32, u32) = (16, 512);
 /// A challenger that took twice as long waits so many heats, which keeps what challenges lose to a small part of the time.
@@ -29,6 +29,11 @@ const CHANGE: f32 = 1.3;
 const HANDSHAKE: Duration = Duration::from_nanos(700);
 /// The half that the sender has written lies in its cache, which the receiver pays for only when it reads.
 const ELSEWHERE: f32 = 1.15;
+
+/// A shorter message counts as one of the first class.
+pub fn class_of(len: usize) -> usize {
+    ((len / SHORTEST).max(1).ilog2() as usize).min(CLASSES - 1)
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Way {
@@ -83,7 +88,7 @@ impl Race {
 
     fn end_lap(&mut self, bytes: usize, time: Duration) {
         self.fastest = self.fastest.min(time.as_nanos() as f32 / bytes as f32);
-        self.laps += if bytes < LONG_LAP { 1 } else { 2 };
+        self.laps += (bytes / LONG_LAP).clamp(1, LAPS_A_HEAT as usize) as u32;
         if self.laps < LAPS_A_HEAT {
             return;
         }
@@ -100,7 +105,7 @@ impl Race {
             return;
         }
         let deserved = ((time / self.leaders_time - 1.0) * HEATS_A_LOSS) as u32;
-        self.lead = deserved.clamp(LEADS.0, LEADS.1).min(8 * self.lead);
+        self.lead = deserved.clamp(LEADS.0, LEADS.1).min(16 * self.lead);
         (self.losers_time, self.heats_left, self.is_challenged) = (time, self.lead, false);
     }
 }
@@ -128,7 +133,7 @@ impl Races {
 
     /// The number of the race for such a message, and the way of its next lap.
     pub fn look_up(&self, len: usize, is_exchange: bool) -> (usize, Way) {
-        let race = 2 * ((len / SHORTEST).ilog2() as usize / 2).min(CLASSES - 1) + usize::from(is_exchange);
+        let race = 2 * class_of(len) + usize::from(is_exchange);
         (race, self.races[race].unwrap_or_else(|| self.latest.heir()).way())
     }
 
@@ -151,6 +156,13 @@ impl Races {
         lap.optional += u32::from(entrant.is_optional);
         lap.under_way += 1;
         lap.way
+    }
+
+    /// For a send through the ring. If it is the other half of an exchange, the lap waits for it to [`arrive`](Self::arrive):
+    /// a receive that ends first has left that work undone.
+    pub fn awaits_send(&mut self) -> bool {
+        let lap = self.lap.as_mut().filter(|lap| lap.is_exchange && lap.way == Way::Pipeline);
+        lap.map(|lap| lap.under_way += 1).is_some()
     }
 
     /// For an optional message that has just entered: how many more its sender should send without an offer. The heats

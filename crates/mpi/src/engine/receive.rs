@@ -11,7 +11,6 @@ use crate::stall::{self, Want};
 use crate::{Status, lock, profile};
 use std::cell::Cell;
 use std::ops::RangeInclusive;
-use std::time::Instant;
 use tutti_transport::{Bytes, Frame, Link, start_of};
 
 /// The most bytes that fit in a [`Body`] itself.
@@ -333,7 +332,7 @@ impl Engine {
                 self.count_arrived(id, frame.payload().len());
             }
             wire::STREAM => self.stream(peer, Stream { send: id, receive: second }, third as usize),
-            wire::RESPITE => self.grant_respite(peer, first as u32),
+            wire::RESPITE => self.grant_respite(peer, second as usize, first as u32),
             wire::HELP => self.help(link, frame.words()),
             wire::HELPED => self.count_copied(id, second as usize, third != 0),
             // After a copy of its own has failed, the sender will be asked for a stream.
@@ -432,10 +431,7 @@ impl Engine {
         let record = &mut self.transfers[id];
         record.left -= len;
         if record.left == 0 {
-            if record.is_racing {
-                self.races.arrive(Instant::now());
-            }
-            self.complete(id, Phase::Received);
+            self.arrive(id, Phase::Received);
         }
     }
 }

@@ -96,7 +96,7 @@ impl Engine {
         if buffer.len() < race::SHORTEST || self.crowded {
             return false;
         }
-        let respite = &mut self.peers[link.peer()].respite;
+        let respite = self.peers[link.peer()].respite(buffer.len());
         std::mem::replace(respite, respite.saturating_sub(1)) == 0
             && self
                 .region(buffer)
@@ -136,7 +136,11 @@ impl Engine {
             bytes.assume_init()
         };
         self.control(link.peer() as Process, wire::DONE, [send.into()]);
-        self.control(link.peer() as Process, wire::RESPITE, [race::RESPITE_OUT_OF_RACE.into()]);
+        self.control(
+            link.peer() as Process,
+            wire::RESPITE,
+            [race::RESPITE_OUT_OF_RACE.into(), offer.len as u64],
+        );
         Some(bytes)
     }
 
@@ -161,8 +165,8 @@ impl Engine {
                 };
                 if respite > 0 {
                     // The rank that chooses for both directions takes it too.
-                    self.grant_respite(peer, if world::process() < peer { respite } else { 0 });
-                    self.control(peer, wire::RESPITE, [respite.into()]);
+                    self.grant_respite(peer, offer.len, if world::process() < peer { respite } else { 0 });
+                    self.control(peer, wire::RESPITE, [respite.into(), offer.len as u64]);
                 }
                 return self.ask_for_stream(id);
             }
@@ -187,9 +191,9 @@ impl Engine {
         }
     }
 
-    pub(super) fn grant_respite(&mut self, peer: Process, messages: u32) {
-        let respite = &mut self.peers[peer as usize].respite;
-        *respite = messages.max(*respite);
+    pub(super) fn grant_respite(&mut self, peer: Process, len: usize, messages: u32) {
+        let respite = self.peers[peer as usize].respite(len);
+        *respite = u16::try_from(messages).unwrap_or(u16::MAX).max(*respite);
     }
 
     fn ask_for_stream(&mut self, id: Id) {
@@ -237,7 +241,7 @@ impl Engine {
         if way == Way::Pipeline {
             return Method::Pipeline;
         }
-        peer.respite = 0;
+        *peer.respite(len) = 0;
         by_kernel
     }
 

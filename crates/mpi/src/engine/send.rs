@@ -134,6 +134,7 @@ impl Engine {
         (record.phase, record.len, record.left) = (Phase::Sending, len, len);
         let link = self.link(peer);
         if !self.lend_stream(link, &stream) {
+            self.transfers[stream.send].is_racing = link.near().is_some() && self.races.awaits_send();
             self.peers[peer as usize].streams.push_back(stream);
             self.push(peer);
         }
@@ -216,7 +217,7 @@ impl Engine {
             note_activity();
             record.left -= piece;
             if record.left == 0 {
-                self.complete(id, Phase::Sent);
+                self.arrive(id, Phase::Sent);
                 return true;
             }
         }

@@ -42,7 +42,7 @@ pub(super) struct Record {
     pub send: Id,
     /// The kernel could not copy a part.
     pub has_faulted: bool,
-    /// The receive is being timed.
+    /// It is being timed.
     pub is_racing: bool,
     is_detached: bool,
 }
@@ -144,6 +144,15 @@ impl Engine {
             transfers.vacate(id);
         }
         self.announce();
+    }
+
+    /// [`complete`](Self::complete), for a transfer that may be timed.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, id: Id, how: Phase) {
+        if self.transfers[id].is_racing {
+            self.races.arrive(std::time::Instant::now());
+        }
+        self.complete(id, how);
     }
 
     /// Tells waits in this process, also those of threads that sleep, to look again.

@@ -36,7 +36,7 @@ pub const CONGESTED: u8 = 12;
 pub const TICKET: u8 = 13;
 /// seven words from one checker to another
 pub const NOTICE: u8 = 14;
-/// how many messages that fit the ring should go without an offer
+/// how many messages should go without an offer, and about how long they are
 pub const RESPITE: u8 = 15;
 /// the tail of the frame before is in its place
 pub const LANDED: u8 = tutti_transport::net::LANDED;

@@ -154,7 +154,7 @@ pub(crate) fn leave(call: Call, outer: Option<Span>) {
         if outer.is_some() {
             change_span(|outer| outer.nested += lasted);
         }
-        let calls = if span.is_in_vain { polls::weight() } else { 1 };
+        let calls = if span.is_in_vain && hook::is_poll(call.number) { polls::weight() } else { 1 };
         let time = lasted.saturating_sub(span.nested) * calls;
         let waiting = if span.is_in_vain { time } else { span.waiting.min(time) };
         let cost = Cost { calls, time, waiting, bytes: span.bytes };

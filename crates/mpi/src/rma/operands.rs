@@ -49,7 +49,9 @@ pub(super) fn update_for(op: &Op, datatype: Arg<Handle>, count: i64) -> Result<U
     let named = element_of(datatype)?;
     // Nothing is combined in an empty access, which bindings make with their default operation and MPI_BYTE.
     let is_empty = || count == 0 || Datatype::get(datatype).is_ok_and(|datatype| datatype.map().size() == 0);
-    Update::combining(operation, named)
-        .or_else(|| is_empty().then_some(Update::PUT))
-        .ok_or_else(|| error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name()))
+    match Update::combining(operation, named) {
+        Some(update) => Ok(update),
+        None if is_empty() => Ok(Update::PUT),
+        None => Err(error!(Op, "op is {}, which is not defined for {}", operation.name(), named.name())),
+    }
 }

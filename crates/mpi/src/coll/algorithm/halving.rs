@@ -6,11 +6,12 @@
 use super::levels::{SEGMENT, segments};
 use crate::Result;
 use crate::buffer::{Buffer, copy_bytes};
-use crate::coll::team::Team;
+use crate::coll::team::{Team, engine};
 use crate::op::Reduction;
 use std::ops::Range;
 
 /// Beyond this many segments, an offer's round trip costs little, and a partner that is late would have much to keep.
+/// A fabric takes none, since each costs it a registration, and one that comes early a copy.
 const MOST_SEGMENTS: usize = 8;
 
 pub struct Halving<'a> {
@@ -68,7 +69,8 @@ impl<'a> Halving<'a> {
     async fn swap(&self, partner: usize, given: &Buffer, taken: &Buffer) -> Result {
         let [given, taken] = [given, taken].map(|whole| {
             let len = whole.len();
-            let longest = if len <= MOST_SEGMENTS * SEGMENT { SEGMENT } else { len + 1 };
+            let longest =
+                if len <= MOST_SEGMENTS * SEGMENT && !engine().has_fabric() { SEGMENT } else { len + 1 };
             segments(whole, longest).filter(|_| len > 0).collect::<Vec<_>>()
         });
         let [sends, receives] = [&given, &taken].map(|segments| segments.iter().map(|it| (partner, it)));

@@ -200,6 +200,10 @@ impl Engine {
         false
     }
 
+    pub fn has_fabric(&self) -> bool {
+        false
+    }
+
     pub fn max_payload(&self) -> usize {
         2 * SHORT
     }
