@@ -64,15 +64,16 @@ impl Channel {
         len: usize,
         fill: impl FnOnce(&Bytes),
     ) -> bool {
-        self.reader.end_burst();
         let brief = <[u64; 2]>::try_from(&words[..]).ok().filter(|_| kind == EXPRESS_KIND && len <= BRIEF);
         if let Some(words) = brief.filter(|&words| self.express.admits(words)) {
             let mut payload = 0u64;
             // SAFETY: a brief payload fits the variable.
             fill(unsafe { bytes_at((&raw mut payload).cast(), len) });
             self.express.send(words, len, payload, self.writer.frames());
+            self.reader.end_burst();
             return true;
         }
+        self.reader.end_burst();
         let baton = self.batons.next(len).filter(|_| len > ring::room_in_slot(N));
         let elsewhere = baton.map(|baton| (baton, self.batons.payload(baton, len)));
         if !self.writer.write([kind, self.express.sent()], words, len, elsewhere, fill) {

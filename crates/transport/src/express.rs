@@ -130,7 +130,7 @@ impl Express {
             // Otherwise both ends could wait for ever to hear that their entries are free.
             self.publish(self.sent.get());
         }
-        self.pacing.wants_line() && has_room
+        has_room && self.pacing.wants_line()
     }
 
     /// Sends a frame that is admitted, and that follows `ring_frames` frames of the ring.
@@ -141,7 +141,7 @@ impl Express {
         let middle =
             u64::from(ring_frames & RING_FRAMES_MASK) | (len as u64) << 10 | (prefix(words).0 as u64) << 14;
         self.publish(Label(u64::from(number) | middle << 16 | words[1] >> 32 << 32));
-        self.pacing.count_frame();
+        self.pacing.count_sent();
         self.pacing.expect_answer();
     }
 
@@ -157,14 +157,14 @@ impl Express {
     pub fn learn_sent(&self, words: [u64; 2]) {
         let (place, prefix) = prefix(words);
         self.sent_prefixes[place].set(prefix);
-        self.pacing.count_frame();
+        self.pacing.count_sent();
     }
 
     #[inline(always)]
     pub fn learn_taken(&self, words: [u64; 2]) {
         let (place, prefix) = prefix(words);
         self.taken_prefixes[place].set(prefix);
-        self.pacing.count_frame();
+        self.pacing.count_taken();
     }
 
     #[inline(always)]
@@ -221,6 +221,6 @@ impl Express {
     #[inline(always)]
     pub fn release(&self) {
         self.taken.set(self.taken().wrapping_add(1));
-        self.pacing.count_frame();
+        self.pacing.count_taken();
     }
 }

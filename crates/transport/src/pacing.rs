@@ -22,22 +22,24 @@ type Style = (u8, Look);
 
 const STYLES: [Style; 9] = [
     (0, Look::Plain),
-    (0, Look::Elsewhere),
     (2, Look::Plain),
     (4, Look::Plain),
     (7, Look::Plain),
     (2, Look::Keen),
-    (5, Look::Keen),
+    (4, Look::Keen),
     (8, Look::Keen),
     (12, Look::Keen),
+    (0, Look::Elsewhere),
 ];
 /// How many looks after a frame are keen. Two ends that both look keenly pull the line to and fro.
 const KEEN_LOOKS: u8 = 32;
 /// Frames of both directions count, so that the two ends try each style at the same time.
 const FRAMES_A_STRETCH: u16 = 32;
-const STRETCHES_A_ROUND: u16 = 512;
-/// After the first stretch of a round, each style is tried twice and counts at its best, so that one interrupt changes nothing.
-const TRIALS: u16 = 2 * STYLES.len() as u16;
+const STRETCHES_A_ROUND: u16 = 1024;
+/// A style counts at its best, since the two ends take a while to fall into step, and any stretch may be interrupted.
+const STRETCHES_A_STYLE: u16 = 4;
+/// These follow the first stretch of a round.
+const TRIALS: u16 = STRETCHES_A_STYLE * STYLES.len() as u16;
 /// A pause must save one part in so many, or else chance would choose long ones for a program that gains nothing by them.
 const PAUSES_WORTH: u32 = 256;
 
@@ -61,18 +63,23 @@ impl Default for Pacing {
 
 impl Pacing {
     #[inline(always)]
-    pub fn count_frame(&self) {
+    pub fn wants_line(&self) -> bool {
+        self.style.get().1 != Look::Elsewhere
+    }
+
+    #[inline(always)]
+    pub fn count_taken(&self) {
         self.frames.update(|frames| frames.wrapping_add(1));
     }
 
-    /// For a frame that is about to be sent.
+    /// It comes after the frame has left, since the peer takes the line back soon.
     #[inline(always)]
-    pub fn wants_line(&self) -> bool {
+    pub fn count_sent(&self) {
+        self.count_taken();
         let stretch = self.frames.get() / FRAMES_A_STRETCH % STRETCHES_A_ROUND;
         if stretch != self.stretch.get() {
             self.begin(stretch);
         }
-        self.style.get().1 != Look::Elsewhere
     }
 
     /// Notes that an express frame has been sent.
@@ -84,7 +91,8 @@ impl Pacing {
     /// After the last trial, the best style stays for the rest of the round.
     #[cold]
     fn begin(&self, stretch: u16) {
-        let (before, style_of) = (self.stretch.replace(stretch), |trial| usize::from(trial) % STYLES.len());
+        let (before, style_of) =
+            (self.stretch.replace(stretch), |trial: u16| usize::from((trial - 1) / STRETCHES_A_STYLE));
         let is_trial = (1..=TRIALS).contains(&stretch);
         if !is_trial && self.trial_began.get().is_none() {
             return;

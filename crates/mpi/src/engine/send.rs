@@ -6,7 +6,7 @@ use super::{Engine, SHORT, note_activity};
 use crate::buffer::Buffer;
 use crate::group::Process;
 use crate::profile;
-use tutti_transport::{Bytes, Link, Staged};
+use tutti_transport::{Bytes, Link, Staged, ring};
 
 /// Nothing overlaps the copies of a message's first piece and of its last, unless other messages do.
 const FEWEST_PIECES: usize = 4;
@@ -205,12 +205,14 @@ impl Engine {
     #[inline]
     fn push_pieces(&mut self, id: Id, post: impl Fn(usize, usize, &dyn Fn(&Bytes)) -> bool) -> bool {
         let len = self.transfers[id].len;
-        let (each, record) = (self.even_piece(len), &mut self.transfers[id]);
-        // Copies are faster from the start of a cache line, so the first piece ends at one.
-        let skew = record.buffer.dense().filter(|_| len > each).map_or(0, |start| start.addr() % LINE);
+        let dense = self.transfers[id].buffer.dense().filter(|_| len > self.piece_len());
+        // Copies are faster from the start of a cache line, so the bytes before one go ahead, in slots.
+        let head = dense.map_or(0, |start| start.align_offset(LINE));
+        let (each, record) = (self.even_piece(len - head), &mut self.transfers[id]);
         loop {
             let at = len - record.left;
-            let piece = record.left.min(if at == 0 { each - skew } else { each });
+            let piece =
+                if at < head { (head - at).min(ring::room_in_slot(3)) } else { record.left.min(each) };
             if !post(at, piece, &|out| record.buffer.read(at, out)) {
                 return false;
             }
@@ -231,8 +233,8 @@ impl Engine {
             return len;
         }
         let is_alone = self.transfers.under_way() == 1;
-        let count = (len + LINE).div_ceil(longest).max(if is_alone { FEWEST_PIECES } else { 1 });
-        (len + LINE).div_ceil(count).next_multiple_of(LINE)
+        let count = len.div_ceil(longest).max(if is_alone { FEWEST_PIECES } else { 1 });
+        len.div_ceil(count).next_multiple_of(LINE)
     }
 
     /// The pieces of a pipeline: short enough that the reader starts early, and long enough that the cost of each is small
