@@ -128,7 +128,7 @@ def main() -> int:
     parser.add_argument("--peers", default=",".join(mpi.name for mpi in PEERS))
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--rounds", type=int, default=2, help="the turns that each MPI gets")
-    parser.add_argument("--retries", type=int, default=3, help="the most further turns, to match placements")
+    parser.add_argument("--retries", type=int, default=5, help="the most further turns, to match placements")
     parser.add_argument("--milliseconds", type=float, default=10, help="the length of a batch")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
