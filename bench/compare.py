@@ -7,7 +7,7 @@ import argparse
 import re
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import growth
@@ -60,7 +60,7 @@ class Contest:
     mpis: list[Mpi]
     scale: float
     milliseconds: float
-    results: Results = field(default_factory=Results)
+    results: Results
 
     def take_turn(self, mpi: Mpi, name: str, rows: list[Row]) -> None:
         group = GROUPS[name]
@@ -96,7 +96,9 @@ def compare(names: list[str], options: argparse.Namespace) -> int:
     peers = [mpi for mpi in PEERS if mpi.name in options.peers.split(",")]
     for mpi in peers:
         mpi.install()
-    contest = Contest([*peers, tutti(options.prefix)], options.scale, options.milliseconds)
+    contest = Contest(
+        [*peers, tutti(options.prefix)], options.scale, options.milliseconds, Results(options.cores)
+    )
     results, columns = contest.results, [mpi.name for mpi in contest.mpis]
     print(f"{'cores':>49}" + "".join(f"{name:>10}" for name in columns))
     groups = {
@@ -129,6 +131,7 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--rounds", type=int, default=2, help="the turns that each MPI gets")
     parser.add_argument("--retries", type=int, default=5, help="the most further turns, to match placements")
+    parser.add_argument("--cores", choices=["near", "far"], help="retries until they have been so placed")
     parser.add_argument("--milliseconds", type=float, default=10, help="the length of a batch")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()

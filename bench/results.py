@@ -13,7 +13,8 @@ Row = tuple[str, str]
 
 
 class Results:
-    def __init__(self) -> None:
+    def __init__(self, wanted: str | None) -> None:
+        self.wanted = wanted
         self.batches: dict[Row, dict[str, dict[str, list[float]]]] = defaultdict(dict)
         self.wrong: set[tuple[Row, str]] = set()
 
@@ -23,7 +24,9 @@ class Results:
         self.batches[row].setdefault(mpi, defaultdict(list))[placement].append(nanoseconds)
 
     def placement(self, row: Row) -> str:
-        """The one that most MPIs have batches in."""
+        """The one that is wanted, or else the one that most MPIs have batches in."""
+        if self.wanted and any(own["far"] or own["moved"] for own in self.batches[row].values()):
+            return self.wanted
         return max(("near", "far"), key=lambda it: sum(bool(own[it]) for own in self.batches[row].values()))
 
     def lacks(self, row: Row, mpi: str) -> bool:
