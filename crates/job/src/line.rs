@@ -1,6 +1,7 @@
 //! A rank's line of the status board.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use tutti_sys::arch::LineAligned;
 use tutti_sys::host::Domains;
 use tutti_sys::sync::{AtomicBool, AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -17,6 +18,7 @@ pub enum State {
 #[cfg_attr(loom, derive(Default))]
 #[repr(C, align(128))]
 pub struct RankLine {
+    _line: LineAligned,
     /// The number of the MPI call that the rank is in, or 0.
     pub call: AtomicU32,
     vain_tests: AtomicU32,

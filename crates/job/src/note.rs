@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use tutti_sys::arch::LineAligned;
 use tutti_sys::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 /// A model makes its note with `Default`, which needs a short text.
@@ -114,6 +115,7 @@ impl Question {
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct Diagnostics {
+    _line: LineAligned,
     asked: AtomicU32,
     /// In the launcher's copy of the board, the latest question whose answers have come from the hosts.
     copied: AtomicU32,
@@ -206,6 +208,7 @@ impl Diagnostics {
 #[cfg_attr(loom, derive(Default))]
 #[repr(C, align(128))]
 pub struct Note {
+    _line: LineAligned,
     stall: AtomicU64,
     /// How many frames the rank has handed to the network and taken from it, if it has one.
     frames: [AtomicU64; 2],

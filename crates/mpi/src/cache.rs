@@ -8,6 +8,7 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use tutti_sys::arch::OwnLines;
 use tutti_sys::arch::thread_id;
 
 /// A value from a thread's cache. Guarded state could carry it to another thread, which must then leave its count alone. So it
@@ -84,12 +85,11 @@ impl<V: Send> Entries<V> {
 }
 
 /// Relaxed: a program that frees a handle in one thread and gets it anew in another has ordered the two.
-#[repr(align(128))]
-pub struct Removals(AtomicU64);
+pub struct Removals(OwnLines<AtomicU64>);
 
 impl Removals {
     pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
+        Self(OwnLines::new(AtomicU64::new(0)))
     }
 }
 
@@ -115,7 +115,7 @@ impl<V: Send + Sync> Cache<V> {
     /// The value of a handle, which `load` gives if this thread has none.
     #[inline(always)]
     pub fn get(self, handle: Handle, load: impl FnOnce() -> Result<V>) -> Result<Cached<V>> {
-        let Self(entries, Removals(removals)) = self;
+        let Self(entries, Removals(OwnLines(removals, ..))) = self;
         let value = match entries
             .with_first(
                 #[inline(always)]
@@ -131,7 +131,7 @@ impl<V: Send + Sync> Cache<V> {
 
     #[inline(never)]
     fn get_slowly(self, handle: Handle, load: impl FnOnce() -> Result<V>) -> Result<Rc<V>> {
-        let removals = self.1.0.load(Relaxed);
+        let removals = self.1.0.0.load(Relaxed);
         self.0.with(|entries| {
             if let Some(value) = entries.find(handle, removals) {
                 return Ok(value);
@@ -146,7 +146,7 @@ impl<V: Send + Sync> Cache<V> {
     /// For the holder of the object lock, when a handle ends. Other threads start afresh.
     #[inline]
     pub fn remove(self, handle: Handle) {
-        let Self(entries, Removals(removals)) = self;
+        let Self(entries, Removals(OwnLines(removals, ..))) = self;
         let before = removals.load(Relaxed);
         removals.store(before + 1, Relaxed);
         entries.with(|entries| {

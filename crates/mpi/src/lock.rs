@@ -12,15 +12,17 @@ use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use tutti_sys::arch::thread_id;
+use tutti_sys::arch::{LineAligned, thread_id};
 use tutti_sys::lock::{RawGuard, RawLock};
 
 static LOCK: RawLock = RawLock::new();
-static HOLDER: Holder = Holder { thread: AtomicUsize::new(0), guard: UnsafeCell::new(None) };
+static HOLDER: Holder =
+    Holder { _line: LineAligned, thread: AtomicUsize::new(0), guard: UnsafeCell::new(None) };
 
 /// It has a cache line to itself, since every entry writes it.
 #[repr(align(128))]
 struct Holder {
+    _line: LineAligned,
     /// Relaxed: a thread only asks whether it is its own id, which no other thread stores.
     thread: AtomicUsize,
     guard: UnsafeCell<Option<RawGuard<'static>>>,

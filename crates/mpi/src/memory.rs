@@ -8,9 +8,8 @@ use std::alloc::Layout;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use tutti_sys::arch::CACHE_LINE;
 use tutti_sys::segment::address_limit;
-
-const CACHE_LINE: usize = 64;
 
 /// For when the library is loaded. A forked child then has its own copy of this memory, and can free it.
 pub fn install_fork_handlers() {

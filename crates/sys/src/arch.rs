@@ -3,6 +3,28 @@
 use std::arch::{asm, naked_asm};
 use std::ops::Range;
 
+/// Takes no room, and aligns what holds it to the architecture's longest cache line. AArch64 has lines of 64, 128 and 256 bytes.
+#[derive(Default)]
+#[cfg_attr(target_arch = "x86_64", repr(align(64)))]
+#[cfg_attr(target_arch = "aarch64", repr(align(256)))]
+pub struct LineAligned;
+
+pub const CACHE_LINE: usize = align_of::<LineAligned>();
+
+/// A value that shares no cache line with another, nor the pair of 64-byte lines that some processors fetch together.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct OwnLines<T>(pub T, pub LineAligned);
+
+impl<T> OwnLines<T> {
+    pub const fn new(value: T) -> Self {
+        Self(value, LineAligned)
+    }
+}
+
+/// How far apart such values are.
+pub const LINES_APART: usize = align_of::<OwnLines<()>>();
+
 /// A number that no other living thread has, and never 0. Unlike a thread-local in a shared library, it costs no call.
 #[inline(always)]
 pub fn thread_id() -> usize {

@@ -4,6 +4,7 @@
 //! revokes the bias, and has the kernel fence the biased thread. These are the two halves of Dekker's protocol, with all
 //! the cost on the rare side. A thread that has been alone for a while gets the bias.
 
+use crate::arch::LineAligned;
 use crate::sync::{self, AtomicBool, AtomicU32, AtomicUsize, spin_until, thread_id};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -19,6 +20,7 @@ const SLOTS: usize = 8;
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct RawLock {
+    _line: LineAligned,
     /// The id of the thread that has the bias plus the number of its slot, or 0.
     biased: AtomicUsize,
     /// Whether a thread is inside by its bias. Each has a flag of its own, since one that has just lost the bias may still
@@ -49,6 +51,7 @@ impl RawLock {
     #[cfg(not(loom))]
     pub const fn new() -> Self {
         Self {
+            _line: LineAligned,
             biased: AtomicUsize::new(0),
             inside: [const { AtomicBool::new(false) }; SLOTS],
             mutex: AtomicBool::new(false),

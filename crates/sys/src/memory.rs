@@ -1,15 +1,14 @@
 //! Tells the global allocator which failures its caller reports.
 
-use crate::arch::thread_id;
+use crate::arch::{LineAligned, thread_id};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// For each hash of a thread's id, a cache line with the id of the thread that is making such an attempt. It guards no other
 /// data. It is not thread-local, since the first use of such a variable may itself need memory.
-static ATTEMPTS: [Attempt; 64] = [const { Attempt(AtomicUsize::new(0)) }; _];
+static ATTEMPTS: [Attempt; 64] = [const { Attempt(AtomicUsize::new(0), LineAligned) }; _];
 
-#[repr(align(64))]
-struct Attempt(AtomicUsize);
+struct Attempt(AtomicUsize, LineAligned);
 
 #[inline]
 fn own() -> &'static AtomicUsize {

@@ -23,7 +23,7 @@ type Stamp = [u8; 64];
 const SEGMENT_NAME: &str = "tutti-job";
 
 /// Counts the changes to the board's layout.
-const LAYOUT: u32 = 10;
+const LAYOUT: u32 = 11;
 
 /// All launchers and libraries of one job must have the same.
 pub fn full_version() -> String {
@@ -47,7 +47,8 @@ pub struct JobId {
     pub random: u64,
 }
 
-#[repr(C, align(128))]
+/// `Diagnostics` aligns it as the lines that follow it need.
+#[repr(C)]
 struct Header {
     stamp: Stamp,
     id: JobId,

@@ -23,6 +23,7 @@ use std::time::{Duration, Instant};
 use tutti_collective::poll_once;
 pub use tutti_collective::until;
 use tutti_engine::{Pending, Transfer};
+use tutti_sys::arch::OwnLines;
 
 /// After so many polls, frames that were left for their collectives are taken out of the rings, to reach those behind.
 const PATIENCE: u32 = 32;
@@ -32,9 +33,7 @@ const POLLS_A_LOOK_AROUND: u32 = 8;
 const UNATTENDED: Duration = Duration::from_micros(20);
 
 /// Each endpoint's count of polls that found nothing, on a cache line of its own. Relaxed: it only has to change.
-#[repr(align(128))]
-struct IdlePolls(AtomicU32);
-static IDLE_POLLS: [IdlePolls; ENDPOINTS] = [const { IdlePolls(AtomicU32::new(0)) }; _];
+static IDLE_POLLS: [OwnLines<AtomicU32>; ENDPOINTS] = [const { OwnLines::new(AtomicU32::new(0)) }; _];
 
 per_thread!(
     /// When this thread last looked at the endpoints outside its focus, and how far each had come then.

@@ -4,6 +4,7 @@ use crate::Result;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use tutti_sys::arch::LineAligned;
 use tutti_sys::sync::{AtomicBool, AtomicU64};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,8 +36,9 @@ pub(super) struct Ticket {
 ///
 /// The lock serves in order of arrival, and shared requests that arrive in a row hold it together.
 #[derive(Default)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub(super) struct Control {
+    _line: LineAligned,
     requests: AtomicU64,
     releases: AtomicU64,
     /// A bit for the ranks, modulo 64, that wait and may fall asleep.

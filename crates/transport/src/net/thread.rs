@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
+use tutti_sys::arch::LineAligned;
 
 const TICK: Duration = Duration::from_millis(1);
 const CHECKUP: Duration = Duration::from_millis(100);
@@ -146,6 +147,7 @@ pub struct NetworkThread {
 /// A carrier, as the process and the network thread share it. The flags are hints that spare the latter the mutex.
 #[repr(align(128))]
 pub struct Shared {
+    _line: LineAligned,
     state: Mutex<State>,
     pub thread: &'static NetworkThread,
     polls: AtomicU32,
@@ -234,7 +236,13 @@ impl NetworkThread {
 
     pub fn add(&'static self, endpoint: usize, carrier: Box<dyn Carrier>) -> &'static Shared {
         let ((polls, is_needed), state) = (Default::default(), Mutex::new(State::new(carrier)));
-        let shared = self.carriers[endpoint].get_or_init(|| Shared { state, thread: self, polls, is_needed });
+        let shared = self.carriers[endpoint].get_or_init(|| Shared {
+            _line: LineAligned,
+            state,
+            thread: self,
+            polls,
+            is_needed,
+        });
         self.signal.wake();
         shared
     }

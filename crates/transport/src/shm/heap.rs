@@ -6,11 +6,12 @@ use super::job::JobMemory;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
+use tutti_sys::arch::LINES_APART;
 use tutti_sys::fork::{self, CopiedOnFork};
 use tutti_sys::segment::{GRANULE, Mapping, Segment, address_limit, host_memory};
 
 /// Blocks never share a cache line, nor the pair of lines that some processors fetch together.
-const UNIT: usize = 128;
+const UNIT: usize = LINES_APART;
 /// Freed pages are kept for reuse, since faulting them in again is slow, until this many bytes have been freed.
 const KEEP_FREED: usize = 64 << 20;
 /// Under `ulimit -v`, no more than this fraction of it is kept.

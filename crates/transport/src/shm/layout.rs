@@ -5,12 +5,13 @@ use crate::doorbell::Doorbell;
 use crate::ring::Slot;
 use crate::{ENDPOINTS, LONGEST_PAYLOAD};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use tutti_sys::arch::{LINES_APART, LineAligned, OwnLines};
 use tutti_sys::segment::GRANULE;
 
 pub const SLOTS: usize = 256;
 /// A ring starts with its credit, on cache lines of its own. Only the first ring of a pair uses the next place.
 pub const FAST_BOX_AT: usize = 256;
-pub const SLOTS_AT: usize = 384;
+pub const SLOTS_AT: usize = FAST_BOX_AT + LINES_APART;
 pub const BUFFER_AT: usize = (SLOTS_AT + SLOTS * size_of::<Slot>()).next_multiple_of(4096);
 
 /// The least that takes a frame of any job.
@@ -22,7 +23,7 @@ const SMALLEST_BUFFER: usize = 64 << 10;
 pub const LARGEST_BUFFER: usize = 8 * LONGEST_PAYLOAD;
 
 /// What a process shows to the others. It starts as zeros.
-#[repr(C, align(128))]
+#[repr(C)]
 pub struct ControlBlock {
     pub bell: Doorbell,
     pub progress_bell: Doorbell,
@@ -39,6 +40,7 @@ pub struct ControlBlock {
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct EndpointBlock {
+    _line: LineAligned,
     /// Asks senders to hold long messages back. It is advice, and publishes nothing.
     pub is_congested: AtomicBool,
     /// In the first block, the offset of the endpoint's mesh table once it has been used.
@@ -55,9 +57,6 @@ pub fn pair_len(buffer_len: usize) -> usize {
 pub fn pair_index(a: usize, b: usize) -> usize {
     a.max(b) * (a.max(b) + 1) / 2 + a.min(b)
 }
-
-#[repr(align(128))]
-pub struct OwnLines<T>(pub T);
 
 /// The start of a FIFO.
 #[repr(C)]

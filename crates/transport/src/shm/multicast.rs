@@ -6,13 +6,14 @@
 use crate::{Bytes, ENDPOINTS, LONGEST_PAYLOAD, bytes_at};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use tutti_sys::arch::LINES_APART;
 use tutti_sys::lock::Lock;
 use tutti_sys::segment::{GRANULE, Mapping};
 use tutti_sys::sync::AtomicU8;
 
 const BUFFERS: usize = 32;
-/// The readers' lines come first, a pair of cache lines apart. Each has a count for each buffer.
-pub(super) const LINE_LEN: usize = 128;
+/// The readers' lines come first. Each has a count for each buffer.
+pub(super) const LINE_LEN: usize = LINES_APART;
 /// Readers beyond so many, and those of other jobs, share lines. That costs only time, since the counts add up.
 pub(super) const LINES: usize = GRANULE / LINE_LEN;
 pub const MAPPING_LEN: usize = GRANULE + BUFFERS * LONGEST_PAYLOAD;
