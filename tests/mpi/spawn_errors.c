@@ -16,6 +16,16 @@ static int connect_to(const char *port, MPI_Info info) {
     return MPI_Comm_connect(port, info, 0, MPI_COMM_WORLD, &server);
 }
 
+/* What follows the slash in a port's name lets anybody connect, so no message shows it. */
+static void check_secret_is_kept(int code, const char *port) {
+    char message[MPI_MAX_ERROR_STRING], start[9] = {0};
+    int length;
+    const char *card = strchr(port, '/');
+    MPI_Error_string(code, message, &length);
+    CHECK(strstr(message, "tutti-port-"));
+    if (card) CHECK(!strstr(message, memcpy(start, card, 8)));
+}
+
 int main(void) {
     start();
     return_errors();
@@ -43,6 +53,7 @@ int main(void) {
     CHECK_ERROR(connect_to("nonsense", none), MPI_ERR_PORT, "nonsense");
     CHECK_CLASS(MPI_Comm_accept(port, none, 0, comm, &client), MPI_ERR_PORT);
     CHECK_CLASS(MPI_Close_port(port), MPI_ERR_PORT);
+    check_secret_is_kept(MPI_Close_port(port), port);
 
     CHECK_CLASS(MPI_Lookup_name(port, none, port), MPI_ERR_NAME);
     CHECK_CLASS(MPI_Unpublish_name(port, none, port), MPI_ERR_SERVICE);
@@ -51,6 +62,11 @@ int main(void) {
     CHECK_ERROR(MPI_Unpublish_name(port, none, "second"), MPI_ERR_SERVICE, "first");
     CHECK_OK(MPI_Unpublish_name(port, none, "first"));
     CHECK_OK(MPI_Publish_name(port, none, "second"));
+
+    char service[MPI_MAX_PORT_NAME];
+    snprintf(service, sizeof service, "%.32s", port + strlen("tutti-port-"));
+    CHECK_OK(MPI_Publish_name(service, none, port));
+    check_secret_is_kept(MPI_Unpublish_name(service, none, "another"), port);
 
     CHECK_ERROR(MPI_Comm_join(-1, &client), MPI_ERR_ARG, "fd is -1");
     CHECK_ERROR(MPI_Comm_join(1, &client), MPI_ERR_ARG, "fd is 1");

@@ -8,6 +8,7 @@
 
 use super::line::{Line, is_hangup};
 use super::name_directory::Entry;
+use super::port::without_secret;
 use super::remote;
 use crate::Result;
 use crate::lock::{self, Guarded};
@@ -161,7 +162,13 @@ pub fn unpublish(service: &CStr, port: &CStr) -> Result {
     let known = known.ok_or_else(|| {
         error!(Service, "service_name is {service:?}, which this process has not published")
     })?;
-    ensure!(**known == *port, Service, "port_name is {port:?}, but {service:?} was published with {known:?}");
+    ensure!(
+        **known == *port,
+        Service,
+        "port_name is {:?}, but {service:?} was published with {:?}",
+        without_secret(port),
+        without_secret(known)
+    );
     published.remove(service).into_iter().for_each(Service::end);
     Ok(())
 }

@@ -19,8 +19,8 @@ use tutti_sys::arc::BiasedArc;
 use tutti_sys::{host, socket, wait};
 use tutti_transport::net::tcp::side;
 
-/// A port's name is this, 32 random digits, `@` and the host, and then `/` and a card if other hosts can call it. Its
-/// socket's name ends before the `@`.
+/// A port's name is this, 32 random digits, `@` and the host, and then `/` and a business card if other hosts can
+/// call it. Its socket's name ends before the `@`.
 const PREFIX: &str = "tutti-port-";
 
 static PORTS: Guarded<RefCell<BTreeMap<Vec<u8>, Rc<Port>>>> = guarded!(RefCell::new(BTreeMap::new()));
@@ -37,6 +37,12 @@ fn this_host() -> String {
 
 pub(super) fn on_this_host(socket: &str) -> String {
     format!("{socket}@{}", this_host())
+}
+
+/// A port's name for a message: without the business card, whose secret must not get into a log.
+pub(super) fn without_secret(name: &CStr) -> String {
+    let name = name.to_string_lossy();
+    name.split_once('/').filter(|_| name.starts_with(PREFIX)).map_or(&*name, |it| it.0).into()
 }
 
 fn after(patience: Option<Duration>) -> Option<Instant> {
@@ -77,11 +83,6 @@ impl Port {
         }
     }
 
-    /// Without the card, whose secret must not get into a log.
-    fn plain_name(&self) -> &str {
-        self.name.split('/').next().unwrap_or_default()
-    }
-
     fn is_closed(&self) -> bool {
         !PORTS.borrow().contains_key(self.name.as_bytes())
     }
@@ -100,7 +101,9 @@ pub fn open_port() -> Result<String> {
 
 fn own_port(name: &CStr) -> Result<Rc<Port>> {
     let port = PORTS.borrow().get(name.to_bytes()).cloned();
-    port.ok_or_else(|| error!(Port, "port_name is {name:?}, which is not an open port of this process"))
+    port.ok_or_else(|| {
+        error!(Port, "port_name is {:?}, which is not an open port of this process", without_secret(name))
+    })
 }
 
 pub fn close_port(name: &CStr) -> Result {
@@ -155,9 +158,10 @@ pub(super) fn meet(
 
 pub fn accept(name: Arg<super::Text>, info: Arg<Handle>, root: i32, comm: &Comm) -> Result<Handle> {
     let reach = || {
-        let (port, patience) = (own_port(name.read()?)?, patience(info, 0)?);
+        let name = name.read()?;
+        let (port, patience) = (own_port(name)?, patience(info, 0)?);
         let failure = |cause: &dyn std::fmt::Display| {
-            error!(Port, "no client has connected to {}: {cause}", port.plain_name())
+            error!(Port, "no client has connected to {}: {cause}", without_secret(name))
         };
         let client = port.next_client(after(patience), None).map_err(|cause| failure(&cause))?;
         client.ok_or_else(|| failure(&"another thread has closed the port"))
