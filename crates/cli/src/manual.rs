@@ -55,7 +55,7 @@ fn of_launcher(command: &str) -> Page {
         .text("Starts the ranks of a job, on this host or on several. Rank 0 reads the standard input.")
         .text("Options have Open MPI's spelling or Hydra's, with one dash or two, and a value can follow =.")
         .text(&format!(
-            "A PART is one of {}. With --bind-to none, or by default, no rank is bound.",
+            "A PART is one of {}. By default, ranks are bound only if they fill a host's cores, and then to its caches.",
             parts.join(", ")
         ));
     for section in flags::SECTIONS {

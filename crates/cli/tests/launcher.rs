@@ -230,3 +230,10 @@ fn a_terminal_feeds_rank_0_and_ranks_see_one() {
     let output = tree().output(&format!("echo hello | script -qec '{job}' /dev/null"));
     assert!(output.contains("[0] tty:hello\r\n") && output.contains("[1] tty:\r\n"), "{output}");
 }
+
+#[test]
+fn an_option_replaces_a_bad_setting_of_the_environment() {
+    let script =
+        "TUTTI_KERNEL_COPY=2 mpirun --record run -n 1 -x TUTTI_KERNEL_COPY=off printenv TUTTI_KERNEL_COPY";
+    assert_eq!(tree().shell(script).stdout, "off\n");
+}

@@ -57,7 +57,8 @@ impl Options {
     /// Those of the first program.
     pub fn settings(&self) -> Result<Settings> {
         let given = self.variables.iter().chain(&self.groups[0].variables).cloned();
-        Settings::from_variables(std::env::vars_os().chain(given)).map_err(Error::usage)
+        // Only the last value of a name reaches the ranks.
+        Settings::from_variables(BTreeMap::from_iter(std::env::vars_os().chain(given))).map_err(Error::usage)
     }
 
     pub fn job_spec(&self, rank_map: &RankMap, parent: Option<&Parent>) -> Result<JobSpec> {

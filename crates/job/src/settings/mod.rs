@@ -194,6 +194,13 @@ mod tests {
     }
 
     #[test]
+    fn on_and_off_have_the_same_spellings_in_a_choice() {
+        assert_eq!(read("TUTTI_OVERLAP", "0").unwrap().overlap, Overlap::Off);
+        assert_eq!(read("TUTTI_OVERLAP", "Yes").unwrap().overlap, Overlap::On);
+        assert!(read("TUTTI_TRANSPORT", "0").is_err());
+    }
+
+    #[test]
     fn the_docs_hold_every_row() {
         let docs = include_str!("../../../../docs/settings.md");
         for Setting { name, kind, default, help, .. } in TABLE {

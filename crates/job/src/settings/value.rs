@@ -107,6 +107,7 @@ macro_rules! choices {
             const FORM: Form = Form::Choice(&[$($name),*]);
 
             fn parse(text: &str) -> Option<Self> {
+                let text = bool::parse(text).map_or(text, |is_on| if is_on { "on" } else { "off" });
                 [$(Self::$variant),*].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
             }
 
