@@ -130,7 +130,12 @@ fn main() -> ExitCode {
 /// Prints any error, and gives the exit status.
 fn conclude(outcome: Result<u8>) -> u8 {
     outcome.unwrap_or_else(|Error { message, status }| {
-        io::stderr().write_all(format!("tutti: {message}\n").as_bytes()).ok();
+        say(&message);
         status
     })
+}
+
+/// Tells the user, in one write, so that no rank's output gets in between.
+fn say(message: &str) {
+    io::stderr().write_all(format!("tutti: {message}\n").as_bytes()).ok();
 }

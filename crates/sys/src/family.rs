@@ -21,6 +21,11 @@ pub fn is_stopped(process: Pid) -> bool {
     field(process, 0).is_some_and(|state| state.eq_ignore_ascii_case("t"))
 }
 
+/// Whether its group is the foreground one of its terminal, or it has no terminal.
+pub fn is_in_foreground(process: Pid) -> bool {
+    field(process, 5).is_some_and(|foreground| foreground == "-1" || Some(foreground) == field(process, 2))
+}
+
 /// Whether gdb or lldb traces it. Other tracers, such as strace, would pass on a signal that is meant to stop it.
 pub fn is_debugged(process: Pid) -> bool {
     let read = |path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned()).unwrap_or_default();

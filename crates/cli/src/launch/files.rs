@@ -21,7 +21,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub const RANK_PREFIX: &str = "[%r] ";
+    const RANK_PREFIX: &str = "[%r] ";
 
     /// One of the directives of Open MPI's `--output`, with its qualifiers.
     pub fn direct(&mut self, directive: &[u8]) -> Option<()> {

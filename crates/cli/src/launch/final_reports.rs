@@ -2,7 +2,6 @@
 
 use super::options::Options;
 use rustix::process::{Pid, getpid};
-use std::io::Write;
 use std::path::PathBuf;
 use tutti_job::final_report::{SPOOL_VARIABLE, TIMED_VARIABLE};
 use tutti_profile::{Destinations, spool};
@@ -37,7 +36,7 @@ impl Drop for Spool {
     fn drop(&mut self) {
         if getpid() == self.front || tutti_sys::family::has_ended(self.front) {
             for message in spool::report(&self.directory, std::mem::take(&mut self.destinations)) {
-                std::io::stderr().write_all(format!("tutti: {message}\n").as_bytes()).ok();
+                crate::say(&message);
             }
             std::fs::remove_dir_all(&self.directory).ok();
         }

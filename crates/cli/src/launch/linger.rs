@@ -1,13 +1,9 @@
 //! Why the ranks of a job that has failed are not killed at once: the user has asked for that, or has one in a debugger.
 
+use crate::say;
 use rustix::process::{Pid, Signal, kill_process};
-use std::io::Write;
 use tutti_job::{Job, State, watch};
 use tutti_sys::family;
-
-pub fn say(message: &str) {
-    std::io::stderr().write_all(format!("tutti: {message}\n").as_bytes()).ok();
-}
 
 /// The host and the process of each rank that `is_left`.
 pub fn list_processes(job: &Job, is_left: impl Fn(usize) -> bool) -> String {

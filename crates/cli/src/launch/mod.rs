@@ -40,7 +40,7 @@ use crate::tree::Tree;
 use crate::{Result, answer};
 use ending::Ending;
 use host_mapping::{Capacity, RankMap};
-use mpir::Roll;
+use mpir::ProcTable;
 use options::{Options, Request};
 use parent::Parent;
 use program::Program;
@@ -96,8 +96,10 @@ fn launch(options: &Options, parent: Option<&Parent>) -> Result<u8> {
         return launch_here(options, &rank_map, parent);
     }
     let front = getpid().as_raw_pid();
-    guard(parent, |relayed, roll| cluster::head::run(options, &hosts, parent, front, relayed, roll))?
-        .conclude_for(parent, false)
+    guard(parent, |relayed, proc_table| {
+        cluster::head::run(options, &hosts, parent, front, relayed, proc_table)
+    })?
+    .conclude_for(parent, false)
 }
 
 fn launch_here(options: &Options, rank_map: &RankMap, parent: Option<&Parent>) -> Result<u8> {
@@ -115,8 +117,12 @@ fn launch_here(options: &Options, rank_map: &RankMap, parent: Option<&Parent>) -
     if mpir::is_debugged() {
         job.hold();
     }
-    let guarded = guard(parent, |relayed, roll| {
-        Supervisor::new(&job, &programs, options, relayed, parent)?.run(bindings.as_deref(), open_files, roll)
+    let guarded = guard(parent, |relayed, proc_table| {
+        Supervisor::new(&job, &programs, options, relayed, parent)?.run(
+            bindings.as_deref(),
+            open_files,
+            proc_table,
+        )
     })?;
     guarded.conclude_for(parent, job.is_finalized())
 }
@@ -128,8 +134,11 @@ enum Guarded {
 }
 
 /// Forks. The child runs `supervise`, with the pipe that signals come down. This process is its front.
-fn guard(parent: Option<&Parent>, supervise: impl FnOnce(PipeReader, Roll) -> Result<u8>) -> Result<Guarded> {
-    let (roll, ranks) = mpir::channel()?;
+fn guard(
+    parent: Option<&Parent>,
+    supervise: impl FnOnce(PipeReader, ProcTable) -> Result<u8>,
+) -> Result<Guarded> {
+    let (proc_table, ranks) = mpir::channel()?;
     // Were it left ignored, children would vanish without a status.
     signals::restore_default(Signal::CHILD);
     signals::survive_file_limit();
@@ -143,14 +152,14 @@ fn guard(parent: Option<&Parent>, supervise: impl FnOnce(PipeReader, Roll) -> Re
     // SAFETY: no thread has been started.
     match unsafe { tutti_sys::spawn::fork() }? {
         Some(supervisor) => {
-            drop((relayed, roll));
+            drop((relayed, proc_table));
             Ok(Guarded::Front { ending: front(supervisor, &inbox, &relay, ranks, parent)?, adopts })
         }
         None => {
             drop((inbox, relay, ranks));
             // Under another name, it survives `killall -9 mpirun` to clean up.
             rustix::thread::set_name(c"tutti-job")?;
-            Ok(Guarded::Supervisor { status: supervise(relayed, roll)? })
+            Ok(Guarded::Supervisor { status: supervise(relayed, proc_table)? })
         }
     }
 }

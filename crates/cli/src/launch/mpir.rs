@@ -67,17 +67,17 @@ pub struct Started {
 }
 
 /// The supervisor's end, at which the ranks are collected.
-pub struct Roll {
+pub struct ProcTable {
     front: UnixStream,
     started: Vec<Started>,
 }
 
 /// Gives the supervisor's end and the front's.
-pub fn channel() -> io::Result<(Roll, UnixStream)> {
-    UnixStream::pair().map(|(front, other)| (Roll { front, started: Vec::new() }, other))
+pub fn channel() -> io::Result<(ProcTable, UnixStream)> {
+    UnixStream::pair().map(|(front, other)| (ProcTable { front, started: Vec::new() }, other))
 }
 
-impl Roll {
+impl ProcTable {
     /// Tells the front, once all ranks have started.
     pub fn add(&mut self, job: &Job, more: Vec<Started>) {
         self.started.extend(more);

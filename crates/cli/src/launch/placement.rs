@@ -280,20 +280,15 @@ pub fn union<'a>(sets: impl IntoIterator<Item = &'a Cpus>) -> Cpus {
 /// The processors of a list such as `0-3,8`, which this process must be allowed to use.
 pub fn allowed_of(list: &str) -> Result<Cpus> {
     let (allowed, mut cpus) = (allowed()?, Cpus::new());
-    for range in list.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let bounds =
-            first.trim().parse().ok().zip(last.trim().parse().ok()).filter(|(first, last)| first <= last);
-        let (first, last) = bounds.ok_or_else(|| {
-            Error::usage(format!("{range:?} is neither a processor nor a range such as 0-3"))
-        })?;
-        if let Some(cpu) = (first..=last).find(|cpu| !allowed.contains(cpu)) {
+    for text in list.split(',') {
+        let range = super::lists::range(text, "processor")?;
+        if let Some(cpu) = range.clone().find(|cpu| !allowed.contains(cpu)) {
             return Err(Error::usage(format!(
                 "there is no processor {cpu} to use, only {}",
                 list_of(&allowed)
             )));
         }
-        cpus.extend(first..=last);
+        cpus.extend(range);
     }
     Ok(cpus)
 }

@@ -47,7 +47,7 @@ pub fn identity(job: &Job, program: &Program, local: usize) -> io::Result<Vec<CS
 }
 
 /// Whether the command, or a script that it starts with, has the variable's name in it.
-fn entries(variable: &str, program: &Path, group: &App) -> bool {
+fn mentions(variable: &str, program: &Path, group: &App) -> bool {
     /// Enough for `env A=1 python -u train.py`.
     const WORDS: usize = 6;
     const LONGEST_SCRIPT: u64 = 1 << 20;
@@ -116,7 +116,7 @@ impl Program {
         let threads = variables.get(OsStr::new("OMP_NUM_THREADS"));
         Ok(Self {
             has_threads: threads.is_some_and(|it| !["", "1"].contains(&it.to_string_lossy().trim())),
-            reads_open_mpi_size: was_given || entries(OPEN_MPI_SIZE, &path, group),
+            reads_open_mpi_size: was_given || mentions(OPEN_MPI_SIZE, &path, group),
             name,
             path: c_string(path),
             arguments: group.command.iter().map(c_string).collect(),

@@ -16,7 +16,7 @@ const READ_BYTES: usize = 64 << 10;
 const LAST_READS: usize = 64;
 
 /// A terminal's rows and columns.
-pub type Window = [u16; 2];
+pub type TerminalSize = [u16; 2];
 
 /// The rank that reads the standard input, if any does.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct Piece {
 
 pub struct RankStreams {
     /// One for each stream of a rank.
-    terminals: Vec<Option<Window>>,
+    terminals: Vec<Option<TerminalSize>>,
     /// By twice the rank, plus the stream.
     open: BTreeMap<usize, OwnedFd>,
     events: OwnedFd,
@@ -46,7 +46,7 @@ pub struct RankStreams {
 }
 
 impl RankStreams {
-    pub fn new(terminals: Vec<Option<Window>>) -> io::Result<Self> {
+    pub fn new(terminals: Vec<Option<TerminalSize>>) -> io::Result<Self> {
         let piece = Piece { bytes: Vec::with_capacity(READ_BYTES), ..Piece::default() };
         Ok(Self {
             terminals,

@@ -29,12 +29,7 @@ pub enum Pinning {
 }
 
 fn numbers(list: &str) -> Result<Numbers> {
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let range = first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
-        let bad = || Error::usage(format!("{text:?} is neither a number nor a range such as 0-3"));
-        range.filter(|range| !range.is_empty()).ok_or_else(bad)
-    };
+    let range = |text| super::lists::range(text, "number");
     (list.trim() != "*").then(|| list.split(',').map(range).collect()).transpose()
 }
 

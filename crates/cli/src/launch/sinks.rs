@@ -2,7 +2,7 @@
 
 use super::lines::{Label, Merger};
 use super::options::Options;
-use super::rank_streams::{Piece, Window};
+use super::rank_streams::{Piece, TerminalSize};
 use rustix::io::Errno;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -33,7 +33,7 @@ impl Write for Sink {
 
 struct Destination {
     merger: Merger<Sink>,
-    terminal: Option<Window>,
+    terminal: Option<TerminalSize>,
     is_broken: bool,
 }
 
@@ -99,7 +99,7 @@ impl Sinks {
     }
 
     /// The streams that a rank is to have, and the terminal that each leads to.
-    pub fn terminals(&self) -> Vec<Option<Window>> {
+    pub fn terminals(&self) -> Vec<Option<TerminalSize>> {
         self.routes[0].iter().map(|route| self.destinations[route[0]].terminal).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use super::ending::Ending;
 use super::local_job::LocalJob;
-use super::mpir::Roll;
+use super::mpir::ProcTable;
 use super::options::Options;
 use super::output::Forwarder;
 use super::parent::Parent;
@@ -51,9 +51,10 @@ impl<'a> Supervisor<'a> {
         Ok(Self { job, programs, options, local_job, verdict, parent, relayed })
     }
 
-    pub fn run(mut self, bindings: Option<&[Cpus]>, open_files: Rlimit, roll: Roll) -> Result<u8> {
-        let forwarder =
-            self.run_ranks(bindings, open_files, roll).inspect_err(|_| self.local_job.ranks.kill_all(&[]))?;
+    pub fn run(mut self, bindings: Option<&[Cpus]>, open_files: Rlimit, proc_table: ProcTable) -> Result<u8> {
+        let forwarder = self
+            .run_ranks(bindings, open_files, proc_table)
+            .inspect_err(|_| self.local_job.ranks.kill_all(&[]))?;
         let (is_interrupted, is_hurried) = (self.verdict.is_interrupted(), self.verdict.is_hurried());
         let mut outcome = self.verdict.outcome();
         if let Some(parent) = self.parent {
@@ -66,7 +67,7 @@ impl<'a> Supervisor<'a> {
         &mut self,
         bindings: Option<&[Cpus]>,
         open_files: Rlimit,
-        mut roll: Roll,
+        mut proc_table: ProcTable,
     ) -> Result<Forwarder> {
         let sinks = Sinks::new(self.job, self.options)?;
         let mut rank_streams = RankStreams::new(sinks.terminals())?;
@@ -81,7 +82,7 @@ impl<'a> Supervisor<'a> {
         rustix::process::setsid()?;
         // Only now: with a second thread, each growth of the descriptor table takes milliseconds.
         let forwarder = Forwarder::of(rank_streams, sinks)?;
-        roll.add(self.job, self.local_job.ranks.started(self.programs));
+        proc_table.add(self.job, self.local_job.ranks.started(self.programs));
 
         while !self.is_over() {
             self.attend()?;

@@ -1,6 +1,5 @@
 //! A job that goes on when ranks die: the launcher names each death, and logs it for the other ranks.
 
-use std::io::Write;
 use tutti_job::{Death, Job};
 
 pub struct Survivors<'a> {
@@ -26,8 +25,7 @@ impl<'a> Survivors<'a> {
         if let Some(message) = message.filter(|_| is_news) {
             let (headline, details) = message.split_at(message.find('\n').unwrap_or(message.len()));
             let origin = if self.job.parent_port().is_some() { "spawned job: " } else { "" };
-            let text = format!("tutti: {origin}{headline}; the job goes on{details}\n");
-            std::io::stderr().write_all(text.as_bytes()).ok();
+            crate::say(&format!("{origin}{headline}; the job goes on{details}"));
         }
     }
 

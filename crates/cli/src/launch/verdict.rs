@@ -5,6 +5,7 @@ use super::linger;
 use super::local_job::ExitEvent;
 use super::spawned_jobs::Report;
 use super::survivors::Survivors;
+use crate::say;
 use rustix::process::Signal;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -309,9 +310,9 @@ impl<'a> Verdict<'a> {
             Aftermath::Kill => {}
             Aftermath::Hold { has_begun } => {
                 *has_begun = true;
-                fault.outcome.message.take().inspect(|message| linger::say(message));
+                fault.outcome.message.take().inspect(|message| say(message));
                 let is_left = |rank| !self.job.line(rank).has_ended();
-                linger::say(&linger::list_processes(self.job, is_left));
+                say(&linger::list_processes(self.job, is_left));
             }
             Aftermath::AwaitDebuggers { are_stopped } => {
                 let debugged = linger::debugged(self.job);
@@ -320,7 +321,7 @@ impl<'a> Verdict<'a> {
                 }
                 fault.deadline = Instant::now() + LOOK_FOR_DEBUGGERS;
                 if !std::mem::replace(are_stopped, true) {
-                    fault.outcome.message.take().inspect(|message| linger::say(message));
+                    fault.outcome.message.take().inspect(|message| say(message));
                     linger::stop_in_debuggers(self.job, &debugged);
                 }
             }

@@ -43,8 +43,8 @@ pub fn run(full_version: &OsStr) -> Result<u8> {
 pub(super) fn serve(uplink: Wire, is_beside_head: bool) -> Result<u8> {
     guard(None, |relayed, _| {
         let mut router = Router::new(uplink, relayed, is_beside_head);
-        let Down::Prepare(launch_spec, subtree) = router.await_order()? else { return Ok(1) };
-        let (indexed_host, below) = own_post(&subtree)?;
+        let Down::Prepare(launch_spec, subtree) = router.await_command()? else { return Ok(1) };
+        let (indexed_host, below) = split_subtree(&subtree)?;
         router.set_host(indexed_host.0, launch_spec.bootstrap.silence);
         let outcome = router.children.start_agents(&launch_spec, below);
         if let Err(Error { message, status }) = outcome.and_then(|()| {
@@ -58,7 +58,7 @@ pub(super) fn serve(uplink: Wire, is_beside_head: bool) -> Result<u8> {
 }
 
 /// This host, and those whose agents this one starts.
-fn own_post(subtree: &Subtree) -> Result<(&IndexedHost, &[IndexedHost])> {
+fn split_subtree(subtree: &Subtree) -> Result<(&IndexedHost, &[IndexedHost])> {
     let node = std::env::var("SLURMD_NODENAME").unwrap_or_default();
     let indexed_host = match subtree {
         Subtree::Ssh(indexed_hosts) => indexed_hosts.split_first(),
@@ -96,7 +96,7 @@ fn work(router: &mut Router, launch_spec: &LaunchSpec, (host, indexed_host): &In
     let (programs, placement) = prepare(launch_spec)?;
     router.send(&Up::Ready(*host, Capacity::here(&placement)?));
     let (job_spec, terminals) = loop {
-        match router.await_order()? {
+        match router.await_command()? {
             Down::Start(job_spec, terminals) => break (job_spec, terminals),
             Down::End { .. } => return Ok(()),
             _ => {}
@@ -174,10 +174,10 @@ impl<'a> Agent<'a> {
         // As for the supervisor: the ranks stay in the front's process group, and this process survives a signal to it.
         rustix::process::setsid()?;
         loop {
-            while let Some(launch_spec) = self.router.next_order() {
-                match launch_spec {
+            while let Some(command) = self.router.next_command() {
+                match command {
                     Down::End { is_orderly } => return Ok(is_orderly),
-                    launch_spec => self.obey(launch_spec)?,
+                    command => self.obey(command)?,
                 }
             }
             self.attend(self.stall_reporter.deadline())?;
@@ -190,8 +190,8 @@ impl<'a> Agent<'a> {
         }
     }
 
-    fn obey(&mut self, launch_spec: Down) -> Result<()> {
-        match launch_spec {
+    fn obey(&mut self, command: Down) -> Result<()> {
+        match command {
             Down::Addresses(addresses) => {
                 for (rank, address) in addresses.iter().filter(|it| it.0 < self.job.size()) {
                     self.job.record_address(*rank, address)?;
@@ -202,7 +202,7 @@ impl<'a> Agent<'a> {
                 .filter(|it| it.rank < self.job.size())
                 .for_each(|it| self.job.log_death(it)),
             Down::Input(_, bytes) => self.feed.take(bytes),
-            Down::Tunnel(passage) => self.tunnel.write(passage),
+            Down::Tunnel(chunk) => self.tunnel.write(chunk),
             Down::Signal(byte) => {
                 let Relayed { signal, from_keyboard } = byte.into();
                 self.local_job
@@ -231,7 +231,7 @@ impl<'a> Agent<'a> {
         if reads_output && ready[of_local_job] {
             self.rank_streams.read_ready(passing_to(self.router))?;
         }
-        self.tunnel.read().into_iter().for_each(|passage| self.router.send(&Up::Tunnel(passage)));
+        self.tunnel.read().into_iter().for_each(|chunk| self.router.send(&Up::Tunnel(chunk)));
         if self.feed.write() {
             self.router.send(&Up::InputTaken);
         }

@@ -10,7 +10,7 @@ use super::wire::{Interests, Wire};
 use crate::launch::bootstrap::Bootstrap;
 use crate::launch::host_mapping::{Capacity, RankMap};
 use crate::launch::local_job::Stragglers;
-use crate::launch::mpir::{self, Roll};
+use crate::launch::mpir::{self, ProcTable};
 use crate::launch::options::Options;
 use crate::launch::parent::Parent;
 use crate::launch::ranks;
@@ -38,11 +38,11 @@ pub fn run(
     parent: Option<&Parent>,
     front: i32,
     relayed: PipeReader,
-    roll: Roll,
+    proc_table: ProcTable,
 ) -> Result<u8> {
     let settings = options.settings()?;
     let (mut children, own_host) = start_agents(options, &settings, hosts)?;
-    let rank_map = muster(&mut children, options, hosts, &relayed)?;
+    let rank_map = await_hosts(&mut children, options, hosts, &relayed)?;
     let job_spec = options.job_spec(&rank_map, parent)?;
     let job = ranks::make_job(&job_spec, job_spec.host_names.len())?;
     job.adopt(front, 0);
@@ -64,7 +64,7 @@ pub fn run(
         stall_monitor: StallMonitor::new(&job, options.timeout),
         alerts: Inbox::of(&[Signal::CHILD])?,
         tunnel: Tunnel::at_head(&job),
-        roll,
+        proc_table,
         stragglers: HashMap::new(),
         relayed: &relayed,
         grace_seconds: settings.grace_seconds,
@@ -135,7 +135,7 @@ fn start_agents(
 }
 
 /// Waits until every host has found the programs, so that no rank starts in a job that cannot.
-fn muster(
+fn await_hosts(
     children: &mut Children,
     options: &Options,
     hosts: &[usize],
@@ -203,7 +203,7 @@ struct Head<'a> {
     stall_monitor: StallMonitor<'a>,
     /// From `tutti status`.
     alerts: Inbox,
-    roll: Roll,
+    proc_table: ProcTable,
     stragglers: HashMap<usize, Stragglers>,
     relayed: &'a PipeReader,
     grace_seconds: u32,
@@ -268,18 +268,18 @@ impl Head<'_> {
         if let Some(bytes) = input.filter(|_| ready[2]).and_then(|_| self.input.read()) {
             self.children.send(&Down::Input(self.reading_host, bytes));
         }
-        self.tunnel.read().into_iter().for_each(|passage| self.children.send(&Down::Tunnel(passage)));
+        self.tunnel.read().into_iter().for_each(|chunk| self.children.send(&Down::Tunnel(chunk)));
         let mut news = Vec::new();
         for message in self.children.attend(true).0 {
             match message {
                 _ if !message.fits(self.options.mapper.hosts.len(), self.job.size()) => {}
                 Up::Output(piece) => self.output_queue.show(piece),
-                Up::Tunnel(passage) => self.tunnel.write(passage),
+                Up::Tunnel(chunk) => self.tunnel.write(chunk),
                 Up::InputTaken => self.input.is_wanted = true,
                 message => news.push(message),
             }
         }
-        self.output_queue.commands().iter().for_each(|launch_spec| self.children.send(launch_spec));
+        self.output_queue.commands().iter().for_each(|command| self.children.send(command));
         Ok((news, ready[0].then(|| relay::receive(self.relayed))))
     }
 
@@ -296,7 +296,7 @@ impl Head<'_> {
                 self.verdict.fail(stopped(self.options, host, signal.into()));
                 self.signal(Relayed { from_keyboard: false, ..signal.into() });
             }
-            Up::Started(started) => self.roll.add(self.job, started),
+            Up::Started(started) => self.proc_table.add(self.job, started),
             Up::Images(images) => images.iter().for_each(|image| self.job.mirror(image)),
             Up::Answered(question) => self.stall_monitor.note_answer(question),
             Up::Stragglers(host, stragglers) => _ = self.stragglers.insert(host, stragglers),

@@ -2,6 +2,7 @@
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
+use rustix::process::Pid;
 use rustix::stdio::stdin;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,10 +19,7 @@ pub struct Source {
 
 /// The head has no controlling terminal, so nothing else keeps it from taking what is typed for the shell.
 fn is_in_foreground(process: i32) -> bool {
-    let stat = std::fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    matches!(fields[..], [_, _, group, _, _, foreground, ..] if foreground == group || foreground == "-1")
+    Pid::from_raw(process).is_some_and(tutti_sys::family::is_in_foreground)
 }
 
 impl Source {

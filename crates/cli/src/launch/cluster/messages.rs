@@ -1,13 +1,13 @@
 //! What the head and the agents tell each other.
 
-use super::tunnel::Passage;
+use super::tunnel::Chunk;
 use crate::launch::bootstrap::Bootstrap;
 use crate::launch::host_mapping::Capacity;
 use crate::launch::hosts::Host;
 use crate::launch::local_job::{ExitEvent, Stragglers};
 use crate::launch::mpir::Started;
 use crate::launch::program::Variable;
-use crate::launch::rank_streams::{Piece, Reader, Window};
+use crate::launch::rank_streams::{Piece, Reader, TerminalSize};
 use crate::launch::rankfile::Pinning;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -54,13 +54,13 @@ pub enum Down {
     Heartbeat,
     Prepare(Box<LaunchSpec>, Subtree),
     /// Every host is ready. The terminals are those of a rank's streams.
-    Start(Box<JobSpec>, Vec<Option<Window>>),
+    Start(Box<JobSpec>, Vec<Option<TerminalSize>>),
     Addresses(Addresses),
     /// These ranks have ended, and the job goes on.
     Deaths(Vec<tutti_job::Death>),
     /// For the rank that reads, which is on this host. No bytes are the end.
     Input(usize, Vec<u8>),
-    Tunnel(Passage),
+    Tunnel(Chunk),
     /// As [`relay`](super::super::relay) encodes it.
     Signal(u8),
     /// Whether output is to wait, since its reader is slow.
@@ -102,7 +102,7 @@ pub enum Up {
     Addresses(Addresses),
     Output(Piece),
     InputTaken,
-    Tunnel(Passage),
+    Tunnel(Chunk),
     Images(Vec<Image>),
     /// The images before this have the answers.
     Answered(Question),

@@ -71,15 +71,15 @@ impl Router {
         self.backlog() > LONGEST_BACKLOG
     }
 
-    pub fn next_order(&mut self) -> Option<Down> {
+    pub fn next_command(&mut self) -> Option<Down> {
         self.commands.pop_front()
     }
 
     /// Waits for the next order.
-    pub fn await_order(&mut self) -> Result<Down> {
+    pub fn await_command(&mut self) -> Result<Down> {
         loop {
-            match self.next_order() {
-                Some(launch_spec) => return Ok(launch_spec),
+            match self.next_command() {
+                Some(command) => return Ok(command),
                 None => self.attend(Interests::default(), None)?,
             };
         }
@@ -104,24 +104,24 @@ impl Router {
         }
         let mut commands = Vec::new();
         let is_closed = self.uplink.as_mut().is_some_and(|uplink| uplink.receive(&mut commands).is_err());
-        for (_, launch_spec) in commands {
+        for (_, command) in commands {
             self.silent_beats = 0;
-            self.take_order(launch_spec);
+            self.take_command(command);
         }
         if is_closed || self.silence > 0 && self.silent_beats > self.silence {
             self.uplink = None;
-            self.take_order(Down::End { is_orderly: false });
+            self.take_command(Down::End { is_orderly: false });
         }
         Ok(ready[..own].into())
     }
 
-    fn take_order(&mut self, launch_spec: Down) {
-        if self.is_ending || matches!(launch_spec, Down::Heartbeat) {
+    fn take_command(&mut self, command: Down) {
+        if self.is_ending || matches!(command, Down::Heartbeat) {
             return;
         }
-        self.is_ending = matches!(launch_spec, Down::End { .. });
-        self.children.send(&launch_spec);
-        self.commands.push_back(launch_spec);
+        self.is_ending = matches!(command, Down::End { .. });
+        self.children.send(&command);
+        self.commands.push_back(command);
     }
 
     /// A batch system signals the agents, and means their ranks.
@@ -140,7 +140,7 @@ impl Router {
     /// Stays until the job has ended here and below, and all has been passed on.
     pub fn finish(mut self) -> Result<()> {
         while !self.is_ending {
-            self.await_order()?;
+            self.await_command()?;
         }
         self.commands.clear();
         // For children that were started after this message had come.

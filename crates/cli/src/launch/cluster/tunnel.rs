@@ -9,7 +9,7 @@ use tutti_job::Job;
 use tutti_sys::socket;
 
 /// Bytes, of which the first call has none, or else the end.
-pub type Passage = Option<Vec<u8>>;
+pub type Chunk = Option<Vec<u8>>;
 
 pub enum Tunnel {
     Listening(UnixListener),
@@ -38,7 +38,7 @@ impl Tunnel {
     }
 
     /// What is to go to the other end by now.
-    pub fn read(&mut self) -> Option<Passage> {
+    pub fn read(&mut self) -> Option<Chunk> {
         let is_ready = tutti_sys::wait::readable(&[self.source()?], Some(std::time::Instant::now())).ok()?[0];
         let mut bytes = Vec::new();
         match self {
@@ -58,8 +58,8 @@ impl Tunnel {
     }
 
     /// Takes what has come from the other end. A port that is closed has failed its spawn, which ends this job.
-    pub fn write(&mut self, passage: Passage) {
-        match (&mut *self, passage) {
+    pub fn write(&mut self, chunk: Chunk) {
+        match (&mut *self, chunk) {
             (Self::ToCall(name), Some(_)) => *self = socket::connect(name).map_or(Self::Closed, Self::Open),
             (Self::Open(stream), Some(bytes)) => _ = stream.write_all(&bytes),
             _ => *self = Self::Closed,

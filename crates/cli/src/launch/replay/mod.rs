@@ -5,10 +5,10 @@ mod input;
 mod runs;
 
 use super::options::{Options, Repetition};
-use crate::{Error, Result};
+use crate::{Error, Result, say};
 use runs::Runs;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
@@ -37,10 +37,6 @@ pub fn run(options: Options, launch: fn(&Options) -> Result<u8>) -> Result<u8> {
         (file, None, Some(most)) => explore_with(runs, &file.unwrap_or_else(new_name), usual, most),
         _ => Err(Error::usage("--replay goes with neither --record nor --explore")),
     }
-}
-
-fn say(text: &str) {
-    io::stderr().write_all(format!("tutti: {text}\n").as_bytes()).ok();
 }
 
 fn new_name() -> PathBuf {
