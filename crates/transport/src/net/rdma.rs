@@ -23,23 +23,24 @@ impl Network {
         self.with_fabric(|ofi| work(&link, ofi))
     }
 
-    /// Makes a place ready for data of its length from the peer, if a fabric can take that there. Gives the number by which
-    /// the peer names the place. [`Completion::Landed`](crate::Completion::Landed) follows.
+    /// Pre-posts a receive that the peer's data will fill, if a fabric can take that memory. Gives the tag to put in the CTS.
+    /// [`Completion::Landed`](crate::Completion::Landed) follows.
     pub fn offer(&self, peer: Process, place: Span, token: u64) -> Option<u64> {
-        self.with_link(peer, |link, ofi| ofi.offer(link.id, (place, Some(token))))
+        self.with_link(peer, |link, ofi| ofi.prepost(link.id, (place, Some(token))))
     }
 
-    /// Whether an offered place, and the data for one, may be on a GPU.
+    /// Whether the buffers of a pre-posted receive and of its send may be on a GPU.
     pub fn takes_gpu_memory(&self) -> bool {
         self.with_fabric(|ofi| ofi.takes_gpu_memory().then_some(())).is_some()
     }
 
-    /// [`Completion::Sent`](crate::Completion::Sent) follows, unless the data is on a GPU and is refused. Tells whether it does.
-    pub fn send_to_offer(&self, peer: Process, offer: u64, data: Span, token: u64) -> bool {
+    /// Sends to the peer's pre-posted receive. [`Completion::Sent`](crate::Completion::Sent) follows, unless the data is on a GPU
+    /// and is refused. Tells whether it follows.
+    pub fn send_to_offer(&self, peer: Process, tag: u64, data: Span, token: u64) -> bool {
         let sent = self.with_link(peer, |link, ofi| {
-            Some(ofi.send_to_offer(link.id, offer, (data, Some(token))).inspect(|()| link.count(0)))
+            Some(ofi.send_preposted(link.id, tag, (data, Some(token))).inspect(|()| link.count(0)))
         });
-        sent.expect("a place is offered only to a peer that has sent over the fabric").is_some()
+        sent.expect("a receive is pre-posted only for a peer that has sent over the fabric").is_some()
     }
 
     /// Lets peers read and write the memory, if a fabric can.

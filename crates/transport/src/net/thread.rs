@@ -100,7 +100,7 @@ impl Signal {
     fn sleep(&self, Watch { inputs, writable, limit, .. }: Watch) -> bool {
         let reads = inputs.iter().map(|&fd| (fd, PollFlags::IN));
         let polls = reads.chain(writable.into_iter().map(|fd| (fd, PollFlags::OUT))).map(|(fd, flags)| {
-            // SAFETY: a carrier closes no descriptor that it has shown.
+            // SAFETY: the descriptor is only polled. If the carrier has closed it meanwhile, that at worst ends the sleep early.
             PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(fd) }, flags)
         });
         self.0.alarm.sleep(polls, limit)[..inputs.len()].contains(&true)

@@ -23,10 +23,10 @@ impl Ofi {
     /// Writes the peer off as soon as nothing more of its data can land in memory that is on loan.
     pub(in crate::net) fn note_death(&mut self, id: usize) {
         self.dying.push((id, Instant::now()));
-        self.bury();
+        self.write_off_dying();
     }
 
-    pub(super) fn bury(&mut self) {
+    pub(super) fn write_off_dying(&mut self) {
         for (id, since) in std::mem::take(&mut self.dying) {
             let peer::UnderWay { landings, accesses, .. } = self.peer(id).under_way;
             if landings + accesses > 0 && since.elapsed() < LAST_DATA {

@@ -72,13 +72,13 @@ impl Endpoint {
     pub fn open(me: &Identity, needs_hardware: bool) -> io::Result<Self> {
         name_job_for_omni_path(me);
         let libfabric = Library::load()?;
-        let offer = libfabric.choose(me, needs_hardware)?;
+        let candidate = libfabric.choose(me, needs_hardware)?;
         let (info, mut fabric, mut domain, mut av, mut cq, mut ep) =
-            (offer.info, null_mut(), null_mut(), null_mut(), null_mut(), null_mut());
+            (candidate.info, null_mut(), null_mut(), null_mut(), null_mut(), null_mut());
         // SAFETY: the description is this process's to change, and each object is used only after the call that opens it has
         // succeeded.
         unsafe {
-            if offer.is_hardware() {
+            if candidate.is_hardware() {
                 // A send that fails on its way must be reported.
                 (*(*info).tx_attr).op_flags |= ffi::TRANSMIT_COMPLETE;
             }
@@ -97,7 +97,7 @@ impl Endpoint {
             libfabric.check("fi_ep_bind", (common.bind)(fid, cq.cast(), ffi::SEND | ffi::RECV))?;
             libfabric.check("fi_enable", (common.control)(fid, ffi::ENABLE, null_mut()))?;
             let longest_message = (*(*info).ep_attr).max_msg_size.min(LONGEST_MESSAGE);
-            let is_rxm = offer.provider.contains("ofi_rxm");
+            let is_rxm = candidate.provider.contains("ofi_rxm");
             Ok(Self {
                 libfabric,
                 domain,
@@ -110,10 +110,10 @@ impl Endpoint {
                 longest_message,
                 longest_safe_message: if is_rxm { LONGEST_EAGER_IN_RXM } else { longest_message },
                 longest_injected: (*(*info).tx_attr).inject_size,
-                is_hardware: offer.is_hardware(),
-                has_rdma: offer.has_rdma(),
-                takes_gpu_memory: offer.takes_gpu_memory,
-                provider: format!("{} on {}", offer.provider, offer.card.domain),
+                is_hardware: candidate.is_hardware(),
+                has_rdma: candidate.has_rdma(),
+                takes_gpu_memory: candidate.takes_gpu_memory,
+                provider: format!("{} on {}", candidate.provider, candidate.card.domain),
             })
         }
     }

@@ -15,14 +15,14 @@ const HARDWARE: [&str; 5] = ["verbs", "efa", "cxi", "opx", "psm2"];
 const WITH_RDMA: [&str; 2] = ["verbs", "cxi"];
 
 /// A provider on one domain. Its description is never freed, since the endpoint refers to it.
-pub struct Offer {
+pub struct Candidate {
     pub info: *mut Info,
     pub provider: String,
     pub card: Card,
     pub takes_gpu_memory: bool,
 }
 
-impl Offer {
+impl Candidate {
     /// # Safety
     /// It is an entry of the library's list.
     unsafe fn new(info: *mut Info, takes_gpu_memory: bool) -> Self {
@@ -145,8 +145,8 @@ impl Library {
         }
     }
 
-    fn offers(&self, is_between_hosts: bool, takes_gpu_memory: bool) -> io::Result<Vec<Offer>> {
-        let (mut list, mut offers) = (null_mut(), Vec::new());
+    fn candidates(&self, is_between_hosts: bool, takes_gpu_memory: bool) -> io::Result<Vec<Candidate>> {
+        let (mut list, mut candidates) = (null_mut(), Vec::new());
         // SAFETY: the library allocates the hints and the list, with all their parts.
         unsafe {
             let hints = (self.dupinfo)(null()).as_mut().ok_or(io::ErrorKind::OutOfMemory)?;
@@ -167,31 +167,40 @@ impl Library {
             let code = keeping_signals(|| (self.getinfo)(version, null(), null(), 0, hints, &mut list));
             self.check("search for a provider", code)?;
             while !list.is_null() {
-                offers.push(Offer::new(list, takes_gpu_memory));
+                candidates.push(Candidate::new(list, takes_gpu_memory));
                 list = (*list).next;
             }
         }
-        Ok(offers)
+        Ok(candidates)
     }
 
     /// The best provider, on the best of its domains for this process.
-    pub fn choose(&self, me: &Identity, needs_hardware: bool) -> io::Result<Offer> {
-        let plain = self.choose_among(self.offers(needs_hardware, false)?, me, needs_hardware)?;
-        let for_gpus = || self.choose_among(self.offers(needs_hardware, true).ok()?, me, needs_hardware).ok();
+    pub fn choose(&self, me: &Identity, needs_hardware: bool) -> io::Result<Candidate> {
+        let plain = self.choose_among(self.candidates(needs_hardware, false)?, me, needs_hardware)?;
+        let for_gpus =
+            || self.choose_among(self.candidates(needs_hardware, true).ok()?, me, needs_hardware).ok();
         // The other ranks may not have the same wish, or a GPU, and must be reached all the same.
-        let is_alike = |it: &Offer| it.provider == plain.provider && it.card.network == plain.card.network;
+        let is_alike =
+            |it: &Candidate| it.provider == plain.provider && it.card.network == plain.card.network;
         Ok(me.wants_gpu_memory.then(for_gpus).flatten().filter(is_alike).unwrap_or(plain))
     }
 
-    fn choose_among(&self, mut offers: Vec<Offer>, me: &Identity, needs_hardware: bool) -> io::Result<Offer> {
-        offers.retain(|offer| offer.is_hardware() || !needs_hardware && offer.provider != "shm");
-        let domains = std::collections::BTreeSet::from_iter(offers.iter().map(|it| it.card.domain.clone()));
-        offers.retain(|offer| match &me.interfaces[..] {
-            _ if !offer.is_hardware() && me.is_one_host => offer.card.domain == "lo",
-            [] => offer.card.domain != "lo",
-            names => names.contains(&offer.card.domain),
+    fn choose_among(
+        &self,
+        mut candidates: Vec<Candidate>,
+        me: &Identity,
+        needs_hardware: bool,
+    ) -> io::Result<Candidate> {
+        candidates
+            .retain(|candidate| candidate.is_hardware() || !needs_hardware && candidate.provider != "shm");
+        let domains =
+            std::collections::BTreeSet::from_iter(candidates.iter().map(|it| it.card.domain.clone()));
+        candidates.retain(|candidate| match &me.interfaces[..] {
+            _ if !candidate.is_hardware() && me.is_one_host => candidate.card.domain == "lo",
+            [] => candidate.card.domain != "lo",
+            names => names.contains(&candidate.card.domain),
         });
-        let best = offers.iter().min_by_key(|offer| !offer.is_hardware()).ok_or_else(|| {
+        let best = candidates.iter().min_by_key(|candidate| !candidate.is_hardware()).ok_or_else(|| {
             io::Error::other(match Vec::from_iter(domains).join(", ") {
                 none if none.is_empty() && needs_hardware => {
                     format!("libfabric offers none of {}{}", HARDWARE.join(", "), locked_memory_hint())
@@ -204,8 +213,8 @@ impl Library {
             })
         })?;
         let (provider, is_hardware) = (best.provider.clone(), best.is_hardware());
-        offers.retain(|offer| offer.provider == provider);
-        let cards: Vec<_> = offers.iter().map(|offer| &offer.card).collect();
+        candidates.retain(|candidate| candidate.provider == provider);
+        let cards: Vec<_> = candidates.iter().map(|candidate| &candidate.card).collect();
         let distance = |card: &Card| {
             me.gpu_address
                 .as_ref()
@@ -213,6 +222,6 @@ impl Library {
                 .or_else(|| cards::distance(card))
         };
         let chosen = if is_hardware { cards::choose(&cards, me.place, distance) } else { 0 };
-        Ok(offers.swap_remove(chosen))
+        Ok(candidates.swap_remove(chosen))
     }
 }

@@ -54,9 +54,9 @@ pub struct Ofi {
     under_way: usize,
     spare_inbound: Vec<Packet>,
     spare_outbound: Vec<Vec<u8>>,
-    /// How many places have been offered, and how many of those are still to be filled.
-    offers: u64,
-    open_offers: usize,
+    /// How many receives have been pre-posted, and how many of those are still pending.
+    preposted: u64,
+    pending_preposted: usize,
     exposed: Vec<Registration>,
     exposures: usize,
     completed: Vec<(usize, io::Result<usize>)>,
@@ -95,7 +95,8 @@ impl Ofi {
         let endpoint = Endpoint::open(&me, needs_hardware)?;
         let (is_closed, checkups, operations, posted, under_way, spare_inbound, spare_outbound) =
             Default::default();
-        let (offers, open_offers, exposed, exposures, completed, ended, peers, listed) = Default::default();
+        let (preposted, pending_preposted, exposed, exposures, completed, ended, peers, listed) =
+            Default::default();
         let mut ofi = Self {
             me,
             signal,
@@ -108,8 +109,8 @@ impl Ofi {
             under_way,
             spare_inbound,
             spare_outbound,
-            offers,
-            open_offers,
+            preposted,
+            pending_preposted,
             exposed,
             exposures,
             completed,
@@ -277,7 +278,7 @@ impl Ofi {
                 self.spare_outbound.extend((self.spare_outbound.len() < BUFFERS).then_some(bytes))
             }
             Memory::Lent(lent) => {
-                self.open_offers -= usize::from(is_receive && lent.number.is_none());
+                self.pending_preposted -= usize::from(is_receive && lent.number.is_none());
                 self.ended.extend(lent.loan.filter(|_| is_awaited).map(|loan| (id, way, loan)));
                 if is_receive && is_awaited {
                     self.peer(id).end_landing(lent.number);
@@ -302,7 +303,7 @@ impl Ofi {
         }
         self.completed = completed;
         if !self.dying.is_empty() {
-            self.bury();
+            self.write_off_dying();
         }
         for at in (0..self.listed.len()).rev() {
             let id = self.listed[at];
@@ -413,10 +414,10 @@ impl Ofi {
         self.list(id);
     }
 
-    /// See [`Peer::take_leave`].
+    /// See [`Peer::may_exit`].
     pub(super) fn confirm(&mut self, id: usize, first: bool) -> bool {
         self.list(id);
-        self.peer(id).take_leave(first)
+        self.peer(id).may_exit(first)
     }
 
     /// Answers the peers, even while the program computes.

@@ -18,7 +18,7 @@ pub enum Memory {
 pub struct Lent {
     /// It is given back early if the peer has exited.
     pub loan: Option<Loan>,
-    /// Which of the peer's bulk transfers lands there, unless the place was offered.
+    /// Which of the peer's bulk transfers lands there, unless the receive was pre-posted.
     pub number: Option<u64>,
     /// What is sent in place of memory that the provider has refused.
     copy: Vec<u8>,

@@ -21,9 +21,9 @@ const WINDOW: u32 = 1 << 20;
 const MOST_UNREAD_TO_INJECT: u32 = 1 << 10;
 /// The same for bulk transfers that have not landed, which the peer's provider may have to keep.
 const BULK_WINDOW: u64 = 1 << 10;
-/// Every provider has tags of 48 bits. The highest marks an offered place. Otherwise a tag holds a network id, an endpoint and a count of
-/// bulk transfers, of which a window and a packet never have so many.
-const OFFERED: u64 = 1 << 47;
+/// Every provider has tags of 48 bits. The highest marks a pre-posted receive. Otherwise a tag holds a network id, an endpoint
+/// and the number of a bulk transfer, which does not wrap within a window and a packet.
+const PREPOSTED: u64 = 1 << 47;
 const BULK_BITS: u32 = 15 - ENDPOINTS.ilog2();
 /// A packet that is no longer than this does not keep a buffer of its own while it waits behind others.
 const LONGEST_MERGED: usize = 16 << 10;
@@ -65,9 +65,9 @@ impl Trailer {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Counts {
     packets: u64,
-    /// Bulk transfers that follow a frame, and those to offered places.
+    /// Bulk transfers that follow a frame, and those to pre-posted receives.
     bulks: u64,
-    offered: u64,
+    preposted: u64,
 }
 
 #[derive(Default)]
@@ -126,9 +126,9 @@ pub fn digest(me: &Identity, purpose: &[u8], numbers: [usize; 2]) -> u64 {
     u64::from_le_bytes(prove(&me.secret, &[purpose, &first, &second]).as_chunks().0[0])
 }
 
-/// The tag of the offered place with this number.
-pub fn offered_tag(number: u64) -> u64 {
-    OFFERED | (number % OFFERED)
+/// The tag of the pre-posted receive with this number.
+pub fn preposted_tag(number: u64) -> u64 {
+    PREPOSTED | (number % PREPOSTED)
 }
 
 impl Peer {
@@ -149,7 +149,7 @@ impl Peer {
     }
 
     fn tag(&self, way: usize, number: u64) -> u64 {
-        (self.tag_bases[way] ^ (number % (1 << BULK_BITS))) % OFFERED
+        (self.tag_bases[way] ^ (number % (1 << BULK_BITS))) % PREPOSTED
     }
 
     /// Gives the tag of the next bulk transfer that follows a frame.
@@ -158,8 +158,8 @@ impl Peer {
         self.tag(0, self.sent.bulks - 1)
     }
 
-    pub fn begin_offered(&mut self) {
-        self.sent.offered += 1;
+    pub fn begin_preposted(&mut self) {
+        self.sent.preposted += 1;
     }
 
     /// Gives the number and the tag of the next bulk transfer from the peer that follows a frame.
@@ -168,11 +168,11 @@ impl Peer {
         (number, self.tag(1, number))
     }
 
-    /// One in an offered place has no number.
+    /// A pre-posted receive has no number.
     pub fn end_landing(&mut self, number: Option<u64>) {
         match number {
             Some(number) => self.landings.end(number),
-            None => self.arrived.offered += 1,
+            None => self.arrived.preposted += 1,
         }
         self.arrived.bulks = self.landings.ended();
     }
@@ -216,7 +216,7 @@ impl Peer {
     /// Whether this process may exit: the peer has all that was sent, and will not wait for a report in vain. A completion
     /// would not show that, since `opx` and `tcp` complete a send that they may have to repeat.
     /// The `first` call of a wait asks for what is missing.
-    pub fn take_leave(&mut self, first: bool) -> bool {
+    pub fn may_exit(&mut self, first: bool) -> bool {
         self.flags |= MAY_EXIT;
         let is_confirmed = self.is_acknowledged() && self.peers_flags & (MAY_EXIT | KNOWS_OF_EXIT) != 0;
         if first || is_confirmed {
@@ -251,8 +251,8 @@ impl Peer {
 
     /// It has the sender's name, so that a peer which has never sent can answer.
     pub fn next_report(&self, name: &[u8]) -> Vec<u8> {
-        let Counts { packets, bulks, offered } = self.arrived;
-        let mut report = [[packets, bulks, offered].map(u64::to_le_bytes).as_flattened(), name].concat();
+        let Counts { packets, bulks, preposted } = self.arrived;
+        let mut report = [[packets, bulks, preposted].map(u64::to_le_bytes).as_flattened(), name].concat();
         Trailer { proof: !self.proofs[0], from: self.me, number: self.flags, read: self.read }
             .append_to(&mut report);
         report
@@ -298,8 +298,8 @@ impl Peer {
 
     fn accept_report<'a>(&mut self, flags: u32, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let (counts, name) = bytes.split_first_chunk::<24>()?;
-        let Counts { packets, bulks, offered } = &mut self.acknowledged;
-        for (known, count) in [packets, bulks, offered].into_iter().zip(counts.as_chunks().0) {
+        let Counts { packets, bulks, preposted } = &mut self.acknowledged;
+        for (known, count) in [packets, bulks, preposted].into_iter().zip(counts.as_chunks().0) {
             *known = u64::from_le_bytes(*count).max(*known);
         }
         self.peers_flags |= flags;
@@ -363,7 +363,7 @@ mod tests {
         let mut tags = std::collections::HashSet::new();
         while sender.has_credit() {
             let (tag, (number, expected)) = (sender.begin_bulk(), receiver.begin_landing());
-            assert!(tags.insert(tag) && tag == expected && tag & OFFERED == 0);
+            assert!(tags.insert(tag) && tag == expected && tag & PREPOSTED == 0);
             if number > 0 {
                 receiver.end_landing(Some(number));
             }
@@ -378,14 +378,14 @@ mod tests {
     fn a_sender_leaves_only_once_its_packets_have_arrived() {
         let [mut sender, mut receiver] = pair();
         let (trailer, mut late) = packet_of(&mut sender, 1);
-        assert!(!sender.take_leave(true));
+        assert!(!sender.may_exit(true));
         report(&mut sender, &mut receiver);
         report(&mut receiver, &mut sender);
-        assert!(sender.is_reached() && !sender.take_leave(false));
+        assert!(sender.is_reached() && !sender.may_exit(false));
         receiver.accept(trailer, &mut late);
-        assert!(!receiver.take_leave(true));
+        assert!(!receiver.may_exit(true));
         report(&mut receiver, &mut sender);
-        assert!(sender.take_leave(false) && receiver.take_leave(false));
+        assert!(sender.may_exit(false) && receiver.may_exit(false));
     }
 
     proptest! {

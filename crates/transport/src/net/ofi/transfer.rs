@@ -10,8 +10,8 @@ use crate::RdmaAddress;
 use crate::net::outbox::Loan;
 use crate::net::peer_id::endpoint_of;
 
-/// Offered places must not fill the provider's queue: the data for them may come behind a transfer that has yet to get one.
-const MOST_OFFERED: usize = 64;
+/// Pre-posted receives must not fill the provider's queue: their data may come behind a transfer that has no receive yet.
+const MOST_PREPOSTED: usize = 64;
 /// Without RDMA, a read or write needs the peer's processor as a frame does, and is worth its own message from this length.
 const SHORTEST_EMULATED: usize = 64 << 10;
 
@@ -23,12 +23,12 @@ impl Ofi {
         self.submit(Operation::on_loan(id, Way::Receive(Some(tag)), place, Some(number)));
     }
 
-    /// Makes a place ready for a bulk transfer without a frame, and gives the tag that leads there.
-    pub(in crate::net) fn offer(&mut self, id: usize, place: Loan) -> Option<u64> {
-        (self.open_offers < MOST_OFFERED && self.peer(id).is_received_from()).then_some(())?;
+    /// Posts the receive for a bulk transfer that no frame will announce, and gives its tag.
+    pub(in crate::net) fn prepost(&mut self, id: usize, place: Loan) -> Option<u64> {
+        (self.pending_preposted < MOST_PREPOSTED && self.peer(id).is_received_from()).then_some(())?;
         let on_gpu = self.register_if_on_gpu(&place, ffi::RECV)?;
-        (self.offers, self.open_offers) = (self.offers + 1, self.open_offers + 1);
-        let tag = peer::offered_tag(self.offers);
+        (self.preposted, self.pending_preposted) = (self.preposted + 1, self.pending_preposted + 1);
+        let tag = peer::preposted_tag(self.preposted);
         let mut operation = Operation::on_loan(id, Way::Receive(Some(tag)), place, None);
         operation.on_gpu = on_gpu;
         self.submit(operation);
@@ -36,9 +36,9 @@ impl Ofi {
     }
 
     /// `None` if the data is on a GPU, and is refused.
-    pub(in crate::net) fn send_to_offer(&mut self, id: usize, tag: u64, data: Loan) -> Option<()> {
+    pub(in crate::net) fn send_preposted(&mut self, id: usize, tag: u64, data: Loan) -> Option<()> {
         let on_gpu = self.register_if_on_gpu(&data, ffi::SEND)?;
-        self.peer(id).begin_offered();
+        self.peer(id).begin_preposted();
         let mut operation = Operation::on_loan(id, Way::Send(Some(tag)), data, None);
         operation.on_gpu = on_gpu;
         self.submit(operation);

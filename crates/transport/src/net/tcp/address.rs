@@ -79,7 +79,7 @@ impl Addresses {
     }
 
     /// A peer's addresses, without those that lead back to this host, whose refusal would say nothing of the peer.
-    pub fn telling_routes_to(&self, peer: &[u8]) -> Vec<SocketAddr> {
+    pub fn probe_routes_to(&self, peer: &[u8]) -> Vec<SocketAddr> {
         let mut routes = self.routes_to(peer);
         if routes.first().is_some_and(|first| !first.ip().is_loopback()) {
             routes.retain(|route| self.own.iter().all(|&(own, _)| own != route.ip()));
@@ -129,7 +129,7 @@ mod tests {
         let theirs = host(&[("172.17.0.1", 16), ("10.2.0.2", 24), ("10.1.0.2", 24), ("fd00::2", 64)]);
         let routes: Vec<_> = ours.routes_to(&theirs.to_bytes()).iter().map(ToString::to_string).collect();
         assert_eq!(routes, ["10.1.0.2:7", "[fd00::2]:7", "10.2.0.2:7", "172.17.0.1:7"]);
-        assert_eq!(ours.telling_routes_to(&theirs.to_bytes()), ours.routes_to(&theirs.to_bytes())[..3]);
+        assert_eq!(ours.probe_routes_to(&theirs.to_bytes()), ours.routes_to(&theirs.to_bytes())[..3]);
         assert_eq!(ours.routes_to(&ours.to_bytes())[0].ip(), LOOPBACK);
     }
 }

@@ -10,7 +10,6 @@ use crate::ENDPOINTS;
 use crate::net::Identity;
 use crate::net::peer_id::{endpoint_of, net_id_of, peer_id};
 use crate::net::proof::{PROOF_LEN, is_proof, prove};
-use rustix::rand::{GetRandomFlags, getrandom};
 use std::io::{self, Read};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
@@ -43,9 +42,7 @@ pub struct Handshake {
 }
 
 fn nonce() -> io::Result<[u8; NONCE_LEN]> {
-    let mut nonce = [0; NONCE_LEN];
-    getrandom(&mut nonce, GetRandomFlags::empty())?;
-    Ok(nonce)
+    tutti_sys::host::random_bytes()
 }
 
 fn stranger() -> io::Error {

@@ -75,7 +75,7 @@ impl Tcp {
     }
 
     pub(super) fn probe(&self, peer: usize, address: &Address) -> Probe {
-        Probe::start(&self.common.me, peer, &self.common.addresses.telling_routes_to(&address.tcp))
+        Probe::start(&self.common.me, peer, &self.common.addresses.probe_routes_to(&address.tcp))
     }
 
     fn open_stream(&self, peer: usize) -> &TcpStream {

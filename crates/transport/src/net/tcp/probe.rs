@@ -33,7 +33,7 @@ impl Probe {
     pub(super) fn start(me: &Identity, peer: usize, routes: &[SocketAddr]) -> Self {
         let mut probe = Self { me: me.clone(), calls: Vec::new(), is_refused: false, began: Instant::now() };
         for &route in routes {
-            match socket::dial(route).and_then(|it| socket::prepare(&it, me.patience).map(|()| it)) {
+            match socket::dial(route, me.patience) {
                 Ok(stream) => probe.calls.push(Handshake::as_prober(stream, peer)),
                 Err(cause) => probe.note_failure(&cause),
             }

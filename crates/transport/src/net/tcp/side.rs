@@ -113,8 +113,7 @@ impl Call {
         let (secret, addresses) = card.split_first_chunk().ok_or(ErrorKind::InvalidInput)?;
         let me = identity(CALLER, secret, reach);
         let routes = Addresses::of(&me)?.routes_to(addresses).into_iter();
-        let streams = routes.filter_map(|route| socket::dial(route).ok());
-        let streams = streams.filter(|stream| socket::prepare(stream, me.patience).is_ok());
+        let streams = routes.filter_map(|route| socket::dial(route, me.patience).ok());
         let attempts = streams.map(|stream| Handshake::as_caller(stream, LISTENER)).collect();
         Ok(Self { me, attempts, began: Instant::now() })
     }
@@ -127,14 +126,13 @@ impl Call {
         if polls.is_empty() {
             return Err(ErrorKind::ConnectionRefused.into());
         }
-        let end_of_hope = self.began + self.me.patience;
-        let until =
-            until.into_iter().chain(self.attempts.iter().any(is_dialling).then_some(end_of_hope)).min();
+        let deadline = self.began + self.me.patience;
+        let until = until.into_iter().chain(self.attempts.iter().any(is_dialling).then_some(deadline)).min();
         rustix::io::retry_on_intr(|| poll(&mut polls, tutti_sys::wait::time_until(until).as_ref()))?;
         let mut ready = Vec::from_iter(polls.iter().map(|it| !it.revents().is_empty())).into_iter();
         self.attempts.retain_mut(|it| match ready.next() {
             Some(true) => it.advance(&self.me).is_ok(),
-            _ => !is_dialling(it) || Instant::now() < end_of_hope,
+            _ => !is_dialling(it) || Instant::now() < deadline,
         });
         let chosen = self.attempts.iter().position(|it| it.awaited == Awaited::Nothing);
         Ok(chosen.map(|at| self.attempts.swap_remove(at).stream))

@@ -29,10 +29,10 @@ pub fn new(address: SocketAddr) -> io::Result<OwnedFd> {
 }
 
 /// Starts connecting. The stream becomes writable when that has ended, well or not.
-pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = new(address)?;
-    match rustix::net::connect(&socket, &address) {
-        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+pub fn dial(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+    let stream = TcpStream::from(new(address)?);
+    match rustix::net::connect(&stream, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => prepare(&stream, patience).map(|()| stream),
         Err(cause) => Err(cause.into()),
     }
 }

@@ -48,7 +48,7 @@ struct Dial {
     tried: usize,
     next_try: Instant,
     /// When it began, or a host last took the call.
-    last_hope: Instant,
+    last_alive: Instant,
 }
 
 pub struct Switchboard {
@@ -112,11 +112,11 @@ impl Switchboard {
             self.signal.fail(peer, "it has no address for TCP");
         } else if !self.streams.contains_key(&peer) {
             let now = Instant::now();
-            self.dials.insert(peer, Dial { routes, tried: 0, next_try: now, last_hope: now });
+            self.dials.insert(peer, Dial { routes, tried: 0, next_try: now, last_alive: now });
         }
     }
 
-    /// Goes round each peer's addresses, as long as there is hope.
+    /// Tries each peer's addresses in turn, until the time limit.
     fn try_routes(&mut self) {
         let now = Instant::now();
         for (&peer, dial) in self.dials.iter_mut().filter(|(_, dial)| dial.next_try <= now) {
@@ -125,7 +125,7 @@ impl Switchboard {
             if self.attempts.iter().any(|it| it.calls(peer) && it.route == Some(route)) {
                 continue;
             }
-            match socket::dial(route).and_then(|it| socket::prepare(&it, self.me.patience).map(|()| it)) {
+            match socket::dial(route, self.me.patience) {
                 Ok(stream) => {
                     let handshake = Handshake::as_caller(stream, peer);
                     self.attempts.push(Attempt { handshake, route: Some(route), began: now });
@@ -194,8 +194,8 @@ impl Switchboard {
             };
             if self.attempts.iter().any(|it| is_taken(it) && socket::silence(&it.handshake.stream).is_none())
             {
-                dial.last_hope = now;
-            } else if now - dial.last_hope > patience {
+                dial.last_alive = now;
+            } else if now - dial.last_alive > patience {
                 let failures: Vec<_> =
                     dial.routes.iter().map(|(route, why)| format!("{route}: {why}")).collect();
                 self.signal
