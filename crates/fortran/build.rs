@@ -39,14 +39,14 @@ struct Entry<'a> {
 
 /// How one argument gets to C and back. In the code, `name_` is what Fortran passed and `name` what is made of it.
 #[derive(Default)]
-struct Passage {
+struct Conversion {
     before: String,
     /// The type and the value of C's argument.
     c: (&'static str, String),
     after: String,
 }
 
-impl Passage {
+impl Conversion {
     fn value(c_type: &'static str, value: String) -> Self {
         Self { c: (c_type, value), ..Self::default() }
     }
@@ -60,8 +60,8 @@ impl Entry<'_> {
     fn text(&self) -> String {
         let Self { abi, binding, face } = *self;
         let function = &binding.function;
-        let passages: Vec<_> = (0..binding.arguments.len()).map(|index| self.passage(index)).collect();
-        let each = |part: fn(&Passage) -> String| passages.iter().map(part).collect::<String>();
+        let conversions: Vec<_> = (0..binding.arguments.len()).map(|index| self.conversion(index)).collect();
+        let each = |part: fn(&Conversion) -> String| conversions.iter().map(part).collect::<String>();
         let (before, after) = (self.detour() + &each(|it| it.before.clone()), each(|it| it.after.clone()));
         let (c_types, values) = (each(|it| format!("_: {}, ", it.c.0)), each(|it| format!("{}, ", it.c.1)));
 
@@ -105,10 +105,10 @@ impl Entry<'_> {
         )
     }
 
-    fn passage(&self, index: usize) -> Passage {
+    fn conversion(&self, index: usize) -> Conversion {
         let argument = &self.binding.arguments[index];
         let (name, is_value) = (argument.name(), argument.is_input() && !argument.is_array());
-        let sentinels = |set| Passage::address(format!("translate::<A, _>({name}_, Sentinel::{set})"));
+        let sentinels = |set| Conversion::address(format!("translate::<A, _>({name}_, Sentinel::{set})"));
         // The buffer whose datatype replaces this count or this datatype.
         let typed = |distance: usize| {
             let buffer = |distance, section| {
@@ -119,21 +119,21 @@ impl Entry<'_> {
         };
         let read = format!("get({name}_)");
         match argument.role {
-            Role::Absent => Passage::value("usize", "0".into()),
+            Role::Absent => Conversion::value("usize", "0".into()),
             // The request's procedures may change the variable.
             Role::Integer(_) if name == "extra_state" && self.binding.request().is_some() => {
-                Passage::address(format!("{name}_"))
+                Conversion::address(format!("{name}_"))
             }
             // C keeps it as a pointer.
             Role::Integer(_) if name == "extra_state" => {
-                Passage::value("i64", format!("get::<{}>({name}_).into()", integer(argument)))
+                Conversion::value("i64", format!("get::<{}>({name}_).into()", integer(argument)))
             }
-            Role::Integer(_) | Role::Logical if is_value => Passage::value(
+            Role::Integer(_) | Role::Logical if is_value => Conversion::value(
                 integer(argument),
                 typed(1).map_or(read.clone(), |it| format!("{it}.count({read})")),
             ),
-            Role::Double if is_value => Passage::value("f64", read),
-            Role::Keyval if is_value => Passage::value("i32", format!("A::keyval({read})")),
+            Role::Double if is_value => Conversion::value("f64", read),
+            Role::Keyval if is_value => Conversion::value("i32", format!("A::keyval({read})")),
             Role::Handle(handle) => self.handle(
                 argument,
                 handle,
@@ -148,20 +148,20 @@ impl Entry<'_> {
             Role::Buffer(section) if self.face == Face::F08ts => self.section(index, section),
             Role::Buffer(_) => sentinels("BUFFERS"),
             Role::DetachedBuffer if self.face == Face::Classic => {
-                Passage::address("[0; 8].as_mut_ptr()".into())
+                Conversion::address("[0; 8].as_mut_ptr()".into())
             }
             Role::Text | Role::TextLength | Role::TextRoom => self.text_of(index),
-            _ => Passage::address(format!("{name}_")),
+            _ => Conversion::address(format!("{name}_")),
         }
     }
 
-    fn handle(&self, argument: &Argument, handle: &str, integer: String) -> Passage {
+    fn handle(&self, argument: &Argument, handle: &str, integer: String) -> Conversion {
         let (name, is_value) = (argument.name(), argument.is_input() && !argument.is_array());
         if !is_converted(self.abi, handle) || argument.is_array() {
             return if is_value {
-                Passage::value("i32", integer)
+                Conversion::value("i32", integer)
             } else {
-                Passage::address(format!("{name}_"))
+                Conversion::address(format!("{name}_"))
             };
         }
         let prefix = format!("PMPI_{}", if handle == "Datatype" { "Type" } else { handle });
@@ -176,17 +176,17 @@ impl Entry<'_> {
             _ => convert("f2c", "i32", "Ref", &integer),
         };
         if is_value {
-            return Passage::address(to_c);
+            return Conversion::address(to_c);
         }
-        Passage {
+        Conversion {
             before: format!("let mut {name} = {to_c};\n"),
             after: format!("set({name}_, {to_fortran});\n"),
-            ..Passage::address(format!("(&raw mut {name}).cast()"))
+            ..Conversion::address(format!("(&raw mut {name}).cast()"))
         }
     }
 
     /// A choice buffer in a descriptor.
-    fn section(&self, index: usize, section: Section) -> Passage {
+    fn section(&self, index: usize, section: Section) -> Conversion {
         let Binding { function, arguments, .. } = self.binding;
         let name = arguments[index].name();
         let owner = arguments.iter().find(|it| it.parameter.kind.family == Family::Owner && it.is_input());
@@ -199,7 +199,7 @@ impl Entry<'_> {
             function.number
         );
         let (make, start) = match section {
-            Section::First => return Passage::address(format!("section::first::<A>({name}_)")),
+            Section::First => return Conversion::address(format!("section::first::<A>({name}_)")),
             Section::Refused => (format!("section::whole::<A>({site})"), ""),
             Section::Copied => {
                 (format!("Copied::<A>::new({site}, {})", !arguments[index].is_constant()), ".start")
@@ -214,86 +214,86 @@ impl Entry<'_> {
             }
         };
         let request = self.binding.request().filter(|_| section == Section::Copied);
-        Passage {
+        Conversion {
             before: format!(
                 "let mut {name} = match {make} {{ Ok(it) => it, Err(code) => return argument::finish(ierror, code) }};\n"
             ),
             after: request.map_or(String::new(), |request| {
                 format!("{name}.request = (code == argument::SUCCESS).then(|| get({}_));\n", request.name())
             }),
-            ..Passage::address(format!("{name}{start}"))
+            ..Conversion::address(format!("{name}{start}"))
         }
     }
 
     /// A string, or the length that stands beside one.
-    fn text_of(&self, index: usize) -> Passage {
+    fn text_of(&self, index: usize) -> Conversion {
         let Binding { function, arguments, .. } = self.binding;
         let argument = &arguments[index];
         let name = argument.name();
         match (argument.role, &argument.parameter.shape) {
-            (Role::TextLength, _) => Passage {
+            (Role::TextLength, _) => Conversion {
                 after: format!("if let Some(written) = written {{ set({name}_, written); }}\n"),
-                ..Passage::address("[0; 4].as_mut_ptr()".into())
+                ..Conversion::address("[0; 4].as_mut_ptr()".into())
             },
             (Role::TextRoom, _) => {
                 let text = arguments[index + 1].name();
                 if argument.parameter.mode != Mode::InOut {
                     let before = format!("let mut {text} = OutText::new(get({name}_));\n");
-                    return Passage { before, ..Passage::value("i32", format!("{text}.room")) };
+                    return Conversion { before, ..Conversion::value("i32", format!("{text}.room")) };
                 }
-                Passage {
+                Conversion {
                     before: format!("let mut {text} = OutText::counted({name}_);\n"),
                     after: format!("{text}.write_room({name}_);\n"),
-                    ..Passage::address(format!("(&raw mut {text}.room).cast()"))
+                    ..Conversion::address(format!("(&raw mut {text}.room).cast()"))
                 }
             }
             _ if argument.is_input() => {
                 let is_label =
                     function.name.ends_with("_set_name") || function.name.ends_with("_error_string");
                 let convert = if is_label { "label" } else { "word" };
-                Passage {
+                Conversion {
                     before: format!("let {name} = text::{convert}({name}_, {name}_length);\n"),
-                    ..Passage::address(format!("{name}.as_ptr().cast_mut().cast()"))
+                    ..Conversion::address(format!("{name}.as_ptr().cast_mut().cast()"))
                 }
             }
-            (_, shape) => Passage {
+            (_, shape) => Conversion {
                 before: match shape {
                     Shape::Text(size) => format!("let mut {name} = OutText::new(constants::{size});\n"),
                     _ => String::new(),
                 },
                 after: format!("let written = {name}.write({name}_, {name}_length);\n"),
-                ..Passage::address(format!("{name}.start()"))
+                ..Conversion::address(format!("{name}.start()"))
             },
         }
     }
 }
 
-fn strings_of(name: &str, strings: Strings) -> Passage {
+fn strings_of(name: &str, strings: Strings) -> Conversion {
     let convert = match strings {
         Strings::Commands => format!("commands({name}_, {name}_length, get(count_))"),
         Strings::Arguments => format!("arguments::<A>({name}_, {name}_length)"),
         Strings::ArgumentLists => format!("argument_lists::<A>({name}_, {name}_length, get(count_))"),
     };
     let is_root = "spawn::is_root::<A>(root_, comm_)";
-    Passage {
+    Conversion {
         before: format!(
             "let {name} = if {is_root} {{ spawn::{convert} }} else {{ spawn::Converted::NULL }};\n"
         ),
-        ..Passage::address(format!("{name}.start"))
+        ..Conversion::address(format!("{name}.start"))
     }
 }
 
-fn index_of(argument: &Argument) -> Passage {
+fn index_of(argument: &Argument) -> Conversion {
     let name = argument.name();
     match &argument.parameter.shape {
-        Shape::Counted(count) => Passage {
+        Shape::Counted(count) => Conversion {
             after: format!("argument::indices::<A>({name}_, {count}_, code);\n"),
-            ..Passage::address(format!("{name}_"))
+            ..Conversion::address(format!("{name}_"))
         },
-        _ => Passage {
+        _ => Conversion {
             before: format!("let mut {name} = A::UNDEFINED;\n"),
             after: format!("set({name}_, argument::index::<A>({name}));\n"),
-            ..Passage::address(format!("(&raw mut {name}).cast()"))
+            ..Conversion::address(format!("(&raw mut {name}).cast()"))
         },
     }
 }

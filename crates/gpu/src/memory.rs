@@ -177,6 +177,9 @@ impl Memory {
     }
 
     /// The same with no work for the multiprocessors, if that can be done. Copying all again makes up for a failure.
+    ///
+    /// # Safety
+    /// As for [`Self::start`].
     unsafe fn start_without_turn(
         &self,
         lane: &Lane,
@@ -296,6 +299,9 @@ impl Memory {
     }
 
     /// Hands the strided runs of the plan to a kernel, a table at a time. Copying all again makes up for a failure.
+    ///
+    /// # Safety
+    /// As for [`Self::start`].
     unsafe fn launch(
         &self,
         lane: &mut Lane,

@@ -98,7 +98,7 @@ pub trait Observer: Sync {
     /// The last session ends in a program that has not called `MPI_Init`.
     fn ended_without_world(&self) {}
 
-    /// The process ends, or is about to be ended, and has offered its measurements as a final report. Any thread may call it.
+    /// The process ends, or is about to be ended, and has registered its measurements as a final report. Any thread may call it.
     fn give_measurements(&self) {}
 
     /// Only while [`MEASURING`].

@@ -145,9 +145,21 @@ pub(crate) unsafe fn signal_frame<'a>(
     }
 }
 
+/// Whether a signal has interrupted a futex wait with no time limit, which the kernel has set up to be repeated.
+pub(crate) fn is_in_futex_wait(context: &libc::ucontext_t) -> bool {
+    let state = &context.uc_mcontext;
+    #[cfg(target_arch = "x86_64")]
+    let (number, next, system_call) =
+        (state.gregs[libc::REG_RAX as usize], state.gregs[libc::REG_RIP as usize] as usize, [0x0f, 0x05]);
+    #[cfg(target_arch = "aarch64")]
+    let (number, next, system_call) = (state.regs[8] as i64, state.pc as usize, [0x01, 0x00, 0x00, 0xd4]);
+    // SAFETY: that is where the thread goes on.
+    number == libc::SYS_futex && unsafe { has_code(next, &system_call) }
+}
+
 /// # Safety
 /// An instruction lies at `address`.
-pub(crate) unsafe fn has_code(address: usize, code: &[u8]) -> bool {
+unsafe fn has_code(address: usize, code: &[u8]) -> bool {
     // SAFETY: each byte is read only if the ones before it match.
     code.iter().enumerate().all(|(at, &byte)| unsafe { *(address as *const u8).add(at) } == byte)
 }

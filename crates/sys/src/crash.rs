@@ -39,7 +39,7 @@ pub fn watch(report: fn(&Crash)) {
     REPORT.get_or_init(|| report);
     for (signal, _) in FATAL.into_iter().filter(|(signal, _)| handler_of(signal.as_raw()) == libc::SIG_DFL) {
         let stack = if signal == Signal::SEGV && has_spare_stack() { libc::SA_ONSTACK } else { 0 };
-        // SAFETY: zeros are a valid action, and the handler may leave the arguments of these flags aside.
+        // SAFETY: zeros are a valid action, and a handler need not declare all the arguments that `SA_SIGINFO` passes.
         unsafe {
             let mut action: libc::sigaction = zeroed();
             (action.sa_sigaction, action.sa_flags) = (handle as *const () as usize, libc::SA_SIGINFO | stack);

@@ -1,7 +1,7 @@
 //! Ending this process whatever state it is in.
 //!
 //! The last steps need locks of the C library, the allocator and the dynamic loader. Another thread may hold one for
-//! ever, and so may this one, below a signal handler. So a timer's signal looks in on the steps. Its handler abandons a
+//! ever, and so may this one, below a signal handler. So a timer's signal watches the steps. Its handler abandons a
 //! step that is stuck by never returning, and takes the rest itself.
 
 use crate::signals::{is_ignored, restore_default, set_of};
@@ -158,7 +158,7 @@ fn start_ticking() {
     // to the kernel, since older C libraries allocate in theirs.
     unsafe {
         let (mut action, mut event): (libc::sigaction, libc::sigevent) = zeroed();
-        action.sa_sigaction = look_in as *const () as usize;
+        action.sa_sigaction = on_tick as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NODEFER;
         handled.iter().for_each(|signal| _ = libc::sigaction(signal.as_raw(), &action, null_mut()));
         accept_only(&handled);
@@ -171,24 +171,12 @@ fn start_ticking() {
     }
 }
 
-extern "C" fn look_in(signal: c_int, _: *mut libc::siginfo_t, context: &libc::ucontext_t) {
+extern "C" fn on_tick(signal: c_int, _: *mut libc::siginfo_t, context: &libc::ucontext_t) {
     give_way();
     let Some(plan) = plan() else { return };
-    let at_lock = if is_at_lock(context) { plan.ticks_at_lock.load(Relaxed) + 1 } else { 0 };
+    let at_lock = if arch::is_in_futex_wait(context) { plan.ticks_at_lock.load(Relaxed) + 1 } else { 0 };
     plan.ticks_at_lock.store(at_lock, Relaxed);
     if signal != TICK.as_raw() || at_lock >= LOCK_TICKS || plan.ticks.fetch_add(1, Relaxed) >= STEP_TICKS {
         go_on();
     }
-}
-
-/// Whether the signal has interrupted a futex wait with no time limit, which the kernel has set up to be repeated.
-fn is_at_lock(context: &libc::ucontext_t) -> bool {
-    let state = &context.uc_mcontext;
-    #[cfg(target_arch = "x86_64")]
-    let (number, next, system_call) =
-        (state.gregs[libc::REG_RAX as usize], state.gregs[libc::REG_RIP as usize] as usize, [0x0f, 0x05]);
-    #[cfg(target_arch = "aarch64")]
-    let (number, next, system_call) = (state.regs[8] as i64, state.pc as usize, [0x01, 0x00, 0x00, 0xd4]);
-    // SAFETY: that is where the thread goes on.
-    number == libc::SYS_futex && unsafe { arch::has_code(next, &system_call) }
 }

@@ -4,7 +4,7 @@
 //! socket is then closed, and messages take the engine's links.
 
 mod arguments;
-mod line;
+mod connection;
 mod name_directory;
 pub mod names;
 mod port;

@@ -6,7 +6,7 @@
 //! Any user can take any socket's name. If one has taken the usual name, the publisher adds a random ending, and callers find
 //! that in the kernel's list of sockets.
 
-use super::line::{Line, is_hangup};
+use super::connection::{Connection, is_hangup};
 use super::name_directory::Entry;
 use super::port::without_secret;
 use super::remote;
@@ -57,7 +57,7 @@ fn publishers(usual: &str, own: Option<&str>) -> impl Iterator<Item = UnixStream
 
 /// Nothing if the publisher has gone.
 fn hear_port(socket: BorrowedFd) -> io::Result<Option<Vec<u8>>> {
-    unless_gone(Line { socket, deadline: None }.receive())
+    unless_gone(Connection { socket, deadline: None }.receive())
 }
 
 fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

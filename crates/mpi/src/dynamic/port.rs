@@ -1,6 +1,6 @@
 //! Ports, and the calls that make an intercommunicator out of a socket.
 
-use super::line::{self, Line};
+use super::connection::{self, Connection};
 use super::{check_root, introduce, remote};
 use crate::coll::team;
 use crate::comm::Comm;
@@ -66,7 +66,7 @@ impl Port {
             Vec::from_iter(alarm.into_iter().chain([self.listener.as_fd()]).chain(remote.map(AsFd::as_fd)));
         let ready = |until| Ok(Some(wait::readable(&sources, until)?).filter(|ready| ready.contains(&true)));
         loop {
-            let is_alarmed = line::attend(deadline, ready)?[0] && alarm.is_some();
+            let is_alarmed = connection::attend(deadline, ready)?[0] && alarm.is_some();
             let local = socket::accept(&self.listener)?.map(OwnedFd::from);
             // Another thread may have taken the client.
             let Some(client) = local.or_else(|| Some(remote?.accept()?.into())) else {
@@ -76,8 +76,8 @@ impl Port {
                 continue;
             };
             // The client answers unless it has given up waiting.
-            let line = Line { socket: client.as_fd(), deadline };
-            if line.send(&[]).and_then(|()| line.receive()).is_ok() {
+            let connection = Connection { socket: client.as_fd(), deadline };
+            if connection.send(&[]).and_then(|()| connection.receive()).is_ok() {
                 return Ok(Some(client));
             }
         }
@@ -125,13 +125,13 @@ fn patience(info: Arg<Handle>, default: u32) -> Result<Option<Duration>> {
 
 /// Sends words over a socket, and gives those that come back.
 fn swap_over(socket: BorrowedFd, words: &[u64]) -> io::Result<Vec<u64>> {
-    let line = Line { socket, deadline: None };
-    line.send(bytemuck::cast_slice(words))?;
-    Ok(line.receive()?.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+    let connection = Connection { socket, deadline: None };
+    connection.send(bytemuck::cast_slice(words))?;
+    Ok(connection.receive()?.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
 }
 
 fn broken(class: Class, cause: &io::Error) -> Error {
-    match line::is_hangup(cause) {
+    match connection::is_hangup(cause) {
         true => Error::new(class, format_args!("the other side has gone away while the two were connecting")),
         false => Error::new(class, format_args!("the socket to the other side cannot be used: {cause}")),
     }
@@ -178,9 +178,9 @@ pub(super) fn call(name: &str, patience: Option<Duration>) -> Result<OwnedFd> {
         .ok_or_else(|| refusal(&"which is not a name that MPI_Open_port has given"))?;
     let (deadline, is_here) = (after(patience), host == this_host());
     let greet = |server: OwnedFd| {
-        let line = Line { socket: server.as_fd(), deadline };
-        line.receive()?;
-        line.send(&[]).map(|()| server)
+        let connection = Connection { socket: server.as_fd(), deadline };
+        connection.receive()?;
+        connection.send(&[]).map(|()| server)
     };
     let server = match is_here {
         true => lock::unlocked(|| socket::connect(socket_name)).map(OwnedFd::from),
@@ -190,10 +190,10 @@ pub(super) fn call(name: &str, patience: Option<Duration>) -> Result<OwnedFd> {
         _ if cause.kind() == io::ErrorKind::InvalidInput => {
             refusal(&"which is on another host, and whose end has no address of that host")
         }
-        _ if line::is_hangup(&cause) && !is_here => {
+        _ if connection::is_hangup(&cause) && !is_here => {
             refusal(&"which has been closed, or whose process has ended, or whose host cannot be reached")
         }
-        _ if line::is_hangup(&cause) => refusal(&"which has been closed, or whose process has ended"),
+        _ if connection::is_hangup(&cause) => refusal(&"which has been closed, or whose process has ended"),
         Some(patience) if cause.kind() == io::ErrorKind::TimedOut => {
             refusal(&format_args!("where nobody has called MPI_Comm_accept within {patience:?}"))
         }

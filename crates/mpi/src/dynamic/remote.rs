@@ -1,6 +1,6 @@
 //! Listening to other hosts, and calling them, for ports and names.
 
-use super::line;
+use super::connection;
 use crate::world;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use std::io;
@@ -19,7 +19,7 @@ pub fn listen() -> io::Result<(Listener, String)> {
 pub fn call(card: &str, deadline: Option<Instant>) -> io::Result<OwnedFd> {
     let card = BASE64.decode(card).map_err(|_| io::ErrorKind::InvalidInput)?;
     let mut call = Call::start(&card, reach(&settings()?))?;
-    line::attend(deadline, |until| call.advance(until)).map(OwnedFd::from)
+    connection::attend(deadline, |until| call.advance(until)).map(OwnedFd::from)
 }
 
 pub fn settings() -> io::Result<tutti_job::Settings> {

@@ -1,7 +1,7 @@
 //! Spawning: the root starts a launcher for the new job, whose ranks connect to a port of the root's in `MPI_Init`.
 
 use super::arguments::{Arguments, Text, info_of, to_os};
-use super::line::Line;
+use super::connection::Connection;
 use super::port::{self, Port};
 use super::{check_root, share};
 use crate::coll::team;
@@ -50,13 +50,13 @@ fn soft_limit(list: &str, most: i64) -> Option<i64> {
 }
 
 /// What the launcher is to start for one command and where, and how many processes were asked for.
-struct Wish {
+struct AppContext {
     app: App,
     hosts: Hosts,
     asked: usize,
 }
 
-fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle>) -> Result<Wish> {
+fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle>) -> Result<AppContext> {
     let (mut program, asked, info) = (to_os(command.read()?), maxprocs.value, info_of(info)?);
     ensure!(asked > 0, Arg, "{} is {asked}, but must be at least 1", maxprocs.name);
     let hint =
@@ -90,7 +90,7 @@ fn app(command: Arg<Text>, argv: Arguments, maxprocs: Arg<i32>, info: Arg<Handle
     }
     let command = [program].into_iter().chain(argv.read()).collect();
     let app = App { ranks: ranks as usize, command, variables, inherited: None, directory: hint("wdir") };
-    Ok(Wish { app, hosts, asked: asked as usize })
+    Ok(AppContext { app, hosts, asked: asked as usize })
 }
 
 /// The launcher of this library's tree. Code from the archive has no tree, and takes that of the job's launcher.
@@ -123,15 +123,16 @@ impl Launcher {
         // The process ends at once, and leaves the work to a fork. The program may reap it first, or ignore children.
         lock::unlocked(move || command.spawn().map(|mut first| drop(first.wait())))
             .map_err(|cause| io::Error::other(format!("cannot run {}: {cause}", path.display())))?;
-        Line { socket: ours.as_fd(), deadline: None }.send(&request.encode())?;
+        Connection { socket: ours.as_fd(), deadline: None }.send(&request.encode())?;
         Ok(Self(ours))
     }
 
     /// Why the job has failed. Asking keeps that failure from ending this job too.
     fn explanation(&self) -> Option<String> {
-        let line = Line { socket: self.0.as_fd(), deadline: Some(Instant::now() + EXPLANATION_PATIENCE) };
-        line.send(&[]).ok()?;
-        line.receive().ok().map(|reason| String::from_utf8_lossy(&reason).into())
+        let connection =
+            Connection { socket: self.0.as_fd(), deadline: Some(Instant::now() + EXPLANATION_PATIENCE) };
+        connection.send(&[]).ok()?;
+        connection.receive().ok().map(|reason| String::from_utf8_lossy(&reason).into())
     }
 }
 
@@ -170,7 +171,7 @@ fn start(
     comm: &Comm,
     root: i32,
     errcodes: &mut dyn Output<std::result::Result<(), Class>>,
-    read: impl FnOnce() -> Result<Vec<Wish>>,
+    read: impl FnOnce() -> Result<Vec<AppContext>>,
 ) -> Result<Handle> {
     let (root, mut apps, mut launcher) = (check_root(comm, root)?, Vec::new(), None);
     let counts = share(&team::blocking(comm), root, || {

@@ -117,17 +117,17 @@ pub fn create(
         total += degree as usize;
     }
     let starts = sources.iter().zip(degrees).flat_map(|(&source, &degree)| (0..degree).map(move |_| source));
-    let mut letters = vec![Vec::new(); comm.size()];
+    let mut outgoing = vec![Vec::new(); comm.size()];
     for (source, edge) in starts.zip(edges(comm, "destinations", &destinations.read(total)?, weights)?) {
         for (end, direction, other) in [(source, OUTGOING, edge.rank), (edge.rank, INCOMING, source)] {
             if end != PROC_NULL {
-                letters[end as usize].extend([direction, other, edge.weight]);
+                outgoing[end as usize].extend([direction, other, edge.weight]);
             }
         }
     }
 
     let mut adjacency = Adjacency { incoming: Vec::new(), outgoing: Vec::new(), weighted: weights.is_some() };
-    for &[direction, rank, weight] in coll::exchange(comm, letters)?.concat().as_chunks().0 {
+    for &[direction, rank, weight] in coll::exchange(comm, outgoing)?.concat().as_chunks().0 {
         let side = if direction == OUTGOING { &mut adjacency.outgoing } else { &mut adjacency.incoming };
         side.push(Edge { rank, weight });
     }

@@ -120,7 +120,7 @@ impl Collective<'_> {
             return pending;
         }
         if form != Form::Blocking {
-            phases::mingle();
+            phases::assume_order();
         } else if part.family != AMONG_NEIGHBORS && !comm.is_inter() {
             phases::note_meeting(comm.group().members());
         }

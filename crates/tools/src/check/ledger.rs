@@ -22,7 +22,7 @@ static LEDGER: State<Ledger> = state();
 struct Ledger {
     /// Each queue holds one kind of side, oldest first.
     open: HashMap<(Stream, Process), VecDeque<Side>>,
-    confused: HashSet<Context>,
+    given_up: HashSet<Context>,
     due: usize,
     /// An emptied queue, so that the next one needs no allocation.
     spare: VecDeque<Side>,
@@ -74,15 +74,15 @@ pub fn expect(peer: Process, stream: Stream, call: Call, block: Block, passed: O
 }
 
 /// Gives up the messages of a context, here or at `peer`, since one of them may never be seen to arrive.
-pub fn confuse(context: Context, peer: Option<(Process, Call)>) {
+pub fn give_up(context: Context, peer: Option<(Process, Call)>) {
     match peer {
-        Some((peer, call)) => notice::send(peer, Topic::Confusion, call, [context.0, 0, 0, 0, 0]),
-        None => _ = LEDGER.borrow_mut().confused.insert(context),
+        Some((peer, call)) => notice::send(peer, Topic::GiveUp, call, [context.0, 0, 0, 0, 0]),
+        None => _ = LEDGER.borrow_mut().given_up.insert(context),
     }
 }
 
-pub fn is_confused(context: Context) -> bool {
-    LEDGER.borrow().confused.contains(&context)
+pub fn is_given_up(context: Context) -> bool {
+    LEDGER.borrow().given_up.contains(&context)
 }
 
 pub fn take_notice(topic: Topic, peer: Process, call: Call, [context, name, signature @ ..]: Content) {
@@ -91,19 +91,19 @@ pub fn take_notice(topic: Topic, peer: Process, call: Call, [context, name, sign
     match topic {
         Topic::Message => meet(peer, Stream::Messages { context, tag: name as i32 }, sent),
         Topic::Collective => meet(peer, Stream::Collective { context, name }, sent),
-        _ => confuse(context, None),
+        _ => give_up(context, None),
     }
 }
 
 impl Ledger {
-    fn is_confused(&self, stream: Stream) -> bool {
-        matches!(stream, Stream::Messages { context, .. } if self.confused.contains(&context))
+    fn is_given_up(&self, stream: Stream) -> bool {
+        matches!(stream, Stream::Messages { context, .. } if self.given_up.contains(&context))
     }
 }
 
 fn meet(peer: Process, stream: Stream, side: Side) {
     let ledger = &mut *LEDGER.borrow_mut();
-    if ledger.is_confused(stream) {
+    if ledger.is_given_up(stream) {
         return;
     }
     let mut queue = match ledger.open.entry((stream, peer)) {
@@ -154,7 +154,7 @@ pub fn compare(
 pub fn report_unreceived(last: Call, is_over: impl Fn(Context) -> bool) {
     let ledger = &mut *LEDGER.borrow_mut();
     let mut left: Vec<_> = ledger.open.extract_if(|(stream, _), _| is_over(stream.context())).collect();
-    left.retain(|((stream, _), _)| !ledger.is_confused(*stream));
+    left.retain(|((stream, _), _)| !ledger.is_given_up(*stream));
     left.sort_by_key(|((_, peer), _)| *peer);
     for ((stream, peer), queue) in left {
         for side in queue {

@@ -58,8 +58,8 @@ const fn state<T: Default>() -> State<T> {
 /// Relaxed: it is set in the call that starts MPI, which the program must order itself.
 static IS_ON: AtomicBool = AtomicBool::new(false);
 /// By the function's number.
-static MINGLES: Guarded<LazyCell<Vec<bool>>> =
-    guarded!(LazyCell::new(|| tutti_job::call_names().map(mingles).collect()));
+static MAY_ORDER: Guarded<LazyCell<Vec<bool>>> =
+    guarded!(LazyCell::new(|| tutti_job::call_names().map(may_order).collect()));
 
 /// Whether calls are followed.
 #[inline(always)]
@@ -82,7 +82,7 @@ pub(crate) fn start(settings: &Settings) {
 }
 
 /// Whether a function may order ranks in a way that its own check does not tell [`phases`] of.
-fn mingles(name: &str) -> bool {
+fn may_order(name: &str) -> bool {
     const LOCAL: &str = "Type_ Info_ Group_ Status_ Op_ Get_ Pack Unpack Alloc_mem Free_mem Comm_rank Comm_size Comm_group \
         Comm_free Comm_compare Comm_test_ Comm_get_ Comm_set_name Comm_set_attr Comm_set_errhandler Win_set_name Win_set_attr \
         Win_set_errhandler Win_shared_query Win_attach Win_detach Win_get_ Cart_coords Cart_rank Cart_shift";
@@ -109,7 +109,7 @@ pub(crate) fn leave(call: Call, made: &[Option<Handle>]) {
     if is_judging() {
         made.iter().flatten().for_each(|&handle| leaks::note_made(handle, call));
         request::attend_to_freed();
-        phases::end_call(MINGLES[call.number as usize]);
+        phases::end_call(MAY_ORDER[call.number as usize]);
     }
     if !world::is_running() {
         leaks::report(call);

@@ -13,7 +13,7 @@ pub enum Topic {
     Message,
     Collective,
     /// The messages of a context can no longer be told apart.
-    Confusion,
+    GiveUp,
     Access,
     /// A ready send has been started.
     Ready,
@@ -72,7 +72,7 @@ pub fn read([head, site, content @ ..]: [u64; 7]) -> (Topic, Call, Content) {
     let topics = [
         Topic::Message,
         Topic::Collective,
-        Topic::Confusion,
+        Topic::GiveUp,
         Topic::Access,
         Topic::Ready,
         Topic::Order,

@@ -6,7 +6,7 @@ use super::notice::{self, Content, Topic};
 use super::{Access, State, is_judging, order, phases, report, state};
 use crate::caller::{self, Call};
 use hashbrown::HashMap;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use tutti_engine::{Context, Envelope, Lane};
 use tutti_mpi::arg::{ANY_SOURCE, ANY_TAG};
@@ -24,7 +24,7 @@ static RECEIVES: State<Receives> = state();
 struct Receives {
     posted: u64,
     /// Those whose message is not yet known: by pattern, and then by their place in the order.
-    unknown: BTreeMap<(Context, i32, i32, u64), ()>,
+    unknown: BTreeSet<(Context, i32, i32, u64)>,
     /// Those that wait for an earlier one, by that one's place.
     held: HashMap<u64, Vec<(Posted, Envelope)>>,
     /// What matched probes have set aside.
@@ -52,7 +52,7 @@ impl Party {
     /// The checker of another job may be off, so its messages are not followed.
     pub fn new(block: Option<Block>, rank: i32, tag: i32, comm: &Comm) -> Option<Self> {
         if comm.spans_jobs() {
-            phases::mingle();
+            phases::assume_order();
         }
         let is_followed =
             is_judging() && (rank == ANY_SOURCE || comm.peer(rank).is_some()) && !comm.spans_jobs();
@@ -82,8 +82,8 @@ impl Party {
             (Some((peer, block)), Access::Write) => {
                 ledger::expect(peer, stream, self.call, block.clone(), None)
             }
-            (None, Access::Read) => ledger::confuse(context, peer.map(|peer| (peer, self.call))),
-            (None, Access::Write) => ledger::confuse(context, None),
+            (None, Access::Read) => ledger::give_up(context, peer.map(|peer| (peer, self.call))),
+            (None, Access::Write) => ledger::give_up(context, None),
         }
     }
 
@@ -111,7 +111,7 @@ impl Party {
     /// For a message that has been announced, and may never arrive.
     pub fn retract(&self) {
         if let Some(peer) = self.process(self.envelope.source()) {
-            ledger::confuse(self.envelope.context, Some((peer, self.call)));
+            ledger::give_up(self.envelope.context, Some((peer, self.call)));
         }
     }
 
@@ -121,7 +121,7 @@ impl Party {
         let receives = &mut *RECEIVES.borrow_mut();
         receives.posted += 1;
         let posted = Posted { party: self, place: receives.posted, passed: None };
-        receives.unknown.insert(posted.key(), ());
+        receives.unknown.insert(posted.key());
         posted
     }
 }
@@ -168,14 +168,14 @@ impl Posted {
             let (party, stream) = (&posted.party, Stream::Messages { context, tag: message.tag() });
             match party.block.clone().zip(party.process(message.source())) {
                 Some((block, peer)) => ledger::expect(peer, stream, party.call, block, posted.passed),
-                None => ledger::confuse(context, None),
+                None => ledger::give_up(context, None),
             }
         }
     }
 
     /// For a receive that may take a message, which the program will never learn of.
     pub fn abandon(self) {
-        ledger::confuse(self.party.envelope.context, None);
+        ledger::give_up(self.party.envelope.context, None);
         self.end(None);
     }
 }
@@ -188,7 +188,7 @@ impl Receives {
             self.unknown.range((context, source, tag, 0)..(context, source, tag, place)).next_back()
         };
         let patterns = [(source, tag), (source, ANY_TAG), (ANY_SOURCE, tag), (ANY_SOURCE, ANY_TAG)];
-        patterns.into_iter().filter_map(latest).map(|(key, ())| key.3).max()
+        patterns.into_iter().filter_map(latest).map(|key| key.3).max()
     }
 
     /// Gives those that have waited for it.
@@ -202,7 +202,7 @@ impl Receives {
 pub(super) fn take_ready_notice(peer: Process, call: Call, [context, source, tag, ..]: Content) {
     let message = Envelope::new(Context(context), source as i32, tag as i32);
     let is_early = RECEIVES.try_borrow().is_ok_and(|receives| receives.rival(message, u64::MAX).is_none());
-    if is_early && !ledger::is_confused(message.context) {
+    if is_early && !ledger::is_given_up(message.context) {
         report::finding_of(peer, "ready", call, None, || {
             format!(
                 "a ready send needs its receive to be posted, but rank {} had none for it",
@@ -239,5 +239,5 @@ pub(super) fn receive_probed(message: Handle, block: &Block) {
 
 /// For the end of MPI: the messages of receives that were never completed do not count as unreceived.
 pub(super) fn abandon_all() {
-    RECEIVES.take().unknown.keys().for_each(|key| ledger::confuse(key.0, None));
+    RECEIVES.take().unknown.iter().for_each(|key| ledger::give_up(key.0, None));
 }

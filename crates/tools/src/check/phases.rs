@@ -81,7 +81,7 @@ impl Logged {
             end,
             call.number.into(),
             call.site.0,
-            self.access.manner(),
+            self.access.kind_word(),
             acquired.0,
             released.0,
             u64::from(self.access.rounds.first) << 32 | u64::from(self.access.rounds.last),
@@ -89,11 +89,11 @@ impl Logged {
     }
 
     fn from_words(origin: Process, target: usize, words: Words) -> Self {
-        let [window, start, end, number, site, manner, acquired, released, rounds] = words;
+        let [window, start, end, number, site, kind_word, acquired, released, rounds] = words;
         let rounds = Rounds { first: (rounds >> 32) as u32, last: rounds as u32 };
         let call = crate::caller::Call { number: number as u32, site: tutti_sys::site::Site(site) };
         let links = Links { acquired: Ways(acquired), released: Ways(released) };
-        let access = Access { links, rounds, ..Access::of_manner(origin, call, manner) };
+        let access = Access { links, rounds, ..Access::from_kind_word(origin, call, kind_word) };
         Self { window: Context(window), target, bytes: start as usize..end as usize, access }
     }
 }
@@ -152,11 +152,11 @@ fn note_in_all(links: impl Fn(Context, &History) -> Links) {
     }
 }
 
-const MINGLING: Links = Links { acquired: Ways::OTHER, released: Ways::OTHER };
+const ANY_ORDER: Links = Links { acquired: Ways::OTHER, released: Ways::OTHER };
 
 /// For a call that may order this rank and others in a way that is not followed.
-pub fn mingle() {
-    note_in_all(|_, _| MINGLING);
+pub fn assume_order() {
+    note_in_all(|_, _| ANY_ORDER);
 }
 
 /// For a call in which these processes may all wait for each other.
@@ -166,11 +166,11 @@ pub fn note_meeting(members: &BiasedArc<Members>) {
     }
 }
 
-/// For the end of any call. One that `mingles` may have ordered ranks, and has told no more of that than a meeting.
-pub fn end_call(mingles: bool) {
+/// For the end of any call. One that `may_order` ranks has told no more of how it did so than a meeting.
+pub fn end_call(may_order: bool) {
     match MEETING.take() {
         Some(members) => meet(&members, None),
-        None if mingles => mingle(),
+        None if may_order => assume_order(),
         None => {}
     }
 }
@@ -183,7 +183,7 @@ fn meet(members: &Members, except: Option<Context>) {
             history.end_round();
             sanitizers::expose(&*history.token);
         } else {
-            history.note(MINGLING);
+            history.note(ANY_ORDER);
         }
     }
 }
@@ -203,7 +203,7 @@ pub fn note_message(from: Process, to: Process) {
     let way_if = |end| if end == world::process() { Ways::message(from, to) } else { Ways::NONE };
     note_in_all(|_, history| match history.group.contains(from) && history.group.contains(to) {
         true => Links { acquired: way_if(to), released: way_if(from) },
-        false => MINGLING,
+        false => ANY_ORDER,
     });
 }
 
@@ -246,7 +246,7 @@ impl Member {
     /// For a call on this window.
     pub fn note(self, acquired: Ways, released: Ways) {
         note_in_all(
-            |context, _| if context == self.context { Links { acquired, released } } else { MINGLING },
+            |context, _| if context == self.context { Links { acquired, released } } else { ANY_ORDER },
         );
     }
 
@@ -319,7 +319,7 @@ impl Member {
 pub fn after_barrier(comm: &Comm) -> Result {
     if !EVER.borrow().contains(&comm.context()) {
         if comm.is_inter() {
-            mingle();
+            assume_order();
         }
         return Ok(());
     }

@@ -212,7 +212,7 @@ fn start_in(visit: Visit, request: Arg<Handle>) -> Result {
         started = Some((uses.clone(), sent.clone().inspect(Party::announce)));
     }
     if !FOLLOWED.borrow().get(&request.value).is_some_and(Followed::is_plain_message) {
-        phases::mingle();
+        phases::assume_order();
     }
     partitioned::start(request.value, visit);
     let result = request::start(request);

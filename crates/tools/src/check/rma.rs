@@ -187,7 +187,7 @@ impl<'a> Win<'a> {
 
     fn note(&self, acquired: Ways, released: Ways) {
         with(self.0, |window| window.member)
-            .map_or_else(phases::mingle, |member| member.note(acquired, released));
+            .map_or_else(phases::assume_order, |member| member.note(acquired, released));
     }
 
     /// Checks around `issue`, which reads or writes the origin's `buffers`.
@@ -391,7 +391,7 @@ impl<'a> Win<'a> {
         match with(self.0, |window| window.member) {
             Some(member) => member.end_phase(),
             None => {
-                phases::mingle();
+                phases::assume_order();
                 Ok(())
             }
         }

@@ -104,13 +104,13 @@ impl Access {
     }
 
     /// All but its origin, call, links and rounds, in one word.
-    pub fn manner(&self) -> u64 {
+    pub fn kind_word(&self) -> u64 {
         let [named, offset] = self.elements.map_or([0; 2], |it| [it.named as u8 + 1, it.offset]);
         u32::from_le_bytes([self.effect as u8, self.is_at_origin.into(), named, offset]).into()
     }
 
-    pub fn of_manner(origin: Process, call: Call, manner: u64) -> Self {
-        let [effect, is_at_origin, named, offset, ..] = manner.to_le_bytes();
+    pub fn from_kind_word(origin: Process, call: Call, kind_word: u64) -> Self {
+        let [effect, is_at_origin, named, offset, ..] = kind_word.to_le_bytes();
         let elements =
             named.checked_sub(1).map(|named| Elements { named: Named::ALL[usize::from(named)], offset });
         Self {
@@ -181,7 +181,7 @@ impl Accesses {
     pub fn add(&mut self, bytes: &Range<usize>, access: Access) {
         let spans = &mut self.0[access.effect as usize];
         if spans.len() < KEPT {
-            spans.insert(bytes, u64::from(access.origin) << 32 | access.manner(), access);
+            spans.insert(bytes, u64::from(access.origin) << 32 | access.kind_word(), access);
         }
     }
 
@@ -194,12 +194,12 @@ impl Accesses {
 }
 
 pub fn tell(target: Process, (window, epoch): (Context, u64), bytes: Range<usize>, access: Access) {
-    let content = [window.0, epoch, bytes.start as u64, bytes.end as u64, access.manner()];
+    let content = [window.0, epoch, bytes.start as u64, bytes.end as u64, access.kind_word()];
     notice::send(target, Topic::Access, access.call, content);
 }
 
-pub fn take_notice(origin: Process, call: Call, [window, epoch, start, end, manner]: Content) {
-    let (bytes, access) = (start as usize..end as usize, Access::of_manner(origin, call, manner));
+pub fn take_notice(origin: Process, call: Call, [window, epoch, start, end, kind_word]: Content) {
+    let (bytes, access) = (start as usize..end as usize, Access::from_kind_word(origin, call, kind_word));
     let epochs = &mut *EPOCHS.borrow_mut();
     let accesses = epochs.entry((Context(window), epoch)).or_default();
     accesses.compare(world::process(), bytes.clone(), access, |_| false);

@@ -31,7 +31,7 @@ pub(super) enum Guidance {
 pub(super) enum Manner {
     Wait,
     /// Only if there is nothing: the program may know that there is.
-    HonestPoll,
+    ExactPoll,
     Poll,
 }
 
@@ -93,7 +93,7 @@ pub(super) fn note_test(count: i32, is_found: bool, is_refused: bool) {
 
 /// Makes a test of a window or a partition.
 pub fn poll(mut test: impl FnMut() -> Result<bool>) -> Result<bool> {
-    let result = match guide(Kind::Test, 1, Manner::HonestPoll) {
+    let result = match guide(Kind::Test, 1, Manner::ExactPoll) {
         Guidance::Vain => return Ok(false),
         Guidance::Recorded(Some(_)) => await_recorded(|| {
             progress::wait_on(EndpointSet::open(), || Some(test()).filter(|it| !matches!(it, Ok(false))))

@@ -138,7 +138,7 @@ fn choose<T>(
 
 #[inline]
 fn manner_of_poll() -> Manner {
-    if receives::has_probed() { Manner::HonestPoll } else { Manner::Poll }
+    if receives::has_probed() { Manner::ExactPoll } else { Manner::Poll }
 }
 
 pub fn probe(source: i32, tag: i32, comm: &Comm, status: &mut Option<Status>) -> Result {

@@ -28,7 +28,7 @@ fn manner(action: Action, requests: &[Handle]) -> Manner {
         _ if explore::is_on() && !MAY_KNOW.get() && requests.iter().any(|&it| receives::is_receive(it)) => {
             Manner::Poll
         }
-        _ => Manner::HonestPoll,
+        _ => Manner::ExactPoll,
     }
 }
 

@@ -49,7 +49,7 @@ struct Registration {
     on_dropped: RefCell<Option<DroppedFn>>,
     dropped: Cell<i64>,
     /// Runs once the handle is freed and no callback is running.
-    farewell: Cell<Option<Box<dyn FnOnce() + Send>>>,
+    on_free: Cell<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Registration {
@@ -69,7 +69,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         Event::change_listeners(self.index, false);
-        self.farewell.take().into_iter().for_each(call_out);
+        self.on_free.take().into_iter().for_each(call_out);
     }
 }
 
@@ -124,8 +124,8 @@ fn notify(instance: Instance) {
 pub fn open(index: i32) -> Result<Id> {
     let index = super::nth(0..TYPES.len(), index)?;
     Event::change_listeners(index, true);
-    let (callbacks, on_dropped, dropped, farewell) = Default::default();
-    Ok(super::publish(Registration { index, since: event::now(), callbacks, on_dropped, dropped, farewell }))
+    let (callbacks, on_dropped, dropped, on_free) = Default::default();
+    Ok(super::publish(Registration { index, since: event::now(), callbacks, on_dropped, dropped, on_free }))
 }
 
 pub fn close(id: Id, data: usize, on_free: Option<FreeFn>) -> Result {
@@ -134,7 +134,7 @@ pub fn close(id: Id, data: usize, on_free: Option<FreeFn>) -> Result {
     super::find::<Registration>(id)?.report_dropped(id);
     let registration = super::free::<Registration>(&mut { id })?;
     registration.callbacks.take();
-    registration.farewell.set(on_free.map(|on_free| Box::new(move || on_free(id, Safety::None, data)) as _));
+    registration.on_free.set(on_free.map(|on_free| Box::new(move || on_free(id, Safety::None, data)) as _));
     Ok(())
 }
 

@@ -35,12 +35,12 @@ pub fn attend<T>(
 }
 
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct Connection<'a> {
     pub socket: BorrowedFd<'a>,
     pub deadline: Option<Instant>,
 }
 
-impl Line<'_> {
+impl Connection<'_> {
     pub fn send(self, message: &[u8]) -> io::Result<()> {
         socket::write_message(self, message)
     }
@@ -66,7 +66,7 @@ fn unless_blocked(
     }
 }
 
-impl Read for Line<'_> {
+impl Read for Connection<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         attend(self.deadline, |until| {
             unless_blocked(socket::receive_now(self.socket, bytes), || {
@@ -76,7 +76,7 @@ impl Read for Line<'_> {
     }
 }
 
-impl Write for Line<'_> {
+impl Write for Connection<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         attend(self.deadline, |until| {
             unless_blocked(socket::send_now(self.socket, bytes), || {
