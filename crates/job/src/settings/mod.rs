@@ -108,11 +108,11 @@ settings! {
     gpu: bool = "TUTTI_GPU" or "on";
     /// Lets long messages go straight from GPU to GPU within a host (CUDA IPC).
     gpu_ipc: bool = "TUTTI_GPU_IPC" or "on";
-    /// Lets that work for exportable memory from `cuMemMap` too, without a packed copy. No real GPU has run it.
+    /// Lets that work for exportable memory from `cuMemMap` too, without a packed copy.
     gpu_descriptors: bool = "TUTTI_GPU_DESCRIPTORS" or "off";
-    /// Gives long messages on a GPU to a libfabric provider that offers `FI_HMEM` (GPUDirect RDMA). No real card has run it.
+    /// Gives long messages on a GPU to a libfabric provider that offers `FI_HMEM` (GPUDirect RDMA).
     gpu_rdma: bool = "TUTTI_GPU_RDMA" or "off";
-    /// Lets ranks that share a GPU choose the copies that need no turn on it.
+    /// Lets ranks that share a GPU choose the copies that need no context switch.
     gpu_sharing: bool = "TUTTI_GPU_SHARING" or "on";
     /// How long a receiver leaves a copy to the first rank on its GPU while that is outside MPI.
     gpu_takeover_microseconds: u32 = "TUTTI_GPU_TAKEOVER_MICROSECONDS" or "300";
