@@ -116,12 +116,38 @@ fn older_spellings_place_ranks_as_the_newer_do() {
     let tree = tree();
     let report = |options| tree.output(&format!("mpirun {options} --report-bindings true 2>&1"));
     for (older, newer) in [
-        ("-n 3 --bind-to-core --display-map", "-n 3 --bind-to core"),
+        ("-n 3 --bind-to-core", "-n 3 --bind-to core"),
         ("-npersocket 3", "--map-by ppr:3:socket"),
         ("--pernode", "-n 1"),
     ] {
         assert_eq!(report(older), report(newer), "{older}");
     }
+}
+
+#[test]
+fn slots_map_and_exit_statuses_are_shown_on_request() {
+    let tree = tree();
+    let shown = |options| tree.output(&format!("mpirun {options} true 2>&1"));
+    let host = tree.output("printf %s $(uname -n)");
+    let both = format!("tutti: slots of {host}: 4\ntutti: {host} runs ranks 0-2\n");
+    assert_eq!(shown("-H localhost:4 -n 3 --display-map --display-allocation"), both);
+    assert_eq!(shown("-H localhost:4 -n 3 --display MAP,allocation"), both);
+    assert_eq!(shown("-n 2 --display bindings"), shown("-n 2 --report-bindings"));
+    assert_eq!(shown("-n 3 -print-all-exitcodes"), "tutti: exit statuses\n  ranks 0-2: 0\n");
+    assert_eq!(
+        tree.output("mpirun -print-all-exitcodes -n 1 sh -c 'exit 3' : -n 2 sleep 1000 2>&1; echo $?"),
+        "tutti: rank 0 exited with status 3\ntutti: exit statuses\n  ranks 1 and 2: killed with the job\n  rank 0: 3\n3\n"
+    );
+}
+
+#[test]
+fn an_option_without_effect_gets_a_warning() {
+    let tree = tree();
+    let shown = |options| tree.output(&format!("mpirun -n 1 {options} echo ran 2>&1"));
+    assert_eq!(shown("--tune file"), "tutti: --tune has no effect; use -x, or -configfile\nran\n");
+    assert!(shown("--rank-by span").starts_with("tutti: --rank-by span has no effect; use node"));
+    assert_eq!(shown("--tune file -v -q"), "ran\n");
+    assert_eq!(shown("--oversubscribe --rank-by core --use-hwthread-cpus"), "ran\n");
 }
 
 #[test]

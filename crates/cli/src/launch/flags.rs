@@ -41,6 +41,13 @@ pub enum Flag {
     CoresPerRank,
     CpuList,
     ReportBindings,
+    RankBy,
+    HardwareThreads,
+    Display,
+    /// `--display` with this item.
+    DisplayItem(&'static str),
+    ExitStatuses,
+    Quiet,
     Input,
     Output,
     /// `--output` with this directive.
@@ -64,6 +71,8 @@ pub enum Flag {
     Version,
     /// Asks for what Tutti does anyway, or tunes another MPI. It takes this many values.
     Needless(usize),
+    /// Asks for what the job can do without. It takes this many values, and the row's meaning says what to use instead.
+    Unheeded(usize),
     /// Asks for what Tutti does not do. The row's meaning says what to do instead.
     Refused,
 }
@@ -82,6 +91,9 @@ impl Flag {
                 | CoresPerRank
                 | CpuList
                 | ReportBindings
+                | RankBy
+                | HardwareThreads
+                | Display
         )
     }
 }
@@ -137,10 +149,15 @@ pub const SECTIONS: &[Section] = sections! {
     "Placement" {
         "--bind-to" "--bindto" "-binding", "PART", "bind each rank to a core, socket or other part" => Flag::BindTo;
         "--map-by" "--mapby", "PART", "deal the ranks out to parts; also ppr:N:PART" => Flag::MapBy;
+        "--rank-by" "--rankby", "ORDER", "number the ranks by node, slot or core" => Flag::RankBy;
         "-rf" "--rankfile", "FILE", "read the host and the cores of each rank" => Flag::RankFile;
         "--cpus-per-rank" "--cpus-per-proc", "N", "bind each rank to N cores" => Flag::CoresPerRank;
+        "--use-hwthread-cpus", "", "count hardware threads as cores there" => Flag::HardwareThreads;
         "--cpu-set" "--cpu-list", "LIST", "use only these processors, such as 0-3,8" => Flag::CpuList;
         "--report-bindings", "", "show the processors of each rank" => Flag::ReportBindings;
+        "--display-map" "--display-devel-map" "--display-diffable-map", "", "show the ranks of each host" => Flag::DisplayItem("map");
+        "--display-allocation" "--display-devel-allocation", "", "show the slots of each host" => Flag::DisplayItem("allocation");
+        "--display", "LIST", "any of those three: bindings, map, allocation" => Flag::Display;
     }
     "Input and output" {
         "--stdin", "RANK", "give the input to this rank, or to none" => Flag::Input;
@@ -158,6 +175,8 @@ pub const SECTIONS: &[Section] = sections! {
         "-genvnone", "", "-envnone for all programs" => Flag::InheritNothing { is_global: true };
         "-genvlist", "NAME,...", "-envlist for all programs" => Flag::Inherit { is_global: true };
         "--report-pid", "FILE", "write the process id of mpirun; - is the output" => Flag::ReportPid;
+        "-print-all-exitcodes", "", "show the exit status of each rank" => Flag::ExitStatuses;
+        "-q" "--quiet", "", "do not warn of options that have no effect" => Flag::Quiet;
         "-configfile" "--app", "FILE", "read options and programs from a file" => Flag::ConfigFile;
         "--check", "", "look for more mistakes, and fail if there are any" => Flag::Switch("TUTTI_CHECK");
         "--suppress", "FILE", "with --check, leave out the reports that it lists" => Flag::Setting("TUTTI_SUPPRESS");
@@ -192,24 +211,27 @@ pub const SECTIONS: &[Section] = sections! {
         "--npersocket", "N", "the same as --map-by ppr:N:socket" => Flag::RanksPerSocket;
         "--ppr", "N:PART", "the same as --map-by ppr:N:PART" => Flag::RanksPerPart;
     }
-    "Accepted, and without effect" {
-        "--oversubscribe" "--allow-run-as-root" "--use-hwthread-cpus" "--quiet" "-q" "-envall" "-genvall"
+    "Accepted, and needless" {
+        "--oversubscribe" "--allow-run-as-root" "-envall" "-genvall"
             "--enable-orterun-prefix-by-default" "--noprefix" "-disable-x" "-localonly" "--fwd-environment"
             "--no-app-prefix" "--disable-recovery" "-enable-auto-cleanup" "--hetero-nodes" "-hybrid-hosts",
             "", "nothing here needs to be allowed or passed on" => Flag::Needless(0);
-        "-v" "--verbose" "--display-map" "--display-allocation" "-print-all-exitcodes" "--report-state-on-timeout",
-            "", "these ask another launcher for its own reports" => Flag::Needless(0);
-        "-d" "-debug" "--debug-devel" "--debug-daemons" "--debug-daemons-file" "--leave-session-attached" "--show-progress"
-            "--display-devel-map" "--display-devel-allocation" "--display-diffable-map" "--display-comm"
-            "--display-comm-finalize" "--no-aggregate-help" "--parsable" "--parseable",
-            "", "these ask another launcher for its diagnostics" => Flag::Needless(0);
+        "--report-state-on-timeout", "", "a job that runs out of time always says where its ranks are" => Flag::Needless(0);
         "--do-not-resolve" "--novm" "--use-regexp" "--fwd-mpirun-port" "--enable-instant-on-support" "-pmi-port"
             "-disable-hostname-propagation" "-enable-hostname-propagation", "", "these concern how another launcher starts" => Flag::Needless(0);
-        "--display" "--tune" "--am" "--amca" "--personality" "--tmpdir" "--max-vm-size" "--app-pmix-prefix" "--gpu-support"
-            "-demux" "-topolib" "-localhost", "VALUE", "these concern the workings of another launcher" => Flag::Needless(1);
+        "--personality" "--tmpdir" "--app-pmix-prefix" "-demux" "-topolib" "-localhost",
+            "VALUE", "these concern the workings of another launcher" => Flag::Needless(1);
         "-nameserver" "--ompi-server", "ADDRESS", "published names need no server" => Flag::Needless(1);
-        "-iface" "-rmk" "--rank-by" "--rankby", "VALUE", "interfaces and the batch system are found, and ranks follow the mapping"
-            => Flag::Needless(1);
+    }
+    "Accepted with a warning, and without effect" {
+        "-v" "--verbose" "-d" "-debug" "--debug-devel" "--debug-daemons" "--debug-daemons-file" "--leave-session-attached"
+            "--show-progress" "--no-aggregate-help" "--parsable" "--parseable",
+            "", "use --display-map, --report-bindings or `tutti status`" => Flag::Unheeded(0);
+        "--display-comm" "--display-comm-finalize", "", "`tutti info` shows the transports" => Flag::Unheeded(0);
+        "--tune" "--am" "--amca", "FILE", "use -x, or -configfile" => Flag::Unheeded(1);
+        "-rmk" "--max-vm-size", "VALUE", "the batch system is found, and -H names other hosts" => Flag::Unheeded(1);
+        "-iface", "NAME", "TUTTI_INTERFACES names the interfaces and cards to use" => Flag::Unheeded(1);
+        "--gpu-support", "VALUE", "use TUTTI_GPU" => Flag::Unheeded(1);
     }
     "Refused" {
         "--max-restarts" "--continuous", "", "no rank is started again, but with --with-ft ulfm the others go on" => Flag::Refused;
@@ -254,7 +276,10 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
 pub fn help(command: &str) -> String {
     let mut text = format!("Usage: {command} {USAGE}\n");
     let is_shown = |section: &&Section| {
-        !matches!(section.rows[0].flag, Flag::Needless(_) | Flag::BindToPart(_) | Flag::Refused)
+        !matches!(
+            section.rows[0].flag,
+            Flag::Needless(_) | Flag::Unheeded(_) | Flag::BindToPart(_) | Flag::Refused
+        )
     };
     for section in SECTIONS.iter().filter(is_shown) {
         text += &format!("\n{}:\n", section.title);
@@ -268,15 +293,15 @@ pub fn help(command: &str) -> String {
     text + "\nRanks inherit the whole environment. `man mpirun` has every spelling."
 }
 
-/// The flag that `option` spells, with one dash or two.
-pub fn look_up(option: &str) -> Result<Flag> {
+/// The row that `option` spells, with one dash or two.
+pub fn look_up(option: &str) -> Result<&'static Row> {
     let name = option.strip_prefix("--").unwrap_or(&option[1..]);
     let bare = |row: &Row| row.names.iter().map(|name| name.trim_start_matches('-'));
     match all_rows().find(|row| bare(row).any(|known| known == name)) {
         Some(Row { flag: Flag::Refused, meaning, .. }) => {
             return Err(Error::usage(format!("{option} is not supported; {meaning}")));
         }
-        Some(row) => return Ok(row.flag),
+        Some(row) => return Ok(row),
         None => {}
     }
     let count = name.trim_start_matches(['n', 'p']);

@@ -4,7 +4,7 @@ use super::hosts::{Host, HostEntry};
 use super::placement::Placement;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::iter::repeat_n;
 
 /// What only a host itself can tell.
@@ -31,6 +31,13 @@ pub enum Share {
     Capacity,
 }
 
+/// How ranks are numbered once each host's share of them is settled.
+#[derive(Clone, Copy)]
+pub enum Numbering {
+    HostByHost,
+    InTurn,
+}
+
 /// Consecutive programs, and the hosts that are named for them.
 struct Section {
     /// Of all its programs together, or 0 for as many as the hosts take.
@@ -47,6 +54,8 @@ pub struct HostMapper {
     pub share: Share,
     /// The hosts take one rank each in turn.
     pub is_cyclic: bool,
+    /// Without one, ranks are numbered as they are dealt out.
+    pub numbering: Option<Numbering>,
     pub cpus_per_rank: Option<usize>,
     /// No host may get more ranks than it has slots.
     pub is_strict: bool,
@@ -77,13 +86,19 @@ impl HostMapper {
         let map = |section: &Section| {
             let turns = self.turns(section, &mut capacity)?;
             let ranks = if section.ranks > 0 { section.ranks } else { turns.iter().map(|it| it.1).sum() };
-            Some((ranks, if self.is_cyclic { one_at_a_time(&turns, ranks) } else { turns }))
+            let turns = if self.is_cyclic { one_at_a_time(&turns, ranks) } else { turns };
+            let turns = match self.numbering {
+                None => turns,
+                Some(Numbering::HostByHost) => shares(&turns, ranks),
+                Some(Numbering::InTurn) => one_at_a_time(&shares(&turns, ranks), ranks),
+            };
+            Some((ranks, turns))
         };
         self.sections.iter().map(map).collect::<Option<_>>().map(RankMap)
     }
 
     /// For each host, the slots that have been named, if it has a count or is repeated.
-    fn slots(&self) -> Vec<Option<usize>> {
+    pub fn slots(&self) -> Vec<Option<usize>> {
         let mut slots = vec![(0, false); self.hosts.len()];
         for &(host, count) in self.sections.iter().flat_map(|section| &section.entries) {
             slots[host] = (slots[host].0 + count.unwrap_or(1), slots[host].0 > 0 || count.is_some());
@@ -152,6 +167,17 @@ impl HostMapper {
     }
 }
 
+/// One turn for each host, with all that it gets of `ranks`.
+fn shares(turns: &[Turn], ranks: usize) -> Vec<Turn> {
+    let round: usize = turns.iter().map(|it| it.1).sum();
+    let (mut shares, mut rest) = (BTreeMap::<usize, usize>::new(), ranks % round);
+    for &(host, count) in turns {
+        *shares.entry(host).or_default() += ranks / round * count + rest.min(count);
+        rest = rest.saturating_sub(count);
+    }
+    shares.into_iter().collect()
+}
+
 /// The same slots in rounds, as far as `ranks` need them.
 fn one_at_a_time(turns: &[Turn], ranks: usize) -> Vec<Turn> {
     if let [_] = turns {
@@ -192,6 +218,23 @@ impl RankMap {
 mod tests {
     use super::super::hosts::in_list;
     use super::*;
+
+    #[test]
+    fn numbering_keeps_the_share_of_each_host() -> Result<()> {
+        for (ranks, is_cyclic, numbering, expected) in [
+            (4, false, Numbering::InTurn, "0120"),
+            (3, false, Numbering::InTurn, "010"),
+            (2, true, Numbering::HostByHost, "01"),
+            (5, true, Numbering::HostByHost, "00122"),
+            (9, false, Numbering::HostByHost, "000011222"),
+        ] {
+            let mut mapper = HostMapper { is_cyclic, numbering: Some(numbering), ..HostMapper::default() };
+            mapper.add_section(ranks, in_list("n0:2,n1,n2:3")?, true);
+            let rank_map = mapper.make(|_| None).unwrap();
+            assert_eq!(rank_map.places().map(|host| host.to_string()).collect::<String>(), expected);
+        }
+        Ok(())
+    }
 
     #[test]
     fn ranks_follow_the_slots_or_are_spread_evenly() -> Result<()> {

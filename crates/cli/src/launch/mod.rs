@@ -7,6 +7,7 @@
 
 pub mod bootstrap;
 pub mod cluster;
+mod display;
 mod ending;
 mod files;
 mod final_reports;
@@ -65,6 +66,7 @@ pub fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
             Request::Help => answer(flags::help(name)),
             Request::Version => answer(format!("{name} (Tutti) {VERSION}")),
             Request::Launch(mut options) => {
+                options.warnings.iter().for_each(|warning| linger::say(warning));
                 options.pid_file.as_deref().map_or(Ok(()), report_pid)?;
                 let _spool = final_reports::prepare(&mut options);
                 if options.repetition == Default::default() {
@@ -111,6 +113,7 @@ fn launch_here(options: &Options, rank_map: &RankMap, parent: Option<&Parent>) -
         ranks::bind(&options.placement, &options.pinning, &programs, 0..rank_map.ranks())?,
     );
     let job = ranks::make_job(&options.job_spec(rank_map, parent)?, 0)?;
+    options.display.show_start(&options.mapper, &job);
     if options.placement.is_reported {
         io::stderr().write_all(placement::report(&job, bindings.as_deref())?.as_bytes()).ok();
     }

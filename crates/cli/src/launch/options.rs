@@ -4,9 +4,10 @@
 //! which is more than the argument-parsing crates can say.
 
 use super::bootstrap::BootstrapOptions;
+use super::display::Display;
 use super::files::{Output, Redirection};
-use super::flags::{self, Flag};
-use super::host_mapping::{HostMapper, RankMap, Share};
+use super::flags::{self, Flag, Row};
+use super::host_mapping::{HostMapper, Numbering, RankMap, Share};
 use super::hosts::{self, HostEntry};
 use super::lists;
 use super::parent::Parent;
@@ -43,6 +44,9 @@ pub struct Options {
     pub pid_file: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub repetition: Repetition,
+    pub display: Display,
+    /// Of the options that have no effect.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -126,6 +130,10 @@ impl<'a> Values<'a, '_> {
         Ok(self.next(what)?.to_string_lossy().into())
     }
 
+    fn skip(&mut self, count: usize) -> Result<()> {
+        (0..count).try_for_each(|_| self.next("a value").map(drop))
+    }
+
     fn count(&mut self, things: &str) -> Result<usize> {
         let text = self.next(&format!("a number of {things}"))?;
         lists::count(self.option, &text.to_string_lossy(), things)
@@ -190,6 +198,7 @@ struct Parser {
     inheritance: Inheritance,
     global_inheritance: Inheritance,
     is_in_file: bool,
+    is_quiet: bool,
     /// What is asked for in place of a job.
     query: Option<Request>,
 }
@@ -230,9 +239,9 @@ impl Parser {
                 }
                 let (option, attached) = split_at_equals(word).map_or((&**word, None), |(a, b)| (a, Some(b)));
                 let option = &option.to_string_lossy();
-                let flag = flags::look_up(option)?;
-                self.take_option(flag, Values { option, attached, rest: &mut rest })?;
-                if flag.is_for_placement() {
+                let row = flags::look_up(option)?;
+                self.take_option(row, Values { option, attached, rest: &mut rest })?;
+                if row.flag.is_for_placement() {
                     self.options.placement_words.extend_from_slice(&before[..before.len() - rest.len()]);
                 }
                 if self.query.is_some() {
@@ -304,6 +313,30 @@ impl Parser {
         self.options.placement.map_by(&rest.join(":"))
     }
 
+    fn warn(&mut self, option: impl std::fmt::Display, advice: &str) {
+        self.options.warnings.push(format!("{option} has no effect; {advice}"));
+    }
+
+    fn rank_by(&mut self, option: &str, order: &str) {
+        let (numbering, fills_domains) = match order {
+            "node" => (Numbering::InTurn, false),
+            "slot" => (Numbering::HostByHost, false),
+            "core" | "hwthread" | "fill" => (Numbering::HostByHost, true),
+            _ => return self.warn(format_args!("{option} {order}"), "use node, slot or core, or --rankfile"),
+        };
+        (self.options.mapper.numbering, self.options.placement.fills_domains) =
+            (Some(numbering), fills_domains);
+    }
+
+    fn display(&mut self, option: &str, item: &str) {
+        match item {
+            "map" | "map-devel" => self.options.display.map = true,
+            "alloc" | "allocation" => self.options.display.slots = true,
+            "bind" | "bindings" => self.options.placement.is_reported = true,
+            _ => self.warn(format_args!("{option} {item}"), "use map, allocation or bindings"),
+        }
+    }
+
     /// Tells whether it is a qualifier that concerns the hosts.
     fn qualify(&mut self, qualifier: &str) -> bool {
         match qualifier {
@@ -314,9 +347,9 @@ impl Parser {
         true
     }
 
-    fn take_option(&mut self, flag: Flag, mut values: Values) -> Result<()> {
+    fn take_option(&mut self, row: &Row, mut values: Values) -> Result<()> {
         let (option, options, group) = (values.option, &mut self.options, &mut self.group);
-        match flag {
+        match row.flag {
             Flag::Ranks => group.ranks = values.count("ranks")?,
             Flag::Export => {
                 // A name alone asks for the launcher's value, which ranks inherit unless they are to inherit nothing.
@@ -370,6 +403,15 @@ impl Parser {
             Flag::CpuList => values
                 .parse("a list of processors", |list| placement::confine_to(&placement::allowed_of(list)?))?,
             Flag::ReportBindings => options.placement.is_reported = true,
+            Flag::RankBy => self.rank_by(option, &values.text("node, slot or core")?.to_lowercase()),
+            Flag::HardwareThreads => options.placement.counts_hardware_threads = true,
+            Flag::Display => {
+                let items = values.text("a list, such as map")?.to_lowercase();
+                items.split([',', ':']).for_each(|item| self.display(option, item));
+            }
+            Flag::DisplayItem(item) => self.display(option, item),
+            Flag::ExitStatuses => options.display.statuses = true,
+            Flag::Quiet => self.is_quiet = true,
             Flag::Input => {
                 let text = values.text("a rank")?.to_lowercase();
                 let bad = |_| {
@@ -417,7 +459,8 @@ impl Parser {
             Flag::Help => self.query = Some(Request::Help),
             Flag::Version => self.query = Some(Request::Version),
             Flag::Refused => unreachable!("looking it up fails"),
-            Flag::Needless(count) => (0..count).try_for_each(|_| values.next("a value").map(drop))?,
+            Flag::Needless(count) => values.skip(count)?,
+            Flag::Unheeded(count) => values.skip(count).map(|()| self.warn(option, row.meaning))?,
         }
         values.attached.map_or(Ok(()), |_| Err(Error::usage(format!("{option} takes no value"))))
     }
@@ -447,6 +490,10 @@ impl Parser {
                 "no program follows the last -n, -x, -env or -wdir; -genv is for all programs",
             ));
         }
+        if sequence.is_some() && options.mapper.numbering.take().is_some() {
+            options.warnings.push("--rank-by has no effect; the file's lines number the ranks".into());
+        }
+        options.warnings.retain(|_| !self.is_quiet);
         if options.groups.len() > 1 {
             options.groups.iter_mut().for_each(|group| group.ranks = group.ranks.max(1));
         }

@@ -57,7 +57,9 @@ pub struct Placement {
     domain: Option<(Resource, usize)>,
     ranks_per_domain: Option<usize>,
     pub cpus_per_rank: Option<usize>,
-    counts_hardware_threads: bool,
+    pub counts_hardware_threads: bool,
+    /// The ranks of one domain have consecutive numbers.
+    pub fills_domains: bool,
     pub is_reported: bool,
 }
 
@@ -175,7 +177,11 @@ impl Placement {
             let (units, turn) = (&domains[rank / run % round], rank / run / round * run + rank % run);
             union((0..width.min(units.len())).map(|next| units[(turn * width + next) % units.len()]))
         };
-        Some((0..ranks).map(place).collect())
+        let mut order = Vec::from_iter(0..ranks);
+        if self.fills_domains {
+            order.sort_by_key(|rank| rank / run % round);
+        }
+        Some(order.into_iter().map(place).collect())
     }
 }
 
@@ -359,6 +365,16 @@ mod tests {
         let cpus = (0..16).map(|cpu| (std::process::id() as usize) << 16 | cpu).collect();
         let claims = [6, 2, 3, 4, 3, 2].map(|ranks| claim_run(&cpus, ranks).unwrap());
         assert_eq!(claims.map(|claim| claim.0), [0, 6, 8, 11, 15, 2]);
+    }
+
+    #[test]
+    fn the_ranks_of_a_socket_can_have_consecutive_numbers() -> Result<()> {
+        let mut placement = Placement { fills_domains: true, ..Placement::default() };
+        placement.map_by("socket")?;
+        placement.bind_to("core")?;
+        let bound = placement.bind_on(&Machine { cpus: (0..16).collect(), around }, 3);
+        assert_eq!(Vec::from_iter(bound.iter().flatten().map(list_of)), ["0,8", "1,9", "4,12"]);
+        Ok(())
     }
 
     #[test]

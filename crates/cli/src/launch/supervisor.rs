@@ -56,7 +56,7 @@ impl<'a> Supervisor<'a> {
             .run_ranks(bindings, open_files, proc_table)
             .inspect_err(|_| self.local_job.ranks.kill_all(&[]))?;
         let (is_interrupted, is_hurried) = (self.verdict.is_interrupted(), self.verdict.is_hurried());
-        let mut outcome = self.verdict.outcome();
+        let mut outcome = self.verdict.outcome(self.options.display);
         if let Some(parent) = self.parent {
             outcome = parent.share(outcome, is_interrupted);
         }

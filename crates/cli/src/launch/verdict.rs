@@ -1,5 +1,6 @@
 //! What the ranks' endings mean for the job: when it must end, with which status, and what to say.
 
+use super::display::{self, Display};
 use super::ending::{Ending, signal_name};
 use super::linger;
 use super::local_job::ExitEvent;
@@ -77,6 +78,8 @@ pub struct Verdict<'a> {
     /// Which of the processes that the launcher started have ended, and how many.
     exited: Vec<bool>,
     exits: usize,
+    /// How, unless their hosts were lost.
+    endings: Vec<Option<Ending>>,
     time_limit: Option<(Duration, Instant)>,
     fault: Option<Fault>,
     /// The first failure after `MPI_Finalize`. No rank waits for that one any more.
@@ -103,6 +106,7 @@ impl<'a> Verdict<'a> {
             time_limit: time_limit.map(|limit| (limit, Instant::now() + limit)),
             exited: vec![false; job.size()],
             exits: 0,
+            endings: vec![None; job.size()],
             fault: None,
             late_failure: None,
             exited_without_init: None,
@@ -176,7 +180,7 @@ impl<'a> Verdict<'a> {
 
     /// The process that the launcher started for a rank has ended.
     fn rank_ended(&mut self, rank: usize, ending: Ending, lacked_memory: bool) {
-        self.ended[rank] = true;
+        (self.ended[rank], self.endings[rank]) = (true, Some(ending));
         self.exits += usize::from(!std::mem::replace(&mut self.exited[rank], true));
         let line = self.job.line(rank);
         if let Some(survivors) = self.survivors.as_mut().filter(|_| line.state() == State::Finalized) {
@@ -365,7 +369,14 @@ impl<'a> Verdict<'a> {
         self.fault.is_none() && self.all_exited()
     }
 
-    pub fn outcome(self) -> Outcome {
+    pub fn outcome(self, display: Display) -> Outcome {
+        let statuses = display.statuses.then(|| display::statuses(&self.endings));
+        let outcome = self.judge();
+        let message = outcome.message.into_iter().chain(statuses).reduce(|it, more| it + "\ntutti: " + &more);
+        Outcome { message, ..outcome }
+    }
+
+    fn judge(self) -> Outcome {
         if self.is_orderly() {
             // A wrapper script or `_exit` may have hidden the status that the checker gives a rank.
             let status = if self.job.diagnostics().has_failed_check() { watch::FINDING_STATUS } else { 0 };

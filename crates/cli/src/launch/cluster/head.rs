@@ -45,6 +45,7 @@ pub fn run(
     let rank_map = await_hosts(&mut children, options, hosts, &relayed)?;
     let job_spec = options.job_spec(&rank_map, parent)?;
     let job = ranks::make_job(&job_spec, job_spec.host_names.len())?;
+    options.display.show_start(&options.mapper, &job);
     job.adopt(front, 0);
     job.supervise();
     let sinks = Sinks::new(&job, options)?;
@@ -334,6 +335,6 @@ impl Head<'_> {
             is_cut_short = signal.is_some_and(|it| STOPPING.contains(&it.signal));
         }
         let is_hurried = is_cut_short || self.verdict.is_hurried();
-        Ok((self.verdict.outcome(), is_hurried))
+        Ok((self.verdict.outcome(self.options.display), is_hurried))
     }
 }
