@@ -9,9 +9,10 @@ use crate::driver::{self, Address, Handle, output};
 use crate::error::{Error, Result};
 use crate::kernels::{Kernel, WIDEST_MOVE};
 use crate::memory::Memory;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
+use tutti_sys::published::Published;
 
 /// The words of a stage. Each holds the number of its latest use that has come so far.
 #[derive(Clone, Copy)]
@@ -50,14 +51,14 @@ pub struct Signal {
 }
 
 impl Signal {
-    fn word(self, word: Word) -> &'static AtomicU32 {
+    fn word(self, word: Word) -> &'static Published<AtomicU32> {
         // SAFETY: a stage starts with its words, and is never freed.
-        unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(self.start).add(word as usize) }
+        unsafe { &*std::ptr::with_exposed_provenance::<Published<AtomicU32>>(self.start).add(word as usize) }
     }
 
     fn shows(self, word: Word) -> bool {
-        // Acquire pairs with the stream's write, which has a memory barrier before it.
-        self.word(word).load(Acquire) == self.serial
+        // The stream's write has a memory barrier before it.
+        self.word(word).get() == self.serial
     }
 
     /// Whether the stream has come to the operation.
@@ -67,8 +68,7 @@ impl Signal {
 
     /// Lets the stream go on.
     pub fn finish(self) {
-        // Release pairs with the stream's wait.
-        self.word(Word::Done).store(self.serial, Release);
+        self.word(Word::Done).set(self.serial);
     }
 }
 
@@ -118,10 +118,7 @@ impl Stream {
             .context
             .enter(|driver| output(|it| unsafe { driver.cuMemHostAlloc(it, HEADER + room, flags) }))?;
         let signal = Signal { start, serial: 1 };
-        // Relaxed: the driver's next call publishes them.
-        [Word::Ready, Word::Done, Word::Released]
-            .into_iter()
-            .for_each(|word| signal.word(word).store(0, Relaxed));
+        [Word::Ready, Word::Done, Word::Released].into_iter().for_each(|word| signal.word(word).set(0));
         Ok(Stage { context: self.context.clone(), signal, room })
     }
 
@@ -141,7 +138,7 @@ impl Stream {
     /// Has the stream wait for [`Signal::finish`].
     pub fn wait(&self, &Stage { signal, .. }: &Stage) -> Result {
         self.context.waits.add(signal.word(Word::Done), signal.serial);
-        let word = signal.word(Word::Done).as_ptr().addr();
+        let word = std::ptr::from_ref(signal.word(Word::Done)).addr();
         // SAFETY: the word is pinned, and has the same address on the device.
         self.context
             .enter(|driver| unsafe { driver.cuStreamWaitValue32_v2(self.handle, word, signal.serial, 0) })
@@ -153,7 +150,7 @@ impl Stream {
     }
 
     fn write(&self, signal: Signal, word: Word) -> Result {
-        let word = signal.word(word).as_ptr().addr();
+        let word = std::ptr::from_ref(signal.word(word)).addr();
         // SAFETY: as in `wait`.
         self.context
             .enter(|driver| unsafe { driver.cuStreamWriteValue32_v2(self.handle, word, signal.serial, 0) })

@@ -6,15 +6,15 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use tutti_sys::published::Published;
 
 /// Each has the word that a stream watches, and the value that lets it go on. The oldest come first.
 #[derive(Default)]
-pub struct Waits(Mutex<VecDeque<(&'static AtomicU32, u32)>>);
+pub struct Waits(Mutex<VecDeque<(&'static Published<AtomicU32>, u32)>>);
 
 impl Waits {
     /// For before the stream is told to wait.
-    pub fn add(&self, word: &'static AtomicU32, value: u32) {
+    pub fn add(&self, word: &'static Published<AtomicU32>, value: u32) {
         let mut all = self.0.lock().unwrap();
         drop_passed(&mut all);
         all.push_back((word, value));
@@ -28,7 +28,7 @@ impl Waits {
     }
 }
 
-fn drop_passed(all: &mut VecDeque<(&AtomicU32, u32)>) {
-    // Relaxed: nothing is read on the strength of it. The driver compares in the same way.
-    while all.pop_front_if(|(word, value)| word.load(Relaxed).wrapping_sub(*value) as i32 >= 0).is_some() {}
+fn drop_passed(all: &mut VecDeque<(&Published<AtomicU32>, u32)>) {
+    // The driver compares in the same way.
+    while all.pop_front_if(|(word, value)| word.get().wrapping_sub(*value) as i32 >= 0).is_some() {}
 }

@@ -15,8 +15,9 @@ use std::io::Write;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use tutti_sys::published::Published;
 
 /// About as many counts as take the time of loading a library.
 const LOOKS_BEFORE_MARKING: u32 = 2000;
@@ -25,21 +26,21 @@ const MOST_MARKERS: u32 = 64;
 
 static ALERT: AtomicUsize = AtomicUsize::new(1);
 
-static WATCHED: AtomicPtr<AtomicUsize> = AtomicPtr::new((&raw const ALERT).cast_mut());
+static WATCHED: Published<AtomicPtr<AtomicUsize>> =
+    Published::new(AtomicPtr::new((&raw const ALERT).cast_mut()));
 
 /// 0 if the driver is surely not loaded. Otherwise it is a small number or an address, and [`Watch::look`] tells.
 #[inline(always)]
 pub fn suspicion() -> usize {
-    // Acquire pairs with the store in `watch`. The program itself orders the loading of the driver before the use of its
-    // memory, so the second load needs no ordering.
+    // Relaxed: the program itself orders the loading of the driver before the use of its memory.
     // SAFETY: `watch` stores only references that last for ever.
-    unsafe { &*WATCHED.load(Acquire) }.load(Relaxed)
+    unsafe { &*WATCHED.get() }.load(Relaxed)
 }
 
 /// What a pointer must be below to need a closer look: the end of the null page, or anything once the driver has been found.
 static DOUBTFUL: AtomicUsize = AtomicUsize::new(4096);
 
-// Relaxed, in both: as for the second load in `suspicion`.
+// Relaxed, in both: as in `suspicion`.
 #[inline(always)]
 pub fn is_doubtful(address: usize) -> bool {
     address < DOUBTFUL.load(Relaxed)
@@ -51,8 +52,7 @@ pub fn has_found_driver() -> bool {
 }
 
 fn watch(word: &'static AtomicUsize) {
-    // Release pairs with the load in `suspicion`.
-    WATCHED.store(std::ptr::from_ref(word).cast_mut(), Release);
+    WATCHED.set(std::ptr::from_ref(word).cast_mut());
 }
 
 /// The start of the loader's `struct link_map`.

@@ -3,11 +3,12 @@
 //! The first is the *primary* one. It alone has links to other jobs, and it serves windows and files. The others get the
 //! network with their first communicator that spans nodes.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 use tutti_engine::node::Node;
 use tutti_engine::{Config, Endpoint, Engine, Host, Interest};
+use tutti_sys::published::Published;
 pub use tutti_transport::ENDPOINTS;
 use tutti_transport::Transport;
 use tutti_transport::net::Network;
@@ -16,7 +17,7 @@ static SHARED: OnceLock<Shared> = OnceLock::new();
 static SLOTS: [Slot; ENDPOINTS] =
     [const { Slot { endpoint: OnceLock::new(), activity: AtomicU32::new(0) } }; _];
 /// A bit for each endpoint that has been opened.
-static OPEN: AtomicU16 = AtomicU16::new(0);
+static OPEN: Published<AtomicU16> = Published::new(AtomicU16::new(0));
 /// How many observers have each [`Interest`].
 static INTERESTS: Mutex<[usize; 2]> = Mutex::new([0; 2]);
 static LATEST: AtomicU8 = AtomicU8::new(0);
@@ -184,8 +185,7 @@ impl EndpointId {
             .get_or_init(|| Endpoint::new(transport(node), *config, host.clone()));
         endpoint.set_interest(Interest::Traffic, counts[0] > 0);
         endpoint.set_interest(Interest::Wants, counts[1] > 0);
-        // Pairs with the load in `EndpointSet::open`.
-        OPEN.fetch_or(1 << self.0, Release);
+        OPEN.update(|open| open | 1 << self.0);
         endpoint
     }
 
@@ -220,8 +220,7 @@ impl EndpointSet {
     pub const PRIMARY: Self = Self(1);
     #[inline(always)]
     pub fn open() -> Self {
-        // Pairs with the update in `EndpointId::open`.
-        Self(OPEN.load(Acquire))
+        Self(OPEN.get())
     }
 
     #[inline(always)]

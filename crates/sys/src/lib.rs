@@ -16,12 +16,16 @@ pub mod family;
 pub mod file;
 pub mod float;
 pub mod fork;
+#[cfg(not(loom))]
 pub mod futex;
+#[cfg(loom)]
+pub use sync::futex;
 mod handlers;
 pub mod host;
 pub mod lock;
 pub mod memory;
 pub mod modules;
+pub mod published;
 pub mod python;
 pub mod remote;
 pub mod sample;

@@ -6,7 +6,7 @@ mod real {
     pub use crate::cpus::can_fence_all_threads as has_heavy_fence;
     pub use std::hint::spin_loop;
     pub use std::sync::atomic::{
-        AtomicBool, AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
+        AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
     };
     pub use std::thread::yield_now;
 
@@ -26,7 +26,7 @@ mod real {
 mod model {
     pub use loom::hint::spin_loop;
     pub use loom::sync::atomic::{
-        AtomicBool, AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
+        AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
     };
     pub use loom::thread::yield_now;
 
@@ -44,6 +44,27 @@ mod model {
         fence(std::sync::atomic::Ordering::SeqCst);
     }
     pub use light_fence as heavy_fence;
+
+    /// No sleep ends by itself, so a lost wake-up is a deadlock.
+    pub mod futex {
+        use super::AtomicU32;
+        use loom::sync::{Condvar, Mutex};
+
+        loom::lazy_static!(static ref SLEEPERS: (Mutex<()>, Condvar) = Default::default(););
+
+        pub fn wait(word: &AtomicU32, expected: u32, _: std::time::Duration) {
+            let alone = SLEEPERS.0.lock().unwrap();
+            // Relaxed: the mutex orders it with a wake-up, as the kernel does.
+            if word.load(std::sync::atomic::Ordering::Relaxed) == expected {
+                drop(SLEEPERS.1.wait(alone));
+            }
+        }
+
+        pub fn wake_all(_: &AtomicU32) {
+            let _alone = SLEEPERS.0.lock().unwrap();
+            SLEEPERS.1.notify_all();
+        }
+    }
 }
 
 #[cfg(loom)]

@@ -57,6 +57,13 @@ impl Doorbell {
         }
     }
 
+    /// A ring that no sleeper can miss, for a waker that can afford the fence.
+    pub fn ring_surely(&self) {
+        // Pairs with the fence in `arm`: the sleeper sees the work, or this end sees the bell armed.
+        fence(SeqCst);
+        self.ring();
+    }
+
     #[inline(always)]
     fn state(&self) -> u32 {
         // It only keeps the compiler from moving the load ahead of the work, so a ring can be missed.

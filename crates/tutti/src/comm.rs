@@ -7,11 +7,11 @@ use crate::tags::Tags;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use tutti_mpi::arg::UNDEFINED;
 use tutti_mpi::comm::{Comm as Inner, CommRef};
 use tutti_mpi::comm_create::{self, SplitType};
 use tutti_mpi::{Handle, ensure, world};
+use tutti_sys::published::Published;
 
 /// A group of ranks that exchange messages. Dropping it frees it, and waits for nobody.
 ///
@@ -23,7 +23,7 @@ pub struct Comm {
     size: usize,
     /// How many neighbours its topology has to receive from, and to send to.
     pub(crate) degrees: (usize, usize),
-    is_in_collective: AtomicBool,
+    is_in_collective: Published<AtomicBool>,
     pub(crate) tags: Box<Tags>,
     pub(crate) runtime: Arc<Runtime>,
 }
@@ -35,7 +35,7 @@ impl Comm {
             rank,
             size,
             degrees: (0, 0),
-            is_in_collective: false.into(),
+            is_in_collective: Published::default(),
             tags: Box::default(),
             runtime,
         }
@@ -61,16 +61,14 @@ impl Comm {
     ) -> Result<T> {
         call.run(|| {
             let comm = self.inner()?;
-            // Pairs with the store below.
-            let is_taken = self.is_in_collective.swap(true, Acquire);
+            let is_taken = self.is_in_collective.replace(true);
             ensure!(
                 !is_taken,
                 Comm,
                 "another thread is in a collective on comm: give each thread a dup of its own"
             );
             let result = work(&comm);
-            // Pairs with the swap above.
-            self.is_in_collective.store(false, Release);
+            self.is_in_collective.set(false);
             result
         })
     }

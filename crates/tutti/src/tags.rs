@@ -9,12 +9,12 @@ use crate::envelope::{Status, Tag};
 use std::any::type_name;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, PoisonError};
 use tutti_engine::{Envelope, Lane, Process, SendMode};
 use tutti_mpi::buffer::Buffer;
 use tutti_mpi::comm::Comm;
 use tutti_mpi::{Result, error, world};
+use tutti_sys::published::Published;
 
 /// The tags that every MPI has are typed. That bounds the memory of a program which counts its tags up.
 const TYPED: std::ops::Range<Tag> = 0..1 << 15;
@@ -33,14 +33,14 @@ pub struct Tags {
 
 struct Direction {
     /// Ranks, tags and types that have been found to go together, so that most messages cost one compare.
-    recent: [AtomicU64; RECENT],
+    recent: [Published<AtomicU64>; RECENT],
     /// The name is empty if the sender has told none.
     names: Mutex<HashMap<(i32, Tag), Box<str>>>,
 }
 
 impl Default for Direction {
     fn default() -> Self {
-        Self { recent: [const { AtomicU64::new(0) }; _], names: Mutex::default() }
+        Self { recent: [const { Published::new(AtomicU64::new(0)) }; _], names: Mutex::default() }
     }
 }
 
@@ -59,11 +59,10 @@ impl Direction {
         }
         let key = (name.as_ptr().addr() as u64) << 40 | (rank as u64) << 16 | 1 << 15 | tag as u64;
         let slot = &self.recent[(rank as usize * 5 + tag as usize) % RECENT];
-        // Pairs with the store below, so that no thread's message overtakes the name.
-        if slot.load(Acquire) != key {
+        // The key is set last, so that no thread's message overtakes the name.
+        if slot.get() != key {
             self.look_up(comm, (rank, tag), name, first)?;
-            // Pairs with the load above.
-            slot.store(key, Release);
+            slot.set(key);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use super::Job;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use tutti_sys::sync::{AtomicU8, AtomicU32};
 
 #[derive(Default)]
 pub(super) struct Gpus {

@@ -3,16 +3,17 @@
 pub(crate) mod directory;
 mod gpus;
 mod slot;
+mod supervision;
 mod turns;
 
 use crate::VERSION;
 use crate::line::{RankLine, State};
 use crate::note::{Diagnostics, Note};
 use directory::{Index, JobSpec, padded, unpadded};
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process, test_kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 use std::io;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use tutti_sys::segment::{GRANULE, Mapping, Segment};
 use tutti_sys::{cpus, family};
@@ -306,28 +307,6 @@ impl Job {
         self.header().supervisor.store(getpid().as_raw_pid(), Relaxed);
     }
 
-    /// Records that a rank has ended without calling `MPI_Init`, so that any rank that calls it would wait for ever.
-    pub fn note_exit_without_init(&self) {
-        // SeqCst: with `enter_world`, either the supervisor sees the rank's flag or the rank sees this one.
-        self.header().has_exit_without_init.store(true, SeqCst);
-    }
-
-    /// Records that a rank has called `MPI_Init`.
-    pub fn enter_world(&self, rank: usize) {
-        // SeqCst, here and on `has_exit_without_init`: see `note_exit_without_init`.
-        self.line(rank).in_world.store(true, SeqCst);
-        if self.header().has_exit_without_init.load(SeqCst) || self.hosts() > 1 {
-            self.alert_supervisor();
-        }
-    }
-
-    /// Records that a rank which has aborted will not exit by itself.
-    pub fn hold_rank(&self, rank: usize) {
-        // Release: pairs with `is_held`.
-        self.line(rank).is_held.store(true, Release);
-        self.alert_supervisor();
-    }
-
     /// Has the supervisor look at the board.
     pub(crate) fn alert_supervisor(&self) {
         self.supervisor().inspect(|&supervisor| _ = kill_process(supervisor, Signal::CHILD));
@@ -335,22 +314,5 @@ impl Job {
 
     fn supervisor(&self) -> Option<Pid> {
         Pid::from_raw(self.header().supervisor.load(Relaxed))
-    }
-
-    /// Makes this process the given rank, or tells which process already is.
-    pub(crate) fn take_line(&self, rank: usize) -> Result<(), i32> {
-        let line = self.line(rank);
-        // Relaxed: the store to `wrapped` publishes it.
-        line.pid.compare_exchange(0, getpid().as_raw_pid(), Relaxed, Relaxed)?;
-        if let Some(supervisor) = self.supervisor() {
-            // From another PID namespace the supervisor is out of sight, and our pid means nothing to it.
-            let wrapped = getppid() != Some(supervisor) && test_kill_process(supervisor).is_ok();
-            // Release: pairs with `is_wrapped`.
-            line.wrapped.store(wrapped, Release);
-            if wrapped {
-                self.alert_supervisor();
-            }
-        }
-        Ok(())
     }
 }

@@ -6,8 +6,8 @@ use super::Job;
 use crate::{RankLine, State};
 use rustix::process::Pid;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
+use tutti_sys::sync::{AtomicBool, AtomicU32};
 use tutti_sys::{family, futex};
 
 /// SeqCst, throughout: a process that finds its line free must then find the job held, or else renewed whole.
@@ -57,7 +57,6 @@ impl Job {
             self.alert_supervisor();
             await_change(&turns.current, turn);
         }
-        std::sync::atomic::fence(SeqCst);
         await_change(&turns.is_held, 1);
         Ok(())
     }

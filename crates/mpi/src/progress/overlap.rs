@@ -5,8 +5,8 @@
 
 use crate::endpoint::{self, EndpointId, EndpointSet};
 use crate::{lock, observer, task, thread, world};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Mutex, Once};
 use std::time::Duration;
 use tutti_job::settings::Overlap;
@@ -90,9 +90,7 @@ fn note_start() {
         *FLOAT_MODES.lock().expect("nobody panics here") = Some(Environment::current());
         // Without the thread, the program's own calls do the work.
         THREAD.call_once(|| _ = thread::spawn_for_progress("tutti-overlap", run));
-        // Pairs with the fence in `arm`: the thread sees the start, or this one sees the bell armed.
-        fence(SeqCst);
-        BELL.ring();
+        BELL.ring_surely();
     }
 }
 

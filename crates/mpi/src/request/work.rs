@@ -10,8 +10,9 @@ use std::any::Any;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use tutti_engine::{Engine, Transfer};
+use tutti_sys::published::Published;
 
 pub type QueryFn = Box<dyn Fn(&mut Status) -> i32 + Send + Sync>;
 pub type FreeFn = Box<dyn Fn() -> i32 + Send + Sync>;
@@ -46,7 +47,7 @@ pub struct Generalized {
     query: QueryFn,
     free: FreeFn,
     cancel: CancelFn,
-    is_complete: AtomicBool,
+    is_complete: Published<AtomicBool>,
     /// Relaxed: it is used under the object lock.
     is_freed: AtomicBool,
 }
@@ -140,18 +141,16 @@ fn run(callback: &str, call: impl FnOnce() -> i32 + Send) -> Result {
 
 impl Generalized {
     pub(super) fn new(query: QueryFn, free: FreeFn, cancel: CancelFn) -> Self {
-        Self { query, free, cancel, is_complete: false.into(), is_freed: false.into() }
+        Self { query, free, cancel, is_complete: Published::default(), is_freed: false.into() }
     }
 
     fn is_complete(&self) -> bool {
-        // Pairs with the store in `complete`.
-        self.is_complete.load(Acquire)
+        self.is_complete.get()
     }
 
     /// Tells whether its request has been freed before.
     pub(super) fn complete(&self) -> bool {
-        // Pairs with the load in `is_complete`.
-        self.is_complete.store(true, Release);
+        self.is_complete.set(true);
         self.is_freed.load(Relaxed)
     }
 

@@ -8,11 +8,12 @@ use crate::{Result, lock, observer};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 use tutti_collective::poll_once;
 use tutti_gpu::Signal;
+use tutti_sys::published::Published;
 
 /// A stream cannot wake a thread. After this long with nothing to do, the thread sleeps between its looks.
 const AWAKE: Duration = Duration::from_millis(2);
@@ -21,7 +22,7 @@ const NAP: Duration = Duration::from_micros(50);
 const FLOOD_STEP: usize = 256 << 10;
 
 static INBOX: Mutex<Option<Sender<Operation>>> = Mutex::new(None);
-static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
+static UNFINISHED: Published<AtomicUsize> = Published::new(AtomicUsize::new(0));
 
 pub(super) struct Operation {
     /// Those of one stream start in order.
@@ -33,8 +34,7 @@ pub(super) struct Operation {
 }
 
 pub fn is_working() -> bool {
-    // Acquire pairs with the update in `advance`.
-    UNFINISHED.load(Acquire) > 0
+    UNFINISHED.get() > 0
 }
 
 pub(super) fn submit(operation: Operation) -> Result {
@@ -46,8 +46,7 @@ pub(super) fn submit(operation: Operation) -> Result {
         *inbox = Some(sender);
     }
     crate::buffer::STREAMS_NEED_LOCK.fetch_or(needs_lock(), Relaxed);
-    // Relaxed: the channel orders it before the thread's update.
-    UNFINISHED.fetch_add(1, Relaxed);
+    UNFINISHED.update(|count| count + 1);
     inbox.as_ref().expect("it has been started").send(operation).expect("the thread never ends");
     Ok(())
 }
@@ -108,8 +107,7 @@ impl Operations {
             });
         }
         let ended = before - self.running.len();
-        // Release pairs with the load in `is_working`.
-        if ended > 0 && UNFINISHED.fetch_sub(ended, Release) == ended {
+        if ended > 0 && UNFINISHED.update(|count| count - ended) == 0 {
             EndpointId::PRIMARY.announce();
         }
         has_news || ended > 0 || endpoints.activity() != activity

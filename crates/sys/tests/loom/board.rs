@@ -2,36 +2,21 @@
 
 #[expect(dead_code, reason = "the models need only a part")]
 #[path = "../../../job/src/line.rs"]
-mod line;
+pub mod line;
 #[expect(dead_code, reason = "the models need only a part")]
 #[path = "../../../job/src/note.rs"]
-mod note;
+pub mod note;
 #[expect(dead_code, reason = "the models need only a part")]
 #[path = "../../../job/src/board/slot.rs"]
 mod slot;
 
-use crate::{Data, model, spawn};
+use crate::{Data, check, model, spawn};
 use line::{RankLine, State};
 use note::{Account, Diagnostics, Need, Note, Question, Stall};
 use slot::Slot;
 use std::rc::Rc;
 
 const STALL: Stall = Stall { number: 1, need: Need::Rank(3), has_threads: false, has_session: false };
-
-/// Whoever finds `is_shown` must find all that `show` has written, and all that came before it.
-fn check<T: Default + 'static>(show: fn(&T), is_shown: fn(&T) -> bool, is_whole: fn(&T) -> bool) {
-    model(2, move || {
-        let shared = Rc::<(T, Data)>::default();
-        let reader = spawn(&shared, move |(part, earlier)| {
-            crate::sync::spin_until(|| is_shown(part));
-            assert!(is_whole(part));
-            assert_eq!(earlier.get(), 1);
-        });
-        shared.1.increment();
-        show(&shared.0);
-        reader.join().unwrap();
-    });
-}
 
 fn question() -> Question {
     Question::from_bytes([1, 0, 0, 0])

@@ -299,6 +299,7 @@ impl NetworkThread {
         if !self.has_sleeper.swap(false, Relaxed) && self.stands_by.load(Relaxed) {
             self.progress_bell.ring();
         }
-        self.bell.ring();
+        // A sleeper that has found the flag set counts on this ring.
+        self.bell.ring_surely();
     }
 }

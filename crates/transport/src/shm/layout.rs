@@ -6,6 +6,7 @@ use crate::ring::Slot;
 use crate::{ENDPOINTS, LONGEST_PAYLOAD};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 use tutti_sys::arch::{LINES_APART, LineAligned, OwnLines};
+use tutti_sys::published::Published;
 use tutti_sys::segment::GRANULE;
 
 pub const SLOTS: usize = 256;
@@ -27,7 +28,8 @@ pub const LARGEST_BUFFER: usize = 8 * LONGEST_PAYLOAD;
 pub struct ControlBlock {
     pub bell: Doorbell,
     pub progress_bell: Doorbell,
-    pub pid: AtomicI32,
+    /// It publishes the next two.
+    pub pid: Published<AtomicI32>,
     /// A word in its address space and that word's value, or zeros if it allows no copies by the kernel. A peer reads the
     /// word through the kernel, to learn that it may and that the process id means the same to both.
     pub identity_address: AtomicUsize,

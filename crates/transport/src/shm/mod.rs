@@ -26,7 +26,7 @@ use crate::doorbell::Doorbell;
 use multicast::OwnBuffers;
 use std::io;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use tutti_sys::segment::Segment;
 
@@ -74,8 +74,7 @@ impl SharedMemory {
             control.identity.store(own.identity, Relaxed);
             control.identity_address.store((&raw const own.identity).expose_provenance(), Relaxed);
         }
-        // Pairs with the load in `PeerMemory::open`.
-        control.pid.store(pid as i32, Release);
+        control.pid.set(pid as i32);
         Ok(own)
     }
 

@@ -7,7 +7,7 @@ use super::multicast::MulticastBuffers;
 use crate::{Bytes, bytes_at, start_of};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use tutti_sys::remote::{self, Direction};
 
 /// Memory of one process, as another can find it.
@@ -110,8 +110,8 @@ impl PeerMemory {
         if let Some((view, start)) = self.find(region, len, Need::Optional) {
             return Some(RemoteBuffer { access: Access::Mapped(view), start, len });
         }
-        // Pairs with the store in `SharedMemory::join`. Until then the peer has not said what it allows.
-        let pid = Some(self.control().pid.load(Acquire)).filter(|&pid| pid != 0)?;
+        // Until it has joined, the peer has not said what it allows.
+        let pid = Some(self.control().pid.get()).filter(|&pid| pid != 0)?;
         let is_allowed = *self.cache.allows_kernel_copies.get_or_init(|| self.try_kernel_copy(pid));
         is_allowed.then_some(RemoteBuffer { access: Access::Kernel { pid }, start: region.address, len })
     }

@@ -443,6 +443,25 @@ fn a_missed_ring_is_made_good_and_no_later_one_is_lost() {
 }
 
 #[test]
+fn a_sure_ring_is_never_missed() {
+    loom::model(|| {
+        let sleeper = Sleeper::default();
+        let (bell, work) = &*sleeper;
+        let waker = thread::spawn({
+            let sleeper = sleeper.clone();
+            move || {
+                sleeper.1[0].store(1, Relaxed);
+                sleeper.0.ring_surely();
+            }
+        });
+        let armed = bell.arm();
+        let has_seen = work[0].load(Relaxed) == 1;
+        waker.join().unwrap();
+        assert!(has_seen || bell.has_rung(armed));
+    });
+}
+
+#[test]
 fn two_wakers_reach_one_sleeper_and_a_ring_publishes_work() {
     loom::model(|| {
         let sleeper = Sleeper::default();
