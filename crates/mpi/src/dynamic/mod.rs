@@ -8,6 +8,7 @@ mod connection;
 mod name_directory;
 pub mod names;
 mod port;
+mod port_name;
 mod remote;
 mod roster;
 mod spawn;

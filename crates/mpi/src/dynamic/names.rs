@@ -8,7 +8,7 @@
 
 use super::connection::{Connection, is_hangup};
 use super::name_directory::Entry;
-use super::port::without_secret;
+use super::port_name::without_secret;
 use super::remote;
 use crate::Result;
 use crate::lock::{self, Guarded};

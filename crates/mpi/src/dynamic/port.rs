@@ -1,6 +1,7 @@
 //! Ports, and the calls that make an intercommunicator out of a socket.
 
 use super::connection::{self, Connection};
+use super::port_name::{PREFIX, without_secret};
 use super::{check_root, introduce, remote};
 use crate::coll::team;
 use crate::comm::Comm;
@@ -19,10 +20,6 @@ use tutti_sys::arc::BiasedArc;
 use tutti_sys::{host, socket, wait};
 use tutti_transport::net::tcp::side;
 
-/// A port's name is this, 32 random digits, `@` and the host, and then `/` and a business card if other hosts can
-/// call it. Its socket's name ends before the `@`.
-const PREFIX: &str = "tutti-port-";
-
 static PORTS: Guarded<RefCell<BTreeMap<Vec<u8>, Rc<Port>>>> = guarded!(RefCell::new(BTreeMap::new()));
 
 pub(super) struct Port {
@@ -37,12 +34,6 @@ fn this_host() -> String {
 
 pub(super) fn on_this_host(socket: &str) -> String {
     format!("{socket}@{}", this_host())
-}
-
-/// A port's name for a message: without the business card, whose secret must not get into a log.
-pub(super) fn without_secret(name: &CStr) -> String {
-    let name = name.to_string_lossy();
-    name.split_once('/').filter(|_| name.starts_with(PREFIX)).map_or(&*name, |it| it.0).into()
 }
 
 fn after(patience: Option<Duration>) -> Option<Instant> {

@@ -166,7 +166,7 @@ pub fn note_meeting(members: &BiasedArc<Members>) {
     }
 }
 
-/// For the end of any call. One that `may_order` ranks has told no more of how it did so than a meeting.
+/// For the end of any call. With `may_order`, it may have ordered ranks, and has reported at most a meeting.
 pub fn end_call(may_order: bool) {
     match MEETING.take() {
         Some(members) => meet(&members, None),

@@ -1,6 +1,6 @@
 //! TCP connections beside the ranks' links: to a port, to a published name, or to the monitor of a job's waits.
 //!
-//! A listener has a *card*, with its addresses and a secret of its own. Only a caller that has been given the card gets through.
+//! A listener has a business card, or *card*, with its addresses and a secret of its own. Only a caller that has it gets through.
 
 use super::address::{self, Addresses};
 use super::handshake::{Awaited, Handshake};
