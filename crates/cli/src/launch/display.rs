@@ -2,7 +2,7 @@
 
 use super::ending::Ending;
 use super::host_mapping::HostMapper;
-use super::linger::say;
+use crate::say;
 use std::collections::BTreeMap;
 use tutti_job::{Job, watch};
 

@@ -66,7 +66,7 @@ pub fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
             Request::Help => answer(flags::help(name)),
             Request::Version => answer(format!("{name} (Tutti) {VERSION}")),
             Request::Launch(mut options) => {
-                options.warnings.iter().for_each(|warning| linger::say(warning));
+                options.warnings.iter().for_each(|warning| crate::say(warning));
                 options.pid_file.as_deref().map_or(Ok(()), report_pid)?;
                 let _spool = final_reports::prepare(&mut options);
                 if options.repetition == Default::default() {
