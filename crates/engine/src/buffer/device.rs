@@ -36,6 +36,8 @@ struct Setup {
 static SETUP: Mutex<Option<Setup>> = Mutex::new(None);
 /// Set once the program has loaded the driver. An error says why that is not used.
 static GPUS: OnceLock<std::result::Result<Gpus, &str>> = OnceLock::new();
+/// Relaxed: it is set before MPI starts.
+static IS_HOST_ONLY: AtomicBool = AtomicBool::new(false);
 static FAIL: OnceLock<fn(Error) -> !> = OnceLock::new();
 /// The driver's errors that no call has returned yet, each with the thread whose call must return it, or `None` for any.
 static FAILURES: Mutex<Vec<(Option<ThreadId>, Error)>> = Mutex::new(Vec::new());
@@ -62,6 +64,13 @@ pub fn configure(settings: &Settings, warn: fn(&str)) {
     *setup = Some(Setup { watch, options, warn });
 }
 
+/// For a program whose buffers are all on the host. The driver is not looked for, which takes a lock for each buffer where Tutti
+/// is no shared library.
+pub fn keep_to_host() {
+    GPUS.get_or_init(|| Err("this program can use only the host's memory"));
+    IS_HOST_ONLY.store(true, Relaxed);
+}
+
 /// For the start of the engine. `fail` ends the job.
 pub fn join(job: &'static Job, rank: usize, settings: &Settings, fail: fn(Error) -> !) {
     tenants::join(job, rank, settings);
@@ -83,7 +92,7 @@ pub(crate) fn fail(cause: tutti_gpu::Error) -> ! {
 /// 0 if no buffer can be on a GPU, and otherwise a number with the top bit set.
 #[inline(always)]
 pub fn alarm() -> usize {
-    watch::suspicion().wrapping_neg()
+    if watch::suspicion() == 0 || IS_HOST_ONLY.load(Relaxed) { 0 } else { usize::MAX }
 }
 
 /// The driver's first error on this thread, or on a progress thread, since the last time that this was asked.

@@ -43,3 +43,12 @@ fn a_panic_in_a_reduction_without_the_hook() {
 fn an_exit() {
     tutti::test(1, |_| std::process::exit(0));
 }
+
+#[test]
+#[should_panic(expected = "tutti::run has been called before")]
+fn a_second_start() {
+    tutti::test(1, |_| {
+        tutti::run(|_| Ok(()));
+        Ok(())
+    });
+}

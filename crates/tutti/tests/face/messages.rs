@@ -120,3 +120,12 @@ fn a_second_thread_in_a_collective_is_refused() {
         Ok(())
     });
 }
+
+/// Each look would take a lock that all threads share.
+#[test]
+fn no_buffer_is_looked_for_on_a_gpu() {
+    tutti::test(1, |_| {
+        assert_eq!(tutti_mpi::buffer::device::alarm(), 0);
+        Ok(())
+    });
+}
