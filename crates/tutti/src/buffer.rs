@@ -229,19 +229,27 @@ impl Derived {
 }
 
 impl Drop for Derived {
-    #[inline(never)]
+    #[inline(always)]
     fn drop(&mut self) {
-        lock::hold(|| _ = Datatype::free(arg("datatype", &mut self.0)));
+        // It takes a copy, so that what holds the handle can stay in registers.
+        #[inline(never)]
+        fn free(mut handle: Handle) {
+            lock::hold(|| _ = Datatype::free(arg("datatype", &mut handle)));
+        }
+        free(self.0)
     }
 }
 
 /// A buffer as the library's arguments, which are made within a call.
 ///
-/// Whoever uses `data` ends the operation within `'a`, or else keeps the buffer untouched until it has ended. Only what
+/// Whoever uses [`Lent::data`] ends the operation within `'a`, or else keeps the buffer untouched until it has ended. Only what
 /// comes from [`Lent::to_write`] may be written.
 pub(crate) struct Lent<'a> {
-    pub data: Data,
-    _datatype: Option<Derived>,
+    name: &'static str,
+    address: Address,
+    count: usize,
+    datatype: Handle,
+    _derived: Option<Derived>,
     _buffer: PhantomData<&'a ()>,
 }
 
@@ -278,7 +286,13 @@ impl<'a> Lent<'a> {
         // SAFETY: the count and the datatype describe only memory of the slice. This type's contract covers for how long.
         let address = unsafe { Address::new(items.cast()) };
         let datatype = derived.as_ref().map_or(unit, |it| it.0);
-        let data = tutti_mpi::data(arg(name, address), arg("count", count as i64), arg("datatype", datatype));
-        Ok(Self { data, _datatype: derived, _buffer: PhantomData })
+        Ok(Self { name, address, count, datatype, _derived: derived, _buffer: PhantomData })
+    }
+
+    /// They are made where they are used, since those for the checker would otherwise be written to the stack in every call.
+    #[inline(always)]
+    pub fn data(&self) -> Data {
+        let &Self { name, address, count, datatype, .. } = self;
+        tutti_mpi::data(arg(name, address), arg("count", count as i64), arg("datatype", datatype))
     }
 }

@@ -61,7 +61,7 @@ impl<'a> Operand<'a> {
         let whole = (units > 1)
             .then(|| Derived::new(unit, |it| datatype::contiguous(units, it, true)))
             .transpose()?;
-        let mut data = items.data;
+        let mut data = items.data();
         data.count.value /= units as i64;
         data.datatype.value = whole.as_ref().map_or(unit, |it| it.0);
         Ok(Self { data, op: op::inner(op), _items: items, _datatype: whole })
@@ -75,7 +75,7 @@ fn in_place(data: Data) -> Data {
 
 /// A slice as `blocks` equal blocks.
 fn equal<'a, T: Plain>(slice: &Lent, blocks: usize) -> tutti_mpi::Result<Layout<'a>> {
-    let Data { address, count, datatype } = slice.data;
+    let Data { address, count, datatype } = slice.data();
     let (len, name) = (count.value as usize / units::<T>().1, address.name);
     let fits = blocks == 0 || len.is_multiple_of(blocks);
     ensure!(fits, Count, "{name} has {len} items, which do not make {blocks} equal blocks");
@@ -91,7 +91,7 @@ struct Varied {
 
 impl Varied {
     fn new<T: Plain>(slice: &Lent, name: &'static str, lens: &[usize]) -> tutti_mpi::Result<Self> {
-        let (data, units) = (slice.data, units::<T>().1);
+        let (data, units) = (slice.data(), units::<T>().1);
         let (len, slice) = (data.count.value as usize / units, data.address.name);
         let total = lens.iter().fold(0, |total: usize, &len| total.saturating_add(len));
         ensure!(total == len, Count, "{slice} has {len} items, but {name} add up to {total}");
@@ -121,7 +121,7 @@ impl Comm {
     pub fn broadcast(&self, buffer: &mut (impl BufferMut + ?Sized), root: usize) -> Result {
         self.collectively(calls::MPI_BCAST, |comm| {
             let buffer = Lent::to_write("buffer", buffer)?;
-            run!(coll => coll::bcast(buffer.data, int(root), comm))
+            run!(coll => coll::bcast(buffer.data(), int(root), comm))
         })
     }
 
@@ -179,7 +179,7 @@ impl Comm {
         self.collectively(calls::MPI_GATHER, |comm| {
             let (own, all) = (Lent::to_read("sendbuf", own)?, Lent::to_write("recvbuf", all)?);
             let blocks = equal::<B::Item>(&all, if self.rank() == root { self.size() } else { 0 })?;
-            run!(coll => coll::gather(own.data, blocks, int(root), comm))
+            run!(coll => coll::gather(own.data(), blocks, int(root), comm))
         })
     }
 
@@ -189,7 +189,7 @@ impl Comm {
         self.collectively(calls::MPI_SCATTER, |comm| {
             let (all, own) = (Lent::to_read("sendbuf", all)?, Lent::to_write("recvbuf", own)?);
             let blocks = equal::<B::Item>(&all, if self.rank() == root { self.size() } else { 0 })?;
-            run!(coll => coll::scatter(blocks, own.data, int(root), comm))
+            run!(coll => coll::scatter(blocks, own.data(), int(root), comm))
         })
     }
 
@@ -199,7 +199,7 @@ impl Comm {
         self.collectively(calls::MPI_ALLGATHER, |comm| {
             let (own, all) = (Lent::to_read("sendbuf", own)?, Lent::to_write("recvbuf", all)?);
             let blocks = equal::<B::Item>(&all, self.size())?;
-            run!(coll => coll::allgather(own.data, blocks, comm))
+            run!(coll => coll::allgather(own.data(), blocks, comm))
         })
     }
 
@@ -226,7 +226,7 @@ impl Comm {
             let (all, lens) = if self.rank() == root { (all, lens) } else { Default::default() };
             let (own, all) = (Lent::to_read("sendbuf", own)?, Lent::to_write("recvbuf", all)?);
             let blocks = Varied::new::<B::Item>(&all, "lens", lens)?;
-            run!(coll => coll::gather(own.data, blocks.layout(), int(root), comm))
+            run!(coll => coll::gather(own.data(), blocks.layout(), int(root), comm))
         })
     }
 
@@ -243,7 +243,7 @@ impl Comm {
             let (all, lens) = if self.rank() == root { (all, lens) } else { Default::default() };
             let (all, own) = (Lent::to_read("sendbuf", all)?, Lent::to_write("recvbuf", own)?);
             let blocks = Varied::new::<B::Item>(&all, "lens", lens)?;
-            run!(coll => coll::scatter(blocks.layout(), own.data, int(root), comm))
+            run!(coll => coll::scatter(blocks.layout(), own.data(), int(root), comm))
         })
     }
 
@@ -253,7 +253,7 @@ impl Comm {
         self.collectively(calls::MPI_ALLGATHERV, |comm| {
             let (own, all) = (Lent::to_read("sendbuf", own)?, Lent::to_write("recvbuf", all)?);
             let blocks = Varied::new::<B::Item>(&all, "lens", lens)?;
-            run!(coll => coll::allgather(own.data, blocks.layout(), comm))
+            run!(coll => coll::allgather(own.data(), blocks.layout(), comm))
         })
     }
 
@@ -281,7 +281,7 @@ impl Comm {
         self.collectively(calls::MPI_NEIGHBOR_ALLGATHER, |comm| {
             let (own, all) = (Lent::to_read("sendbuf", own)?, Lent::to_write("recvbuf", all)?);
             let blocks = equal::<B::Item>(&all, self.degrees.0)?;
-            run!(coll => coll::neighbor_allgather(own.data, blocks, comm))
+            run!(coll => coll::neighbor_allgather(own.data(), blocks, comm))
         })
     }
 
@@ -307,7 +307,7 @@ impl Comm {
     #[track_caller]
     pub fn ibroadcast<T: Plain>(&self, mut items: Vec<T>, root: usize) -> Result<Request<'_, Vec<T>>> {
         let handle = self.collectively(calls::MPI_IBCAST, |comm| {
-            let data = Lent::to_write("buffer", &mut items)?.data;
+            let data = Lent::to_write("buffer", &mut items)?.data();
             start!(coll, data => coll::bcast(data, int(root), comm))
         })?;
         Ok(Request::new(Operation::new(handle, self), items))

@@ -1,29 +1,29 @@
 //! Communicators.
 
-use crate::entry::{Call, arg, calls, int};
+use crate::entry::{Call, arg, calls, exact};
 use crate::error::Result;
 use crate::runtime::Runtime;
 use crate::tags::Tags;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use tutti_mpi::arg::UNDEFINED;
 use tutti_mpi::comm::{Comm as Inner, CommRef};
 use tutti_mpi::comm_create::{self, SplitType};
-use tutti_mpi::{Handle, ensure, world};
-use tutti_sys::published::Published;
+use tutti_mpi::{Handle, error, world};
+use tutti_sys::lock::RawLock;
 
 /// A group of ranks that exchange messages. Dropping it frees it, and waits for nobody.
 ///
 /// Threads may share it. All ranks must call its collectives in the same order, so a collective is an error while another thread
 /// is in one on the same communicator. Give each thread a [`dup`](Self::dup) for those.
 pub struct Comm {
-    handle: Handle,
+    pub(crate) handle: Handle,
     rank: usize,
     size: usize,
     /// How many neighbours its topology has to receive from, and to send to.
     pub(crate) degrees: (usize, usize),
-    is_in_collective: Published<AtomicBool>,
+    /// Held during a collective. An atomic flag would wait for the last frame that was sent.
+    collective: Box<RawLock>,
     pub(crate) tags: Box<Tags>,
     pub(crate) runtime: Arc<Runtime>,
 }
@@ -35,7 +35,7 @@ impl Comm {
             rank,
             size,
             degrees: (0, 0),
-            is_in_collective: Published::default(),
+            collective: Box::default(),
             tags: Box::default(),
             runtime,
         }
@@ -61,15 +61,10 @@ impl Comm {
     ) -> Result<T> {
         call.run(|| {
             let comm = self.inner()?;
-            let is_taken = self.is_in_collective.replace(true);
-            ensure!(
-                !is_taken,
-                Comm,
-                "another thread is in a collective on comm: give each thread a dup of its own"
-            );
-            let result = work(&comm);
-            self.is_in_collective.set(false);
-            result
+            let _turn = self.collective.try_lock().ok_or_else(|| {
+                error!(Comm, "another thread is in a collective on comm: give each thread a dup of its own")
+            })?;
+            work(&comm)
         })
     }
 
@@ -119,12 +114,11 @@ impl Comm {
         self.derive_for_all(calls::MPI_COMM_DUP, self.degrees, |comm| comm_create::dup(comm))
     }
 
-    /// The ranks that give the same `color`, ordered by `key` and then by rank. It is collective.
+    /// The ranks that give the same `color`, ordered by `key` and then by rank. Neither may exceed `i32::MAX`. It is collective.
     #[track_caller]
     pub fn split(&self, color: usize, key: usize) -> Result<Self> {
         self.derive_for_all(calls::MPI_COMM_SPLIT, (0, 0), |comm| {
-            ensure!(color <= i32::MAX as usize, Arg, "color is {color}, but must be at most {}", i32::MAX);
-            comm_create::split(comm, int(color), int(key))
+            comm_create::split(comm, exact("color", color)?, exact("key", key)?)
         })
     }
 

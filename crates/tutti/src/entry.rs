@@ -91,6 +91,13 @@ pub fn int(number: usize) -> i32 {
     number.min(i32::MAX as usize) as i32
 }
 
+/// The same for an argument of which the library accepts the greatest `int`.
+pub fn exact(name: &str, number: usize) -> tutti_mpi::Result<i32> {
+    number
+        .try_into()
+        .map_err(|_| tutti_mpi::error!(Arg, "{name} is {number}, but must be at most {}", i32::MAX))
+}
+
 /// An array that the library reads or fills.
 pub struct Array<T>(pub &'static str, pub Vec<T>);
 

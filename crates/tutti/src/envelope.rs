@@ -76,6 +76,11 @@ pub struct Status {
 
 impl Status {
     #[inline(always)]
+    pub(crate) fn new(source: i32, tag: Tag, len: usize) -> Self {
+        Self { source: source.try_into().ok(), tag, len }
+    }
+
+    #[inline(always)]
     pub(crate) fn of<T: Plain>(status: tutti_mpi::Status) -> tutti_mpi::Result<Self> {
         let tutti_mpi::Status { source, tag, bytes, .. } = status;
         let (size, name) = (size_of::<T>(), std::any::type_name::<T>());
@@ -84,6 +89,6 @@ impl Status {
             Type,
             "the message has {bytes} bytes, which is no whole number of {name}"
         );
-        Ok(Self { source: source.try_into().ok(), tag, len: bytes / size })
+        Ok(Self::new(source, tag, bytes / size))
     }
 }

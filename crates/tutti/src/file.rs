@@ -83,7 +83,7 @@ impl File {
     ) -> Result<usize> {
         self.with(call, |file| {
             let (buffer, mut status) = (Lent::to_write("buf", buffer)?, None);
-            let read = io::read(file, Place::At(long(offset)), buffer.data);
+            let read = io::read(file, Place::At(long(offset)), buffer.data());
             if is_collective { read.collective() } else { read }.run(&mut status)?;
             Ok(status.map_or(0, |status| status.bytes / size_of::<B::Item>()))
         })
@@ -93,7 +93,7 @@ impl File {
     fn write(&self, call: Call, is_collective: bool, buffer: &(impl Buffer + ?Sized), offset: u64) -> Result {
         self.with(call, |file| {
             let buffer = Lent::to_read("buf", buffer)?;
-            let write = io::write(file, Place::At(long(offset)), buffer.data);
+            let write = io::write(file, Place::At(long(offset)), buffer.data());
             if is_collective { write.collective() } else { write }.run(&mut None)
         })
     }

@@ -6,6 +6,7 @@ use crate::entry::{Call, arg, calls};
 use crate::envelope::{Source, Status, Tag, TagPattern, peer};
 use crate::error::Result;
 use crate::request::{Operation, Request, unless_started};
+use tutti_mpi::Handle;
 use tutti_mpi::p2p::Mode;
 
 /// Messages. A destination is a rank, or an `Option` of one, in which `None` is `MPI_PROC_NULL`. A [`Tag`] carries one type.
@@ -27,8 +28,8 @@ impl Comm {
     fn send_in<B: Buffer + ?Sized>(&self, call: Call, mode: Mode, buffer: &B, dest: i32, tag: Tag) -> Result {
         call.run(|| {
             let (buffer, comm) = (Lent::to_read("buf", buffer)?, &self.inner()?);
-            self.tags.before_send::<B::Item>(comm, dest, tag)?;
-            steered!(p2p => p2p::send(mode, buffer.data, dest, tag, comm))
+            self.tags.before_send::<B::Item>(self.handle, dest, tag)?;
+            steered!(p2p => p2p::send(mode, buffer.data(), dest, tag, comm))
         })
     }
 
@@ -43,8 +44,8 @@ impl Comm {
         let (Source(source), TagPattern(tag)) = (source.into(), tag.into());
         calls::MPI_RECV.run(|| {
             let (buffer, comm, mut status) = (Lent::to_write("buf", buffer)?, &self.inner()?, None);
-            let result = steered!(p2p => p2p::recv(buffer.data, source, tag, comm, &mut status));
-            self.tags.after_receive::<B::Item>(comm, result, status)
+            let result = steered!(p2p => p2p::recv(buffer.data(), source, tag, comm, &mut status));
+            self.tags.after_receive::<B::Item>(self.handle, result, status)
         })
     }
 
@@ -63,8 +64,9 @@ impl Comm {
         let mut items = vec![T::new_zeroed(); status.map_or(0, |it| it.bytes.div_ceil(size_of::<T>()))];
         let status = calls::MPI_MRECV.run(|| {
             let buffer = Lent::to_write("buf", &mut items)?;
-            let result = checked!(p2p => p2p::mrecv(buffer.data, arg("message", &mut message), &mut status));
-            self.tags.after_receive::<T>(&*self.inner()?, result, status)
+            let result =
+                checked!(p2p => p2p::mrecv(buffer.data(), arg("message", &mut message), &mut status));
+            self.tags.after_receive::<T>(self.handle, result, status)
         })?;
         Ok((items, status))
     }
@@ -83,10 +85,10 @@ impl Comm {
         calls::MPI_SENDRECV.run(|| {
             let (sent, received) = (Lent::to_read("sendbuf", sent)?, Lent::to_write("recvbuf", received)?);
             let (comm, mut status) = (&self.inner()?, None);
-            self.tags.before_send::<S::Item>(comm, to.0, tag)?;
+            self.tags.before_send::<S::Item>(self.handle, to.0, tag)?;
             let result =
-                steered!(p2p => p2p::sendrecv(sent.data, to, received.data, from, comm)?.run(&mut status));
-            self.tags.after_receive::<R::Item>(comm, result, status)
+                steered!(p2p => p2p::sendrecv(sent.data(), to, received.data(), from, comm)?.run(&mut status));
+            self.tags.after_receive::<R::Item>(self.handle, result, status)
         })
     }
 
@@ -113,6 +115,7 @@ impl Comm {
     }
 
     /// Starts a [`send`](Self::send). The request gives the buffer back.
+    #[inline(always)]
     #[track_caller]
     pub fn isend<B: Owned>(
         &self,
@@ -121,10 +124,12 @@ impl Comm {
         tag: Tag,
     ) -> Result<Request<'_, B>> {
         // SAFETY: the request owns the buffer, whose items stay in place.
-        Ok(Request::new(unsafe { self.start_send(&buffer, peer(dest), tag) }?, buffer))
+        let handle = unsafe { self.start_send(&buffer, peer(dest), tag) }?;
+        Ok(Request::new(Operation::new(handle, self), buffer))
     }
 
     /// Starts a [`recv`](Self::recv). The request gives the buffer back, with the status.
+    #[inline(always)]
     #[track_caller]
     pub fn irecv<B: Owned + BufferMut>(
         &self,
@@ -133,42 +138,39 @@ impl Comm {
         tag: impl Into<TagPattern>,
     ) -> Result<Request<'_, (B, Status)>> {
         // SAFETY: the request owns the buffer, whose items stay in place.
-        let operation = unsafe { self.start_receive(&mut buffer, source.into(), tag.into()) }?;
-        Ok(Request::with_status(operation, buffer))
+        let handle = unsafe { self.start_receive(&mut buffer, source.into(), tag.into()) }?;
+        Ok(Request::with_status(Operation::receiving::<B::Item>(handle, self), buffer))
     }
 
     /// # Safety
     /// The items are neither written nor freed until the operation has ended.
-    #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn start_send<B: Buffer + ?Sized>(
         &self,
         buffer: &B,
         dest: i32,
         tag: Tag,
-    ) -> Result<Operation<'_>> {
-        let handle = calls::MPI_ISEND.run(|| {
+    ) -> Result<Handle> {
+        calls::MPI_ISEND.run(|| {
             let (buffer, comm) = (Lent::to_read("buf", buffer)?, &self.inner()?);
-            self.tags.before_send::<B::Item>(comm, dest, tag)?;
-            steered!(p2p => p2p::isend(Mode::Standard, buffer.data, dest, tag, comm)).map_err(unless_started)
-        })?;
-        Ok(Operation::new(handle, self))
+            self.tags.before_send::<B::Item>(self.handle, dest, tag)?;
+            steered!(p2p => p2p::isend(Mode::Standard, buffer.data(), dest, tag, comm))
+                .map_err(unless_started)
+        })
     }
 
     /// # Safety
     /// The items are neither used nor freed until the operation has ended.
-    #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn start_receive<B: BufferMut + ?Sized>(
         &self,
         buffer: &mut B,
         Source(source): Source,
         TagPattern(tag): TagPattern,
-    ) -> Result<Operation<'_>> {
-        let handle = calls::MPI_IRECV.run(|| {
+    ) -> Result<Handle> {
+        calls::MPI_IRECV.run(|| {
             let (buffer, comm) = (Lent::to_write("buf", buffer)?, &self.inner()?);
-            steered!(p2p => p2p::irecv(buffer.data, source, tag, comm)).map_err(unless_started)
-        })?;
-        Ok(Operation::receiving::<B::Item>(handle, self))
+            steered!(p2p => p2p::irecv(buffer.data(), source, tag, comm)).map_err(unless_started)
+        })
     }
 }

@@ -1,18 +1,20 @@
 //! Nonblocking operations that own their buffers.
+//!
+//! Waits are inlined, and a status is passed field by field, because a wide copy of what has just been stored stalls the processor.
 
 use crate::abandoned;
 use crate::buffer::Plain;
 use crate::comm::Comm;
 use crate::entry::{Call, arg, calls, fail};
-use crate::envelope::Status;
+use crate::envelope::{Status, Tag};
 use crate::error::Result;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use tutti_mpi::Handle;
 
-/// Turns the library's outcome into the program's.
-type Conclude = fn(&Comm, tutti_mpi::Result, Option<tutti_mpi::Status>) -> tutti_mpi::Result<Status>;
+/// Takes a receive's outcome, source, tag and bytes, and gives its number of items.
+type Conclude = fn(&Comm, tutti_mpi::Result, i32, Tag, usize) -> tutti_mpi::Result<usize>;
 
 /// Passes on the error of a call that starts an operation, unless it may have lacked a handle. Such an operation goes on with no
 /// way to wait for it, so its buffer could never be freed.
@@ -42,8 +44,10 @@ impl<'c> Operation<'c> {
     #[inline]
     #[track_caller]
     pub fn receiving<T: Plain>(handle: Handle, comm: &'c Comm) -> Self {
-        let conclude: Conclude =
-            |comm, result, status| comm.tags.after_receive::<T>(&*comm.inner()?, result, status);
+        let conclude: Conclude = |comm, result, source, tag, bytes| {
+            let status = tutti_mpi::Status { source, tag, bytes, ..tutti_mpi::Status::EMPTY };
+            Ok(comm.tags.after_receive::<T>(comm.handle, result, Some(status))?.len)
+        };
         Self { conclude: Some(conclude), ..Self::new(handle, comm) }
     }
 
@@ -59,20 +63,32 @@ impl<'c> Operation<'c> {
         call: Call,
         complete: impl FnOnce(&mut Handle, &mut bool, &mut Option<tutti_mpi::Status>) -> tutti_mpi::Result,
     ) -> Result<Option<Status>> {
-        call.run_for(self.location, || {
-            let (mut is_over, mut status) = (false, None);
-            let result = complete(&mut self.handle, &mut is_over, &mut status);
-            match self.conclude {
-                Some(conclude) if is_over => conclude(self.comm, result, status).map(Some),
-                _ => result.map(|()| is_over.then(Status::default)),
-            }
-        })
+        let (mut is_over, mut told) = (false, Status::default());
+        call.run_for(
+            self.location,
+            #[inline(always)]
+            || {
+                let mut status = None;
+                let result = complete(&mut self.handle, &mut is_over, &mut status);
+                let Some(conclude) = self.conclude.filter(|_| is_over) else { return result };
+                let &tutti_mpi::Status { source, tag, bytes, .. } =
+                    status.as_ref().unwrap_or(&tutti_mpi::Status::EMPTY);
+                told = Status::new(source, tag, conclude(self.comm, result, source, tag, bytes)?);
+                Ok(())
+            },
+        )?;
+        Ok(is_over.then_some(told))
     }
 
+    #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
+        #[inline(never)]
+        fn wait(handle: &mut Handle, status: &mut Option<tutti_mpi::Status>) -> tutti_mpi::Result {
+            checked!(request => request::wait(arg("request", handle), status))
+        }
         let status = self.complete(calls::MPI_WAIT, |handle, is_over, status| {
             *is_over = true;
-            checked!(request => request::wait(arg("request", handle), status))
+            wait(handle, status)
         });
         status.map(Option::unwrap_or_default)
     }
@@ -129,28 +145,33 @@ pub struct Request<'c, T: Send + 'static> {
     operation: Operation<'c>,
     /// It holds the buffer until the operation has ended.
     output: Option<T>,
-    note: fn(&mut T, Status),
+    note: fn(&mut T, Option<usize>, Tag, usize),
 }
 
 impl<'c, T: Send + 'static> Request<'c, T> {
     /// The operation uses only memory that `output` owns, and that stays in place when it moves.
     #[inline]
     pub(crate) fn new(operation: Operation<'c>, output: T) -> Self {
-        Self { operation, output: Some(output), note: |_, _| {} }
+        Self { operation, output: Some(output), note: |_, _, _, _| {} }
     }
 
     /// Blocks until the operation has ended.
-    #[inline]
+    #[inline(always)]
     pub fn wait(mut self) -> Result<T> {
-        self.operation.wait().map(|status| self.finish(status))
+        let status = self.operation.wait()?;
+        Ok(self.finish(status))
     }
 
-    #[inline]
-    fn finish(&mut self, status: Status) -> T {
+    #[inline(always)]
+    fn finish(&mut self, Status { source, tag, len }: Status) -> T {
         assert!(self.operation.has_ended());
-        let mut output = self.output.take().expect("a request is not polled after it has ended");
-        (self.note)(&mut output, status);
-        output
+        (self.note)(
+            self.output.as_mut().expect("a request is not polled after it has ended"),
+            source,
+            tag,
+            len,
+        );
+        self.output.take().expect("it is there")
     }
 }
 
@@ -161,7 +182,7 @@ impl<'c, B: Send + 'static> Request<'c, (B, Status)> {
         Self {
             operation,
             output: Some((buffer, Status::default())),
-            note: |output, status| output.1 = status,
+            note: |output, source, tag, len| output.1 = Status { source, tag, len },
         }
     }
 }
@@ -178,11 +199,16 @@ impl<T: Send + 'static> Future for Request<'_, T> {
 }
 
 impl<T: Send + 'static> Drop for Request<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn abandon(operation: Operation, output: impl Send + 'static) {
+            operation.cancel_receive();
+            abandoned::keep(operation.handle, Box::new(output));
+        }
         if !self.operation.has_ended() {
-            self.operation.cancel_receive();
-            abandoned::keep(self.operation.handle, Box::new(self.output.take()));
+            abandon(Operation { ..self.operation }, self.output.take());
         }
     }
 }

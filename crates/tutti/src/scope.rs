@@ -82,6 +82,7 @@ impl Comm {
 }
 
 impl<'env> Scope<'env> {
+    #[inline]
     fn add(&self, operation: Operation<'env>) -> ScopedRequest<'_, 'env> {
         let mut operations = self.operations.borrow_mut();
         operations.push(operation);
@@ -97,19 +98,21 @@ impl<'env> Scope<'env> {
         tag: Tag,
     ) -> Result<ScopedRequest<'_, 'env>> {
         // SAFETY: the buffer is borrowed for `'env`, and the scope ends the operation before that is over.
-        Ok(self.add(unsafe { self.comm.start_send(buffer, peer(dest), tag) }?))
+        let handle = unsafe { self.comm.start_send(buffer, peer(dest), tag) }?;
+        Ok(self.add(Operation::new(handle, self.comm)))
     }
 
     /// Starts a [`Comm::recv`].
     #[track_caller]
-    pub fn irecv(
+    pub fn irecv<B: BufferMut + ?Sized>(
         &self,
-        buffer: &'env mut (impl BufferMut + ?Sized),
+        buffer: &'env mut B,
         source: impl Into<Source>,
         tag: impl Into<TagPattern>,
     ) -> Result<ScopedRequest<'_, 'env>> {
         // SAFETY: as for a send.
-        Ok(self.add(unsafe { self.comm.start_receive(buffer, source.into(), tag.into()) }?))
+        let handle = unsafe { self.comm.start_receive(buffer, source.into(), tag.into()) }?;
+        Ok(self.add(Operation::receiving::<B::Item>(handle, self.comm)))
     }
 }
 

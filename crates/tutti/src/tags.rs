@@ -1,19 +1,18 @@
 //! The type that each tag carries.
 //!
-//! Before its first message to a rank with a tag, the sender sends the name of the type in a lane of its own. So the name has
-//! arrived whenever such a message has, in whatever order they are received. The messages themselves are as a C rank's, and
-//! ranks of another program get no names.
+//! Before its first message to a rank with a tag, the sender sends the name of the type. The messages themselves are as a C
+//! rank's, and ranks of another program get no names.
 
 use crate::buffer::Plain;
+use crate::entry::arg;
 use crate::envelope::{Status, Tag};
 use std::any::type_name;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
-use tutti_engine::{Envelope, Lane, Process, SendMode};
-use tutti_mpi::buffer::Buffer;
 use tutti_mpi::comm::Comm;
-use tutti_mpi::{Result, error, world};
+use tutti_mpi::p2p::type_names;
+use tutti_mpi::{Handle, Result, error, world};
 use tutti_sys::published::Published;
 
 /// The tags that every MPI has are typed. That bounds the memory of a program which counts its tags up.
@@ -22,8 +21,8 @@ const RECENT: usize = 64;
 /// It is short enough to be sent eagerly.
 const LONGEST_NAME: usize = 256;
 
-/// Takes the peer, its rank with the tag, and the name of this rank's type. Gives that of the tag's type.
-type FirstName = fn(&Comm, Process, (i32, Tag), &str) -> Box<str>;
+/// Takes the peer's rank with the tag, and the name of this rank's type. Gives that of the tag's type.
+type FirstName = fn(&Comm, (i32, Tag), &str) -> Box<str>;
 
 #[derive(Default)]
 pub struct Tags {
@@ -49,7 +48,7 @@ impl Direction {
     #[inline(always)]
     fn check(
         &self,
-        comm: &Comm,
+        comm: Handle,
         (rank, tag): (i32, Tag),
         name: &'static str,
         first: FirstName,
@@ -71,48 +70,34 @@ impl Direction {
     #[inline(never)]
     fn look_up(
         &self,
-        comm: &Comm,
+        comm: Handle,
         stream: (i32, Tag),
         name: &str,
         first: FirstName,
     ) -> std::result::Result<(), Box<str>> {
-        let runs_this_program = |&peer: &Process| world::app_ranks().contains(&(peer as usize));
-        let Some(peer) = comm.peer(stream.0).filter(runs_this_program) else { return Ok(()) };
+        let comm = &Comm::get(arg("comm", comm)).expect("it is borrowed");
+        if !comm.peer(stream.0).is_some_and(|peer| world::app_ranks().contains(&(peer as usize))) {
+            return Ok(());
+        }
         let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
         let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = names.entry(stream).or_insert_with(|| first(comm, peer, stream, name));
+        let known = names.entry(stream).or_insert_with(|| first(comm, stream, name));
         if known.is_empty() || **known == *name { Ok(()) } else { Err(known.clone()) }
     }
 }
 
-fn tell(comm: &Comm, peer: Process, (_, tag): (i32, Tag), name: &str) -> Box<str> {
-    let envelope = Envelope::new(comm.context().lane(Lane::Types), comm.rank() as i32, tag);
-    // Whatever keeps it from its receiver is reported for the message that follows.
-    if let Ok(notice) = Buffer::of_items(name.as_bytes()) {
-        comm.endpoint().get().with(|engine| {
-            if let Some(transfer) = engine.send(peer, envelope, &notice, SendMode::NONBLOCKING) {
-                engine.detach(transfer);
-            }
-        });
-    }
+fn tell(comm: &Comm, (dest, tag): (i32, Tag), name: &str) -> Box<str> {
+    type_names::send(name, dest, tag, comm);
     name.into()
 }
 
-fn hear(comm: &Comm, peer: Process, (source, tag): (i32, Tag), _: &str) -> Box<str> {
-    let envelope = Envelope::new(comm.context().lane(Lane::Types), source, tag);
-    let name = comm.endpoint().get().with(|engine| {
-        let notice = Buffer::scratch(engine.probe(envelope)?.bytes).ok()?;
-        let transfer = engine.receive(Some(peer), envelope, notice.clone());
-        let status = engine.success(&transfer);
-        engine.detach(transfer);
-        String::from_utf8(status.map(|_| notice.items())?).ok()
-    });
-    name.unwrap_or_default().into()
+fn hear(comm: &Comm, (source, tag): (i32, Tag), _: &str) -> Box<str> {
+    type_names::receive(source, tag, comm).unwrap_or_default().into()
 }
 
 impl Tags {
     #[inline(always)]
-    pub fn before_send<T>(&self, comm: &Comm, dest: i32, tag: Tag) -> Result {
+    pub fn before_send<T>(&self, comm: Handle, dest: i32, tag: Tag) -> Result {
         let name = type_name::<T>();
         self.sent.check(comm, (dest, tag), name, tell).map_err(|known| {
             error!(
@@ -126,7 +111,7 @@ impl Tags {
     #[inline(always)]
     pub fn after_receive<T: Plain>(
         &self,
-        comm: &Comm,
+        comm: Handle,
         result: Result,
         status: Option<tutti_mpi::Status>,
     ) -> Result<Status> {

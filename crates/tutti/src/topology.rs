@@ -1,7 +1,7 @@
 //! Grids and graphs of ranks.
 
 use crate::comm::Comm;
-use crate::entry::{Array, calls, int};
+use crate::entry::{Array, calls, exact, int};
 use crate::error::Result;
 use tutti_mpi::topology::cartesian::{self, Grid};
 use tutti_mpi::topology::{self, distributed};
@@ -21,7 +21,7 @@ fn ints(numbers: &[usize]) -> Vec<i32> {
 #[track_caller]
 pub fn dims_create<const N: usize>(ranks: usize, dims: [usize; N]) -> Result<[usize; N]> {
     let mut dims = dims.map(int);
-    calls::MPI_DIMS_CREATE.run(|| topology::dims_create(int(ranks), &mut dims))?;
+    calls::MPI_DIMS_CREATE.run(|| topology::dims_create(exact("ranks", ranks)?, &mut dims))?;
     Ok(dims.map(|extent| extent as usize))
 }
 
@@ -61,8 +61,10 @@ impl Comm {
     /// The rank at a place in this grid.
     #[track_caller]
     pub fn rank_at(&self, coords: &[usize]) -> Result<usize> {
-        calls::MPI_CART_RANK
-            .run(|| Ok(Grid::of(&*self.inner()?)?.rank(&Array("coords", ints(coords)))? as usize))
+        calls::MPI_CART_RANK.run(|| {
+            let coords = coords.iter().map(|&it| exact("a coordinate", it)).collect::<Result<_, _>>()?;
+            Ok(Grid::of(&*self.inner()?)?.rank(&Array("coords", coords))? as usize)
+        })
     }
 
     /// The source and the destination for moving data `by` so many places along a dimension of this grid. There is none beyond

@@ -181,7 +181,7 @@ impl<'env, T: Plain> Epoch<'env, T> {
     #[track_caller]
     pub fn put(&self, items: &'env [T], rank: usize, index: usize) -> Result {
         on!(self.handle, MPI_PUT, |win| {
-            let data = Lent::to_read("origin_addr", items)?.data;
+            let data = Lent::to_read("origin_addr", items)?.data();
             win.put(data, target(data, rank, index)).map(drop)
         })
     }
@@ -190,7 +190,7 @@ impl<'env, T: Plain> Epoch<'env, T> {
     #[track_caller]
     pub fn get(&self, items: &'env mut [T], rank: usize, index: usize) -> Result {
         on!(self.handle, MPI_GET, |win| {
-            let data = Lent::to_write("origin_addr", items)?.data;
+            let data = Lent::to_write("origin_addr", items)?.data();
             win.get(data, target(data, rank, index)).map(drop)
         })
     }
@@ -200,7 +200,7 @@ impl<'env, T: Plain> Epoch<'env, T> {
     pub fn accumulate(&self, items: &'env [T], op: impl Predefined<T>, rank: usize, index: usize) -> Result {
         let op = &op::inner(op);
         on!(self.handle, MPI_ACCUMULATE, |win| {
-            let data = Lent::to_read("origin_addr", items)?.data;
+            let data = Lent::to_read("origin_addr", items)?.data();
             win.accumulate(data, None, target(data, rank, index), op).map(drop)
         })
     }
@@ -225,8 +225,10 @@ impl<T: Plain> PassiveEpoch<'_, T> {
     pub fn fetch_and_op(&self, value: T, op: impl Predefined<T>, rank: usize, index: usize) -> Result<T> {
         let (op, mut old) = (&op::inner(op), value);
         on!(self.handle, MPI_FETCH_AND_OP, |win| {
-            let (value, old) =
-                (Lent::to_read("origin_addr", &value)?.data, Lent::to_write("result_addr", &mut old)?.data);
+            let (value, old) = (
+                Lent::to_read("origin_addr", &value)?.data(),
+                Lent::to_write("result_addr", &mut old)?.data(),
+            );
             win.fetch_and_op([value.address, old.address], value.datatype, place(rank, index), op)
         })?;
         self.flush(rank)?;
@@ -242,8 +244,8 @@ impl<T: Plain> PassiveEpoch<'_, T> {
         let mut old = current;
         on!(self.handle, MPI_COMPARE_AND_SWAP, |win| {
             let (new, current) =
-                (Lent::to_read("origin_addr", &new)?.data, Lent::to_read("compare_addr", &current)?.data);
-            let old = Lent::to_write("result_addr", &mut old)?.data;
+                (Lent::to_read("origin_addr", &new)?.data(), Lent::to_read("compare_addr", &current)?.data());
+            let old = Lent::to_write("result_addr", &mut old)?.data();
             win.compare_and_swap(
                 [new.address, current.address, old.address],
                 new.datatype,

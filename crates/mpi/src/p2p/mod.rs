@@ -4,6 +4,7 @@ mod buffered;
 mod deferred;
 mod probe;
 mod sendrecv;
+pub mod type_names;
 
 pub(crate) use deferred::{deferred_receive, deferred_send};
 pub use probe::{Message, improbe, imrecv, iprobe, mprobe, mrecv, probe};

@@ -104,3 +104,15 @@ fn communicators_and_topologies() {
         Ok(())
     });
 }
+
+#[test]
+fn a_number_beyond_an_int_is_not_taken_for_another() {
+    tutti::test(1, |world| {
+        assert_fails(world.split(1 << 31, 0), Class::Arg, "color is 2147483648");
+        assert_fails(world.split(0, 1 << 31), Class::Arg, "key is 2147483648");
+        assert_fails(tutti::dims_create(1 << 31, [0, 0]), Class::Arg, "ranks is 2147483648");
+        let circle = world.cartesian([1], [true])?.expect("the rank fits");
+        assert_fails(circle.rank_at(&[1 << 31]), Class::Arg, "a coordinate is 2147483648");
+        Ok(())
+    });
+}
