@@ -1,5 +1,9 @@
-//! Some of the rows in Rust, with the arguments and the output of `rows/main.c`. It does not measure hops.
+//! Some of the rows in Rust, with the arguments and the output of `rows/main.c`.
 
+use memmap2::MmapRaw;
+use std::fs::{self, File};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 /// What differs between the crates. Rank 0 and rank 1 are each other's peers.
@@ -79,17 +83,59 @@ mod face {
     }
 }
 
-fn measure(world: &impl World, label: &str, seconds: f64) {
+/// The greatest of the ranks' times. It also serves as a barrier.
+fn slowest(world: &impl World, time: f64) -> f64 {
+    let mut slowest = [time];
+    world.allreduce(&[time], &mut slowest);
+    slowest[0]
+}
+
+/// A cache line that both ranks have mapped.
+struct Line {
+    page: MmapRaw,
+    turn: u64,
+}
+
+impl Line {
+    fn share(world: &impl World) -> std::io::Result<Self> {
+        let file = File::options().read(true).write(true).create(true).truncate(true).open("line")?;
+        slowest(world, 0.0);
+        if world.number() == 0 {
+            fs::remove_file("line")?;
+        }
+        file.set_len(4096)?;
+        Ok(Self { page: MmapRaw::map_raw(&file)?, turn: 0 })
+    }
+
+    /// The nanoseconds that it takes from one rank's core to the other's.
+    fn hop(&mut self, world: &impl World) -> f64 {
+        const HOPS: u32 = 200;
+        // SAFETY: the page is mapped, and both ranks use the word only atomically.
+        let word = unsafe { AtomicU64::from_ptr(self.page.as_mut_ptr().cast()) };
+        slowest(world, 0.0);
+        let attempts = [(); 4].map(|()| {
+            let began = Instant::now();
+            for _ in 0..HOPS {
+                self.turn += 1;
+                // Relaxed: the word publishes nothing.
+                if self.turn % 2 == world.number() as u64 {
+                    word.store(self.turn, Relaxed);
+                } else {
+                    while word.load(Relaxed) != self.turn {}
+                }
+            }
+            1e9 * began.elapsed().as_secs_f64() / f64::from(HOPS)
+        });
+        attempts.into_iter().fold(f64::MAX, f64::min)
+    }
+}
+
+fn measure(world: &impl World, line: &mut Line, label: &str, seconds: f64) {
     let (name, count) = label.split_once('=').expect("a row is NAME=COUNT");
     let mut src = vec![world.number() as f64 + 1.0; count.parse().unwrap()];
     let mut dst = src.clone();
-    let slowest = |time| {
-        let mut slowest = [time];
-        world.allreduce(&[time], &mut slowest);
-        slowest[0]
-    };
     let mut batch = |reps: u32| {
-        slowest(0.0);
+        slowest(world, 0.0);
         let began = Instant::now();
         match name {
             "sendrecv" => (0..reps).for_each(|_| world.sendrecv(&src, &mut dst)),
@@ -97,16 +143,16 @@ fn measure(world: &impl World, label: &str, seconds: f64) {
             "allreduce" => (0..reps).for_each(|_| world.allreduce(&src, &mut dst)),
             _ => panic!("there is no row {name}"),
         }
-        slowest(began.elapsed().as_secs_f64())
+        slowest(world, began.elapsed().as_secs_f64())
     };
     let mut reps = 1;
     batch(reps);
     while batch(reps) < seconds / 2.0 {
         reps *= 2;
     }
-    let times = [(); 5].map(|()| 1e9 * batch(reps) / f64::from(reps));
+    let batches = [(); 5].map(|()| [line.hop(world), 1e9 * batch(reps) / f64::from(reps), line.hop(world)]);
     if world.number() == 0 {
-        times.iter().for_each(|time| println!("{label} {time:.1}"));
+        batches.iter().for_each(|[before, time, after]| println!("{label} {time:.1} {before:.0} {after:.0}"));
         if dst.iter().any(|&item| item != 2.0) {
             println!("{label} WRONG");
         }
@@ -116,7 +162,8 @@ fn measure(world: &impl World, label: &str, seconds: f64) {
 fn measure_all(world: &impl World) {
     let arguments = Vec::from_iter(std::env::args());
     let seconds = arguments[2].parse::<f64>().expect("the length of a batch in milliseconds") / 1000.0;
-    arguments[3..].iter().for_each(|label| measure(world, label, seconds));
+    let mut line = Line::share(world).expect("a file in the current directory");
+    arguments[3..].iter().for_each(|label| measure(world, &mut line, label, seconds));
     if world.number() == 0 {
         println!("finished");
     }
