@@ -1,9 +1,9 @@
 //! The ranks' records, added up one at a time.
 
 use crate::{Cost, Histogram, Name, Names, Record};
+use hashbrown::HashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 /// In a larger job, neighbouring ranks share a row and a column of the traffic map.
 const MOST_CELLS: usize = 256;
@@ -12,9 +12,9 @@ pub struct Tally {
     pub(crate) program: String,
     pub(crate) ranks: Vec<Rank>,
     /// By name, since the compiler may make several sites of one line.
-    lines: HashMap<Name, Line>,
+    lines: Lines,
     /// The same, with the callers told apart.
-    by_caller: HashMap<Name, Line>,
+    by_caller: Lines,
     pub(crate) ranks_a_cell: usize,
     /// Bytes by sender and receiver.
     pub(crate) map: Vec<Vec<u64>>,
@@ -52,8 +52,8 @@ impl Tally {
         Self {
             program,
             ranks: Vec::new(),
-            lines: HashMap::new(),
-            by_caller: HashMap::new(),
+            lines: Lines::default(),
+            by_caller: Lines::default(),
             ranks_a_cell,
             map: vec![vec![0; cells]; cells],
             sizes: Histogram::default(),
@@ -64,13 +64,10 @@ impl Tally {
     pub fn add(&mut self, record: &Record, names: &Names) {
         let (rank, mut whole) = (self.ranks.len(), Cost::default());
         record.costs.iter().for_each(|&(_, cost)| whole += cost);
-        let costs = record.costs.iter().map(|(place, cost)| (names[place].clone(), *cost));
-        add_lines(&mut self.by_caller, rank, costs.clone());
-        add_lines(
-            &mut self.lines,
-            rank,
-            costs.map(|(name, cost)| (Name { callers: String::new(), ..name }, cost)),
-        );
+        let costs = record.costs.iter().map(|(place, cost)| (&names[place], *cost));
+        self.by_caller
+            .add(rank, costs.clone().map(|(it, cost)| ([&*it.call, &it.source, &it.callers], cost)));
+        self.lines.add(rank, costs.map(|(it, cost)| ([&*it.call, &it.source, ""], cost)));
         for &(ends, bytes) in &record.flows {
             let [from, to] = ends.map(|rank| rank as usize / self.ranks_a_cell);
             self.map[from][to] += bytes;
@@ -82,30 +79,39 @@ impl Tally {
     }
 
     pub(crate) fn lines(&self) -> Vec<&Line> {
-        costliest_first(&self.lines)
+        self.lines.costliest_first()
     }
 
     pub(crate) fn lines_by_caller(&self) -> Vec<&Line> {
-        costliest_first(&self.by_caller)
+        self.by_caller.costliest_first()
     }
 }
 
-fn add_lines(lines: &mut HashMap<Name, Line>, rank: usize, costs: impl Iterator<Item = (Name, Cost)>) {
-    let mut own = HashMap::<_, Cost>::new();
-    costs.for_each(|(name, cost)| *own.entry(name).or_default() += cost);
-    for (name, cost) in own {
-        let line = lines.entry(name.clone()).or_insert(Line { name, ..Line::default() });
-        line.cost += cost;
-        line.most = line.most.max((cost.time, rank));
-    }
-}
+/// By the parts of their names.
+#[derive(Default)]
+struct Lines(HashMap<[String; 3], Line>);
 
-fn costliest_first(lines: &HashMap<Name, Line>) -> Vec<&Line> {
-    let mut lines: Vec<_> = lines.values().collect();
-    lines.sort_by_key(|&Line { name, cost, .. }| {
-        (Reverse(cost.time), &name.call, &name.source, &name.callers)
-    });
-    lines
+impl Lines {
+    fn add<'a>(&mut self, rank: usize, costs: impl Iterator<Item = ([&'a str; 3], Cost)>) {
+        let mut own = HashMap::<_, Cost>::new();
+        costs.for_each(|(parts, cost)| *own.entry(parts).or_default() += cost);
+        for (parts, cost) in own {
+            let line = self.0.entry(parts.map(String::from)).or_insert_with_key(|parts| {
+                let [call, source, callers] = parts.clone();
+                Line { name: Name { call, source, callers }, ..Line::default() }
+            });
+            line.cost += cost;
+            line.most = line.most.max((cost.time, rank));
+        }
+    }
+
+    fn costliest_first(&self) -> Vec<&Line> {
+        let mut lines: Vec<_> = self.0.values().collect();
+        lines.sort_by_key(|&Line { name, cost, .. }| {
+            (Reverse(cost.time), &name.call, &name.source, &name.callers)
+        });
+        lines
+    }
 }
 
 #[cfg(test)]

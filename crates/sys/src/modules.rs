@@ -2,10 +2,12 @@
 
 use crate::arch;
 use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// How the names of this library's own files start.
 const OURS: &str = "libmpi";
@@ -17,9 +19,43 @@ pub struct Module {
     pub bias: usize,
     pub addresses: Range<usize>,
     pub(crate) is_program: bool,
+    /// Of its path, and so the same in every process.
+    pub(crate) hash: u32,
+    name: String,
+    is_installed: OnceLock<bool>,
+}
+
+/// The modules, listed again only when the dynamic loader has changed them.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    changes: u64,
+    modules: Vec<Module>,
+}
+
+impl Loaded {
+    pub fn modules(&mut self) -> &[Module] {
+        unsafe extern "C" fn count(info: *mut libc::dl_phdr_info, _: usize, changes: *mut c_void) -> c_int {
+            // SAFETY: the loader describes one module, and `changes` is the number below.
+            unsafe { changes.cast::<u64>().write((*info).dlpi_adds + (*info).dlpi_subs) };
+            1
+        }
+        let mut changes = 0u64;
+        // SAFETY: `count` takes the number that it is given.
+        unsafe { libc::dl_iterate_phdr(Some(count), (&raw mut changes).cast()) };
+        if self.modules.is_empty() || changes != self.changes {
+            *self = Self { changes, modules: Module::all() };
+        }
+        &self.modules
+    }
 }
 
 impl Module {
+    fn new(path: PathBuf, bias: usize, addresses: Range<usize>, is_program: bool) -> Self {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(path.as_os_str()) as u32;
+        let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default().into();
+        Self { path, bias, addresses, is_program, hash, name, is_installed: OnceLock::new() }
+    }
+
     pub fn all() -> Vec<Self> {
         unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
             // SAFETY: the loader describes one module, and `all` is the list below.
@@ -40,7 +76,7 @@ impl Module {
                 [] => std::env::current_exe().unwrap_or_default(),
                 name => OsStr::from_bytes(name).into(),
             };
-            all.push(Module { path, bias, addresses: bias + start..bias + end, is_program: all.is_empty() });
+            all.push(Module::new(path, bias, bias + start..bias + end, all.is_empty()));
             0
         }
         let mut all = Vec::<Self>::new();
@@ -49,10 +85,7 @@ impl Module {
         // What is linked in from the archive counts as a module, and hides that part of the one that it lies in.
         let addresses = arch::archive_code();
         if !addresses.is_empty() {
-            all.insert(
-                0,
-                Self { path: "libmpi.a".into(), bias: addresses.start, addresses, is_program: false },
-            );
+            all.insert(0, Self::new("libmpi.a".into(), addresses.start, addresses, false));
         }
         all
     }
@@ -62,7 +95,11 @@ impl Module {
     }
 
     pub(crate) fn name(&self) -> &str {
-        self.path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+        &self.name
+    }
+
+    pub(crate) fn is_installed(&self) -> bool {
+        *self.is_installed.get_or_init(|| is_installed(&self.path, &["bin", "lib", "lib64"]))
     }
 
     /// The program may have any name.

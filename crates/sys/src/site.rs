@@ -1,10 +1,11 @@
 //! The places in the user's program from which this library is called, found fast enough to do it for every call.
 //!
 //! Unwinding takes microseconds. It is done once for each chain of return addresses, and shows where on the stack each
-//! of them lies. From then on the chain is followed with a load and a look-up for each frame.
+//! of them lies. From then on the stack is compared with that list. No load depends on another's result, which matters
+//! because the program has usually emptied the cache since its last call.
 
 use crate::caller::Stack;
-use crate::modules::Module;
+use crate::modules::{Loaded, Module};
 use crate::trace::{self, DEPTH, Trace};
 use crate::{arch, python, symbols};
 use hashbrown::HashMap;
@@ -14,8 +15,8 @@ use std::ptr::with_exposed_provenance;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const WORD: usize = size_of::<usize>();
-/// A recursion can make chains without end. Beyond so many links, they are learnt anew.
-const MOST_LINKS: usize = 1 << 17;
+/// A recursion can make chains without end. Beyond so many steps, they are learnt anew.
+const MOST_STEPS: usize = 1 << 18;
 /// So many of Python's frames tell one site from another.
 const SCRIPT_DEPTH: usize = 16;
 
@@ -52,6 +53,7 @@ impl Site {
         let (modules, traces) = (Module::all(), Vec::from_iter(sites.into_iter().map(Self::trace)));
         let mut addresses = Vec::from_iter(traces.iter().flat_map(|trace| trace.addresses(&modules)));
         addresses.sort_unstable_by_key(|&(_, address)| address);
+        addresses.dedup_by_key(|&mut (_, address)| address);
         addresses.retain(|(module, _)| !module.is_ours() && !python::is_interpreter(module));
         addresses.into_iter().for_each(|(module, address)| _ = symbols::frames_before(module, address));
         traces.iter().map(|trace| Stack::of(trace, &modules)).collect()
@@ -85,35 +87,97 @@ pub struct Caller {
     pub stack: usize,
 }
 
-/// What is known of a return address at the end of a chain of the user's frames.
-#[derive(Clone, Copy)]
-enum Link {
-    /// The chain so far has this number, and the next address lies at this place on the stack.
-    Next {
-        chain: usize,
-        slot: usize,
+/// A chain is a run of frames, innermost first, and an end. Offsets count from the anchor in [`Finder::caller`].
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Frame {
+        offset: u32,
+        address: usize,
     },
-    End(Site),
-    /// It leads into Python's interpreter.
-    Script(Site),
+    End {
+        /// That of the user's first frame.
+        offset: u32,
+        site: Site,
+        is_in_script: bool,
+    },
+}
+
+/// A place where a run of steps begins.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Fork(usize, usize);
+
+impl Fork {
+    /// The user's frames may vary in size, so chains hold only at one depth of one thread's stack.
+    #[inline(always)]
+    fn root(anchor: usize) -> Self {
+        Self(anchor, arch::thread_id())
+    }
+
+    /// After a step at whose offset another address lies.
+    #[inline(always)]
+    fn by_address(step: usize, address: usize) -> Self {
+        Self(step, address)
+    }
+
+    /// In place of a step, where the frame before it has had another size.
+    #[inline(always)]
+    fn by_size(step: usize) -> Self {
+        Self(step, step)
+    }
+}
+
+/// Chains that begin alike share those steps.
+#[derive(Default)]
+struct Chains {
+    steps: Vec<Step>,
+    forks: HashMap<Fork, usize>,
+}
+
+impl Chains {
+    /// Gives the end of the chain that `word` shows. It is asked for an offset only once all the frames before have matched.
+    #[inline(always)]
+    fn follow(&self, root: Fork, word: impl Fn(u32) -> usize) -> Option<Step> {
+        let mut at = *self.forks.get(&root)?;
+        while let Step::Frame { offset, address } = self.steps[at] {
+            let found = word(offset);
+            if found == address {
+                at += 1;
+            } else {
+                let fork = self.forks.get(&Fork::by_address(at, found));
+                at = *fork.or_else(|| self.forks.get(&Fork::by_size(at)))?;
+            }
+        }
+        Some(self.steps[at])
+    }
+
+    fn add(&mut self, root: Fork, chain: &[Step]) {
+        if self.steps.len() > MOST_STEPS {
+            *self = Self::default();
+        }
+        let (mut fork, mut rest) = (root, chain);
+        while let Some(&start) = self.forks.get(&fork) {
+            let Some(same) = self.steps[start..].iter().zip(rest).position(|(old, new)| old != new) else {
+                return;
+            };
+            let at = start + same;
+            (fork, rest) = match (self.steps[at], rest[same]) {
+                (Step::Frame { offset: old, .. }, Step::Frame { offset, address }) if old == offset => {
+                    (Fork::by_address(at, address), &rest[same + 1..])
+                }
+                _ => (Fork::by_size(at), &rest[same..]),
+            };
+        }
+        self.forks.insert(fork, self.steps.len());
+        self.steps.extend(rest);
+    }
 }
 
 #[derive(Default)]
 pub struct Finder {
-    /// How far the first return address lies from the anchor in [`Self::caller`].
-    first: Option<usize>,
-    /// For a return address into this library, how much further up the stack the next one lies. It is 0 for the user's.
-    distances: HashMap<usize, usize>,
-    /// The user's frames may vary in size, so their chains hold only at one depth of one thread's stack.
-    links: HashMap<(usize, usize), Link>,
+    chains: Chains,
+    loaded: Loaded,
     /// By the site below the interpreter, and the fingerprint of Python's frames.
     scripts: HashMap<(Site, u64), Site>,
-}
-
-/// The number of the empty chain that starts at a place on this thread's stack.
-#[inline(always)]
-fn root(slot: usize) -> usize {
-    slot ^ arch::thread_id().rotate_left(usize::BITS / 2)
 }
 
 impl Finder {
@@ -121,70 +185,50 @@ impl Finder {
     pub fn caller(&mut self) -> Caller {
         let anchor = 0usize;
         let anchor = std::hint::black_box(&raw const anchor).expose_provenance();
-        match self.follow(anchor).or_else(|| self.learn(anchor)) {
-            Some((Link::End(site), stack)) => Caller { site, stack },
-            Some((Link::Script(site), stack)) => Caller { site: self.in_script(site), stack },
+        // SAFETY: this thread's stack has reached up to there before, from this very place and through the same functions.
+        let word = |offset| unsafe { word_at(anchor + offset as usize) };
+        match self.chains.follow(Fork::root(anchor), word).or_else(|| self.learn(anchor)) {
+            Some(Step::End { offset, site, is_in_script }) => Caller {
+                site: if is_in_script { self.in_script(site) } else { site },
+                stack: anchor + offset as usize,
+            },
             _ => Caller { site: Site::UNKNOWN, stack: anchor },
         }
     }
 
-    /// Gives the last link, and where the user's stack begins.
-    #[inline(always)]
-    fn follow(&self, anchor: usize) -> Option<(Link, usize)> {
-        let mut stack = anchor + self.first?;
-        // SAFETY: the function that was returned to at each step has a frame of that size on this stack.
-        while let distance @ 1.. = *self.distances.get(&unsafe { word_at(stack) })? {
-            stack += distance;
-        }
-        let mut link = Link::Next { chain: root(stack), slot: stack };
-        while let Link::Next { chain, slot } = link {
-            // SAFETY: this thread's stack has reached up to there before, from this very place.
-            link = *self.links.get(&(chain, unsafe { word_at(slot) }))?;
-        }
-        Some((link, stack))
-    }
-
+    /// Gives the end of this thread's chain.
     #[cold]
-    fn learn(&mut self, anchor: usize) -> Option<(Link, usize)> {
-        let modules = Module::all();
-        let (mut inner, mut addresses, mut slots) = (None::<(usize, usize)>, Vec::new(), Vec::new());
+    fn learn(&mut self, anchor: usize) -> Option<Step> {
+        let modules = self.loaded.modules();
+        let (mut chain, mut users) = (Vec::with_capacity(DEPTH), Vec::with_capacity(DEPTH));
+        let (mut floor, mut first) = (anchor, None);
         trace::unwind(|frame| {
             let (address, top) = (frame.ip().addr(), frame.sp().addr());
             if top <= anchor {
-                return inner.is_none();
+                return chain.is_empty();
             }
-            let Some(slot) = slot_of(address, inner.map_or(anchor, |(_, slot)| slot + WORD), top) else {
+            let Some(offset) = slot_of(address, floor, top).and_then(|it| u32::try_from(it - anchor).ok())
+            else {
                 return false;
             };
-            match inner.replace((address, slot)) {
-                None => self.first = Some(slot - anchor),
-                Some((before, below)) if slots.is_empty() => _ = self.distances.insert(before, slot - below),
-                Some(_) => {}
+            floor = anchor + offset as usize + WORD;
+            chain.push(Step::Frame { offset, address });
+            let module = Module::at(modules, address);
+            if first.is_some() || !module.is_some_and(Module::is_ours) {
+                first.get_or_insert(offset);
+                users.push(address);
             }
-            let module = Module::at(&modules, address);
-            if !slots.is_empty() || !module.is_some_and(Module::is_ours) {
-                addresses.push(address);
-                slots.push(slot);
-            }
-            slots.len() < DEPTH && !module.is_some_and(python::is_interpreter)
+            users.len() < DEPTH && !module.is_some_and(python::is_interpreter)
         });
-        self.distances.insert(*addresses.first()?, 0);
-        addresses.truncate(trace::telling(&addresses, &modules).max(1));
-        let (&last, inner) = addresses.split_last()?;
-        if self.links.len() > MOST_LINKS {
-            self.links.clear();
-        }
-        let mut chain = root(slots[0]);
-        for (&address, &slot) in inner.iter().zip(&slots[1..]) {
-            let key = (chain, address);
-            chain = BuildHasherDefault::<DefaultHasher>::default().hash_one((key, slot)) as usize;
-            self.links.insert(key, Link::Next { chain, slot });
-        }
-        let site = Site::of(Trace::new(&addresses, &modules));
-        let is_script = Module::at(&modules, last).is_some_and(python::is_interpreter);
-        let link = if is_script { Link::Script(site) } else { Link::End(site) };
-        self.links.insert((chain, last), link);
-        Some((link, slots[0]))
+        let (offset, telling) = (first?, trace::telling(&users, modules).max(1));
+        let end = Step::End {
+            offset,
+            site: Site::of(Trace::new(&users[..telling], modules)),
+            is_in_script: Module::at(modules, users[telling - 1]).is_some_and(python::is_interpreter),
+        };
+        chain.splice(chain.len() - (users.len() - telling).., [end]);
+        self.chains.add(Fork::root(anchor), &chain);
+        Some(end)
     }
 
     #[inline(never)]
@@ -212,4 +256,31 @@ fn slot_of(address: usize, floor: usize, top: usize) -> Option<usize> {
 unsafe fn word_at(address: usize) -> usize {
     // SAFETY: the caller's contract.
     unsafe { with_exposed_provenance::<usize>(address).read_volatile() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chains_are_told_apart_by_addresses_and_by_the_sizes_of_frames() {
+        let stacks: [&[(u32, usize)]; 6] = [
+            &[(8, 100), (24, 200), (40, 300)],
+            &[(8, 100), (24, 200), (40, 301)],
+            &[(8, 101), (16, 200), (40, 300)],
+            &[(8, 100), (32, 201), (40, 300)],
+            &[(8, 100), (32, 202), (48, 300)],
+            &[(8, 100), (24, 203)],
+        ];
+        let (mut chains, root) = (Chains::default(), Fork::root(1 << 20));
+        let end = |number: usize| Step::End { offset: 8, site: Site(number as u64), is_in_script: false };
+        for (latest, stack) in stacks.iter().enumerate() {
+            let frames = stack.iter().map(|&(offset, address)| Step::Frame { offset, address });
+            chains.add(root, &Vec::from_iter(frames.chain([end(latest)])));
+            for (number, stack) in stacks.iter().enumerate() {
+                let word = |offset| stack.iter().find(|it| it.0 == offset).map_or(999, |it| it.1);
+                assert!(chains.follow(root, word) == (number <= latest).then(|| end(number)), "{number}");
+            }
+        }
+    }
 }

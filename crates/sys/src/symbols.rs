@@ -63,7 +63,7 @@ pub(crate) fn frames_before(module: &Module, address: usize) -> Vec<Frame> {
 fn look_up(module: &Module, address: usize, scopes: &mut Scopes) -> Vec<Frame> {
     let bare = Frame {
         module: Some((module.name().into(), address.saturating_sub(module.bias + 1))),
-        is_installed: is_installed(&module.path, &["bin", "lib", "lib64"]),
+        is_installed: module.is_installed(),
         ..Frame::default()
     };
     let (mut frames, mut is_fortrans_main) = (Vec::new(), false);

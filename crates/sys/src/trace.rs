@@ -4,7 +4,6 @@ use crate::modules::{Module, is_installed};
 use crate::python;
 use crate::symbols::{Frame, frames_before};
 use serde::{Deserialize, Serialize};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// So many frames are followed.
 pub(crate) const DEPTH: usize = 64;
@@ -59,10 +58,6 @@ pub(crate) struct Trace {
     pub is_interrupted: bool,
 }
 
-fn file_hash(module: &Module) -> u32 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(&module.path) as u32
-}
-
 /// How many of the addresses tell something: those up to Python's interpreter, or to what has started the thread.
 pub(crate) fn telling(addresses: &[usize], modules: &[Module]) -> usize {
     let is =
@@ -81,10 +76,10 @@ pub(crate) fn telling(addresses: &[usize], modules: &[Module]) -> usize {
 
 impl Trace {
     pub fn new(addresses: &[usize], modules: &[Module]) -> Self {
-        let mut native = Vec::new();
+        let mut native = Vec::with_capacity(addresses.len());
         for &address in addresses {
             let place =
-                Module::at(modules, address).map(|it| [file_hash(it), address.wrapping_sub(it.bias) as u32]);
+                Module::at(modules, address).map(|it| [it.hash, address.wrapping_sub(it.bias) as u32]);
             // A recursion is kept once.
             native.extend(place.filter(|place| !native.contains(place)));
         }
@@ -93,8 +88,7 @@ impl Trace {
 
     /// The return addresses whose files this process has loaded.
     pub fn addresses<'a>(&self, modules: &'a [Module]) -> Vec<(&'a Module, usize)> {
-        let hashes = Vec::from_iter(modules.iter().map(file_hash));
-        let module = |file| hashes.iter().position(|&hash| hash == file).map(|at| &modules[at]);
+        let module = |file| modules.iter().find(|module| module.hash == file);
         let address = |&[file, offset]: &[u32; 2]| module(file).map(|it| (it, it.bias + offset as usize));
         self.native.iter().filter_map(address).collect()
     }

@@ -12,9 +12,10 @@ use tutti_sys::sanitizer;
 static IS_PLAIN: AtomicBool = AtomicBool::new(false);
 
 /// What an entry point keeps from [`enter`] to [`leave`].
+#[repr(u8)]
 pub enum Stay {
     Located(Call, Option<profile::Span>),
-    /// A poll that the profile skips, with its function's number.
+    /// A poll that the profile skips, with its function's number. There is none under a sanitizer.
     Skipped(u32),
     /// Only a sanitizer needs to know when it ends.
     Unlocated,
@@ -36,12 +37,24 @@ pub(crate) fn update() {
 #[cold]
 #[inline(never)]
 pub fn enter(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
-    // A recording needs nothing here, and this much takes no frame. A sanitizer turns the checker on.
-    if world::is_running() && !check::is_on() && !profile::is_on() {
-        Ok(())
-    } else {
+    // This much takes no frame. A sanitizer turns the checker on, and a recording needs nothing here.
+    if !world::is_running() || check::is_on() {
         attend(number, anytime, stay)
+    } else if profile::is_on() {
+        measure(number, stay)
+    } else {
+        Ok(())
     }
+}
+
+#[inline(never)]
+fn measure(number: u32, stay: &mut Option<Stay>) -> Result {
+    if profile::polls::skips(is_poll(number)) {
+        *stay = Some(Stay::Skipped(number));
+    } else {
+        begin(number, stay);
+    }
+    Ok(())
 }
 
 #[inline(never)]
@@ -57,11 +70,12 @@ fn attend(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
         return Ok(());
     }
     check::enter(number);
+    if profile::is_on() && !sanitizer::is_present() {
+        return measure(number, stay);
+    }
     // Most polls find nothing, so the checker locates only those that do.
-    match (profile::is_on(), is_poll(number)) {
-        (false, is_poll) if is_poll || !check::is_on() => {}
-        (true, is_poll) if profile::polls::skips(is_poll) => *stay = Some(Stay::Skipped(number)),
-        _ => begin(number, stay),
+    if profile::is_on() || check::is_on() && !is_poll(number) {
+        begin(number, stay);
     }
     Ok(())
 }
@@ -77,23 +91,29 @@ fn begin(number: u32, stay: &mut Option<Stay>) {
 #[inline(never)]
 pub fn leave(stay: &Stay, made: &[Option<Handle>]) {
     match *stay {
-        Stay::Located(call, interrupted) => end(call, interrupted, made),
+        Stay::Located(call, ref interrupted) => end(call, interrupted, made),
         Stay::Skipped(number) if profile::polls::take_success() => count(number),
-        Stay::Skipped(_) | Stay::Unlocated => {}
-    }
-    if sanitizer::is_present() {
-        sanitizer::leave();
+        Stay::Skipped(_) => {}
+        Stay::Unlocated => leave_sanitizer(),
     }
 }
 
 #[inline(never)]
-fn end(call: Call, interrupted: Option<profile::Span>, made: &[Option<Handle>]) {
+fn end(call: Call, interrupted: &Option<profile::Span>, made: &[Option<Handle>]) {
     if profile::is_on() {
         profile::leave(call, interrupted);
     }
     if check::is_on() {
         check::leave(call, made);
     }
+    if sanitizer::is_present() {
+        leave_sanitizer();
+    }
+}
+
+#[inline(never)]
+fn leave_sanitizer() {
+    sanitizer::leave();
 }
 
 #[inline(never)]

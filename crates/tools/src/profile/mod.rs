@@ -75,15 +75,10 @@ pub(crate) fn is_on() -> bool {
 }
 
 /// Nanoseconds for a trace, whose ranks must agree on the time. A profile alone takes a cheaper clock, and scales it at the end.
+/// That one may go back when a thread moves to another processor.
 #[inline(always)]
 pub(crate) fn now() -> u64 {
     if IS_TRACED.load(Relaxed) { nanoseconds() } else { tutti_sys::arch::ticks() }
-}
-
-/// The cheaper clock may go back when a thread moves to another processor.
-#[inline(always)]
-fn since(time: u64) -> u64 {
-    now().saturating_sub(time)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -193,7 +188,7 @@ fn settle() {
 impl Meter {
     fn into_share(mut self) -> collect::Share {
         if let Some((place, thread, began)) = self.unfinished.filter(|_| self.ended.is_none()) {
-            let time = since(began);
+            let time = now().saturating_sub(began);
             let cost = Cost { calls: 1, time, waiting: time, bytes: 0 };
             *self.costs.entry(place).or_default() += cost;
             self.trace
@@ -216,16 +211,26 @@ impl Meter {
 }
 
 /// Gives the span that this one interrupts, which [`leave`] takes back.
+///
+/// Both read the clock next to the call itself, or a measured poll would multiply their own time by its weight.
 pub(crate) fn enter(call: Call) -> Option<Span> {
-    let began = now();
-    with_meter(|meter| meter.unfinished = Some(((call.number, call.site.0), trace::thread(), began)));
-    SPAN.replace(Some(Span { began, ..Span::default() }))
+    let thread = trace::thread();
+    SPAN.with_borrow_mut(|span| {
+        let mut meter = METER.borrow_mut();
+        let (outer, began) = (*span, now());
+        meter
+            .iter_mut()
+            .for_each(|meter| meter.unfinished = Some(((call.number, call.site.0), thread, began)));
+        *span = Some(Span { began, ..Span::default() });
+        outer
+    })
 }
 
-pub(crate) fn leave(call: Call, outer: Option<Span>) {
-    let Some(span) = SPAN.replace(outer) else { return };
+pub(crate) fn leave(call: Call, outer: &Option<Span>) {
+    let ended = now();
+    let Some(span) = SPAN.replace(*outer) else { return };
     with_meter(|meter| {
-        let (lasted, place) = (since(span.began), (call.number, call.site.0));
+        let (lasted, place) = (ended.saturating_sub(span.began), (call.number, call.site.0));
         meter.unfinished.take_if(|it| it.0 == place);
         if outer.is_some() {
             change_span(|outer| outer.nested += lasted);

@@ -12,18 +12,25 @@ const FIRST: u64 = 10_000;
 /// Of the later ones, one in so many is. It is a prime, so that places which take turns get their shares.
 const PERIOD: u64 = 61;
 
-static SEEN: Guarded<Cell<u64>> = guarded!(Cell::new(0));
-/// Those that the next measured one stands for.
-static SKIPPED: Guarded<Cell<u64>> = guarded!(Cell::new(0));
+struct Counts {
+    measured: Cell<u64>,
+    /// Those that the next measured one stands for.
+    skipped: Cell<u64>,
+    most_skipped: Cell<u64>,
+}
+
+static COUNTS: Guarded<Counts> =
+    guarded!(Counts { measured: Cell::new(0), skipped: Cell::new(0), most_skipped: Cell::new(0) });
 /// Relaxed: it is set only under the object lock, and others only find it unset.
 static IS_SKIPPING: AtomicBool = AtomicBool::new(false);
 
 /// For the start of every call. Tells whether it is a poll that goes unmeasured, and so must not advance anything.
 #[inline(always)]
 pub(crate) fn skips(is_poll: bool) -> bool {
-    let is_due = SEEN.get() < FIRST || SKIPPED.get() + 1 >= PERIOD || IS_TRACED.load(Relaxed);
-    IS_SKIPPING.store(is_poll && !is_due && progress::is_still(), Relaxed);
-    IS_SKIPPING.load(Relaxed)
+    let Counts { skipped, most_skipped, .. } = &*COUNTS;
+    let skips = is_poll && skipped.get() < most_skipped.get() && progress::is_still();
+    IS_SKIPPING.store(skips, Relaxed);
+    skips
 }
 
 /// Whether this call is such a poll, which has now been in vain.
@@ -32,8 +39,8 @@ pub(crate) fn take_skipped() -> bool {
     if !IS_SKIPPING.load(Relaxed) || !tutti_mpi::lock::is_held() {
         return false;
     }
+    COUNTS.skipped.update(|polls| polls + 1);
     IS_SKIPPING.store(false, Relaxed);
-    SKIPPED.update(|polls| polls + 1);
     true
 }
 
@@ -41,12 +48,18 @@ pub(crate) fn take_skipped() -> bool {
 #[inline(always)]
 pub(crate) fn take_success() -> bool {
     let was_skipping = IS_SKIPPING.load(Relaxed);
-    IS_SKIPPING.store(false, Relaxed);
+    if was_skipping {
+        IS_SKIPPING.store(false, Relaxed);
+    }
     was_skipping
 }
 
 /// How many polls a measured one that was in vain stands for.
 pub(super) fn weight() -> u64 {
-    SEEN.update(|polls| polls + 1);
-    1 + SKIPPED.take()
+    let Counts { measured, skipped, most_skipped } = &*COUNTS;
+    measured.update(|polls| polls + 1);
+    if measured.get() == FIRST && !IS_TRACED.load(Relaxed) {
+        most_skipped.set(PERIOD - 1);
+    }
+    1 + skipped.take()
 }
