@@ -77,6 +77,49 @@ static void both_forms(void) {
     expect(MPI_COMBINER_DARRAY, "i2 i1 i2 i%d i%d i%d i3 i1 i2 i%d c8 c16 MPI_INT", distribs[0], distribs[1], dargs[0], MPI_ORDER_C);
 }
 
+/* Blocks come back as they were given, whether they touch, overlap or are empty, and whatever they are made of. */
+static void lists_of_blocks(void) {
+    const int lists[][2][4] = {
+        {{1, 2, 3, 1}, {9, -4, 20, 0}}, {{2, 2, 2, 2}, {0, 2, 7, 12}}, {{2, 2, 2, 2}, {3, 5, 7, 9}},
+        {{1, 1, 1, 1}, {6, 4, 2, 0}},   {{1, 2, 1, 3}, {0, 1, 3, 8}},  {{1, 0, 2, 1}, {0, 50, 4, 9}},
+        {{0, 0, 0, 0}, {1, 2, 3, 4}},   {{3, 3, 3, 3}, {5, 5, 6, 6}},
+    };
+    MPI_Datatype olds[3] = {MPI_SHORT, MPI_SHORT_INT};
+    MPI_Type_create_hindexed_block(1, 3, (MPI_Aint[]){-6}, MPI_SHORT, &olds[2]);
+    for (int list = 0; list < 8; list++)
+        for (int old = 0; old < 3; old++) {
+            const int *l = lists[list][0], *p = lists[list][1];
+            const char *name = old == 0 ? "MPI_SHORT" : old == 1 ? "MPI_SHORT_INT" : "";
+            const MPI_Aint bytes[] = {2 * p[0], 2 * p[1], 2 * p[2], 2 * p[3]};
+            MPI_Datatype types[4], inner;
+            MPI_Type_indexed(4, l, p, olds[old], &types[0]);
+            MPI_Type_create_hindexed(4, l, bytes, olds[old], &types[1]);
+            MPI_Type_create_indexed_block(4, l[0], p, olds[old], &types[2]);
+            MPI_Type_indexed_c(4, COUNTS(l[0], l[1], l[2], l[3]), COUNTS(p[0], p[1], p[2], p[3]), olds[old], &types[3]);
+            for (int form = 0; form < 4; form++) {
+                MPI_Count n[4], counts[9];
+                MPI_Aint addresses[4];
+                int integers[9], combiner, length;
+                char got[MPI_MAX_OBJECT_NAME];
+                MPI_Type_get_envelope_c(types[form], &n[0], &n[1], &n[2], &n[3], &combiner);
+                CHECK_EQ(n[0], ((int[]){9, 5, 6, 0})[form]);
+                CHECK(n[1] == (form == 1 ? 4 : 0) && n[2] == (form == 3 ? 9 : 0) && n[3] == 1);
+                CHECK_OK(MPI_Type_get_contents_c(types[form], n[0], n[1], n[2], 1, integers, addresses, counts, &inner));
+                for (int i = 0; i < n[0]; i++) counts[i] = integers[i];
+                CHECK_EQ(counts[0], 4);
+                for (int i = 0; i < 4; i++) {
+                    CHECK_EQ(counts[form == 2 ? 1 : 1 + i], l[form == 2 ? 0 : i]);
+                    CHECK_EQ(form == 1 ? addresses[i] : counts[(form == 2 ? 2 : 5) + i], form == 1 ? bytes[i] : p[i]);
+                }
+                MPI_Type_get_name(inner, got, &length);
+                CHECK_STR(got, name);
+                if (old == 2) MPI_Type_free(&inner);
+                MPI_Type_free(&types[form]);
+            }
+        }
+    MPI_Type_free(&olds[2]);
+}
+
 /* A long chain of types, of which only the last has a handle, is decoded and freed. */
 static void freed_arguments(void) {
     MPI_Type_contiguous(7, MPI_INT, &type);
@@ -140,6 +183,7 @@ int main(void) {
     start();
     return_errors();
     both_forms();
+    lists_of_blocks();
     freed_arguments();
     names();
     by_properties();

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tutti_sys::arc::BiasedArc;
 
 use crate::bounds::Bounds;
-use crate::plan::{Joiner, Strided};
+use crate::plan::{Joiner, Strided, Survey};
 use crate::signature::Signature;
 use crate::{Class, Named, Plan, counted};
 
@@ -60,7 +60,7 @@ impl Layout {
         for part in parts {
             let part = part?;
             bounds = bounds.joined(part.bounds)?;
-            joiner.push(part.data);
+            joiner.push(&part.data, 0, 1, 0);
         }
         Some(Self { bounds, data: joiner.finish() })
     }
@@ -76,30 +76,25 @@ pub struct TypeMap {
     bounds: Bounds,
     pub(crate) signature: Signature,
     plan: BiasedArc<Plan>,
+    implies_blocks: bool,
 }
 
 impl TypeMap {
     #[inline(always)]
-    fn new(layout: Option<Layout>, signature: Signature) -> Built {
+    fn new(layout: Option<Layout>, signature: Signature, grain: u8) -> Built {
         let Layout { bounds, data } = layout.ok_or(Error::Overflow)?;
         let bounds = bounds.padded().ok_or(Error::Overflow)?;
-        let grain = match signature {
-            Signature::Uniform(named) if !matches!(named.class(), Class::Pair(..)) => {
-                named.scalar().size().max(1) as u8
-            }
-            _ => 1,
-        };
         let plan = BiasedArc::new_with(
             #[inline(always)]
             || Plan::new(data, bounds.upper.at - bounds.lower.at, grain),
         );
-        Ok(counted(|| Self { bounds, signature, plan }))
+        Ok(counted(|| Self { bounds, signature, plan, implies_blocks: false }))
     }
 
     /// A type made only of copies of this one.
     #[inline(always)]
     pub(crate) fn derive(&self, layout: Option<Layout>) -> Built {
-        Self::new(layout, self.signature.clone())
+        Self::new(layout, self.signature.clone(), self.plan.grain())
     }
 
     #[inline(always)]
@@ -127,7 +122,9 @@ impl TypeMap {
                 Some(layout)
             }
         };
-        Self::new(layout, Signature::Uniform(named)).expect("predefined types are small")
+        let signature = Signature::Uniform(named);
+        let grain = signature.grain();
+        Self::new(layout, signature, grain).expect("predefined types are small")
     }
 
     pub fn contiguous(count: usize, old: &Self) -> Built {
@@ -144,46 +141,123 @@ impl TypeMap {
         old.derive(block.repeated(0, count, stride))
     }
 
+    /// Whether consecutive elements are one run.
+    #[inline]
+    fn is_dense(&self) -> bool {
+        self.size() > 0 && self.plan.dense(2).is_some()
+    }
+
+    /// Blocks of any types, each a length, an offset in bytes and the type.
+    fn join<'a>(blocks: impl Iterator<Item = Option<(usize, isize, &'a Self)>>) -> Option<Layout> {
+        let (mut joiner, mut bounds) = (Joiner::with_capacity(blocks.size_hint().0), Bounds::EMPTY);
+        for block in blocks {
+            let (length, at, old) = block?;
+            bounds = bounds.joined(old.bounds.repeated(at, length, old.extent())?)?;
+            joiner.push(old.plan.element(), at, length, old.extent());
+        }
+        Some(Layout { bounds, data: joiner.finish() })
+    }
+
+    /// The bounds of the surveyed blocks of this type. Only the outermost elements decide them.
+    #[inline]
+    fn bounds_of(&self, survey: &Survey) -> Option<Bounds> {
+        let extent = self.extent();
+        if survey.size == 0 {
+            return Some(Bounds::EMPTY);
+        }
+        let size = match self.bounds.size == extent {
+            true => survey.size as isize,
+            false => (survey.size as isize / extent).checked_mul(self.bounds.size)?,
+        };
+        let outermost = Bounds { size: self.bounds.size.min(1), ..self.bounds };
+        let distance = (survey.end - extent).checked_sub(survey.start)?;
+        Some(Bounds { size, ..outermost.repeated(survey.start, 2, distance)? })
+    }
+
     /// Blocks of elements, each a length and an offset in `unit`s.
-    fn blocks(&self, blocks: impl Iterator<Item = (usize, isize)>, unit: isize) -> Option<Layout> {
+    fn blocks(&self, blocks: impl Iterator<Item = (usize, isize)> + Clone, unit: isize) -> Built {
         let (element, extent) = (self.plan.element(), self.extent());
-        if !element.is_run() || extent <= 0 || extent != self.bounds.size {
-            return Layout::join(blocks.map(|(length, at)| self.block(length, at.checked_mul(unit)?)));
+        let survey = Survey::of(blocks.clone(), extent.unsigned_abs(), unit);
+        if extent <= 0 || !survey.is_exact {
+            return self
+                .derive(Self::join(blocks.map(|(length, at)| Some((length, at.checked_mul(unit)?, self)))));
         }
-        // Each block is one run, and only the outermost elements decide the bounds.
-        let mut joiner = Joiner::with_capacity(blocks.size_hint().0);
-        let (mut first, mut last, mut size) = (isize::MAX, isize::MIN, 0isize);
-        for (length, at) in blocks {
-            let (len, at) = (isize::try_from(length).ok()?.checked_mul(extent)?, at.checked_mul(unit)?);
-            if len > 0 {
-                (first, last) = (first.min(at), last.max(at.checked_add(len - extent)?));
-                size = size.checked_add(len)?;
-                joiner.push_run(at.wrapping_add(self.bounds.true_lower), len as usize);
-            }
-        }
-        let [first, last] = [first, last].map(|at| self.bounds.repeated(at, usize::from(size > 0), 0));
-        Some(Layout { bounds: Bounds { size, ..first?.joined(last?)? }, data: joiner.finish() })
+        let (bounds, is_dense) =
+            (self.bounds_of(&survey).ok_or(Error::Overflow)?, self.is_dense() && survey.size > 0);
+        let data = if is_dense {
+            let blocks = blocks.map(move |(length, at)| (length * extent as usize, at * unit));
+            Strided::of_blocks(blocks, &survey).shifted(self.true_lb())
+        } else {
+            let mut joiner = Joiner::with_capacity(survey.count);
+            blocks.for_each(|(length, at)| joiner.push(element, at * unit, length, extent));
+            joiner.finish()
+        };
+        let mut map = self.derive(Some(Layout { bounds, data }))?;
+        Rc::get_mut(&mut map).expect("it is new").implies_blocks =
+            is_dense && survey.shortest > 0 && (survey.touching == 0 || survey.are_equal());
+        Ok(map)
     }
 
     /// Each block is a length and a displacement.
-    pub fn indexed(blocks: impl IntoIterator<Item = (usize, isize)>, old: &Self) -> Built {
-        old.derive(old.blocks(blocks.into_iter(), old.extent()))
+    pub fn indexed(blocks: impl IntoIterator<Item = (usize, isize), IntoIter: Clone>, old: &Self) -> Built {
+        old.blocks(blocks.into_iter(), old.extent())
     }
 
-    pub fn hindexed(blocks: impl IntoIterator<Item = (usize, isize)>, old: &Self) -> Built {
-        old.derive(old.blocks(blocks.into_iter(), 1))
+    pub fn hindexed(blocks: impl IntoIterator<Item = (usize, isize), IntoIter: Clone>, old: &Self) -> Built {
+        old.blocks(blocks.into_iter(), 1)
     }
 
-    pub fn indexed_block(length: usize, displacements: impl IntoIterator<Item = isize>, old: &Self) -> Built {
-        Self::indexed(displacements.into_iter().map(|at| (length, at)), old)
+    pub fn indexed_block(
+        length: usize,
+        displacements: impl IntoIterator<Item = isize, IntoIter: Clone>,
+        old: &Self,
+    ) -> Built {
+        old.equal_blocks(length, displacements.into_iter(), old.extent())
     }
 
     pub fn hindexed_block(
         length: usize,
-        displacements: impl IntoIterator<Item = isize>,
+        displacements: impl IntoIterator<Item = isize, IntoIter: Clone>,
         old: &Self,
     ) -> Built {
-        Self::hindexed(displacements.into_iter().map(|at| (length, at)), old)
+        old.equal_blocks(length, displacements.into_iter(), 1)
+    }
+
+    fn equal_blocks(&self, length: usize, places: impl Iterator<Item = isize> + Clone, unit: isize) -> Built {
+        self.blocks(places.map(move |at| (length, at)), unit)
+    }
+
+    /// Whether it is an indexed type whose blocks [`Self::implied_blocks`] can tell, so that nobody need keep them.
+    #[inline]
+    pub fn implies_blocks(&self) -> bool {
+        self.implies_blocks
+    }
+
+    /// The length and the offset in bytes of each of the `count` blocks of `old` that it was made of.
+    pub fn implied_blocks(&self, count: usize, old: &Self) -> impl Iterator<Item = (usize, isize)> {
+        let (runs, size, first) = (|| self.plan.runs(0, self.size()), old.size(), old.true_lb());
+        // If some have merged, all are equal.
+        let longest = if runs().count() == count { self.size() } else { self.size() / count };
+        runs().flat_map(move |(offset, len)| {
+            let block =
+                move |at| (len.min(longest) / size, offset.wrapping_add_unsigned(at).wrapping_sub(first));
+            (0..len).step_by(longest).map(block)
+        })
+    }
+
+    /// The members of a struct, if each is a run of bytes that fills its bounds.
+    #[inline(always)]
+    fn dense_members<'a>(members: impl Iterator<Item = (usize, isize, &'a Self)> + Clone) -> Option<Layout> {
+        let alignment = members.clone().try_fold(1, |alignment, (length, _, old)| {
+            let is_plain = old.is_dense() && !old.bounds.lower.marked && !old.bounds.upper.marked;
+            is_plain.then(|| alignment.max(if length > 0 { old.bounds.alignment } else { 1 }))
+        })?;
+        let blocks =
+            members.map(|(length, at, old)| (length.saturating_mul(old.size()), at.saturating_add(old.lb())));
+        let survey = Some(Survey::of(blocks.clone(), 1, 1)).filter(|it| it.is_exact && it.size > 0)?;
+        let whole = Bounds::of_bytes(survey.end.checked_sub(survey.start)? as usize, alignment as usize);
+        let bounds = Bounds { size: survey.size as isize, ..whole.repeated(survey.start, 1, 0)? };
+        Some(Layout { bounds, data: Strided::of_blocks(blocks, &survey) })
     }
 
     /// Each member is a length, a displacement and a type.
@@ -191,12 +265,13 @@ impl TypeMap {
         members: impl IntoIterator<Item = (usize, isize, &'a Self), IntoIter: Clone>,
     ) -> Built {
         let members = members.into_iter();
-        let layout = Layout::join(members.clone().map(|(length, at, old)| old.block(length, at)));
+        let layout = Self::dense_members(members.clone()).or_else(|| Self::join(members.clone().map(Some)));
         // The sizes below are known to fit only now.
         let layout = layout.ok_or(Error::Overflow)?;
-        let signature =
-            Signature::join(members.map(|(length, _, old)| (&old.signature, length * old.size())));
-        Self::new(Some(layout), signature.unwrap_or(Signature::Uniform(Named::Byte)))
+        let signature = Signature::join(members.map(|(length, _, old)| (&old.signature, length, old.size())));
+        let signature = signature.unwrap_or(Signature::Uniform(Named::Byte));
+        let grain = signature.grain();
+        Self::new(Some(layout), signature, grain)
     }
 
     pub fn resized(lb: isize, extent: isize, old: &Self) -> Built {

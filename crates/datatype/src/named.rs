@@ -190,7 +190,7 @@ impl Named {
     }
 
     /// The size in the representation "external32", which is never more than the native one.
-    pub fn external_size(self) -> usize {
+    pub const fn external_size(self) -> usize {
         match (self, self.class()) {
             (Self::Long | Self::UnsignedLong, _) => 4,
             (Self::Wchar, _) => 2,

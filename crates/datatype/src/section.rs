@@ -84,7 +84,7 @@ impl Section<'_> {
             }
         }
         // The signature stays that of the items, even where an element ends inside a number.
-        map.derive(Some(TypeMap::hindexed(pieces, &TypeMap::named(Named::Byte))?.layout()))
+        map.derive(Some(TypeMap::hindexed(pieces.iter().copied(), &TypeMap::named(Named::Byte))?.layout()))
     }
 
     /// The offset of the byte that MPI sees at `at`.

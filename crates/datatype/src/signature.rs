@@ -38,7 +38,20 @@ pub(crate) struct Measure {
     pub external_bytes: usize,
 }
 
+/// That of each predefined type.
+static MEASURES: [Measure; Named::ALL.len()] = {
+    let (mut measures, mut index) = ([Measure { bytes: 0, elements: 0, external_bytes: 0 }; _], 0);
+    while index < Named::ALL.len() {
+        let named = Named::ALL[index];
+        let elements = if matches!(named.class(), Class::Pair(..)) { 2 } else { 1 };
+        measures[index] = Measure { bytes: named.size(), elements, external_bytes: named.external_size() };
+        index += 1;
+    }
+    measures
+};
+
 impl Measure {
+    #[inline]
     fn add(&mut self, count: usize, each: Self) -> Option<()> {
         self.bytes = self.bytes.checked_add(count.checked_mul(each.bytes)?)?;
         self.elements += count * each.elements;
@@ -48,25 +61,42 @@ impl Measure {
 }
 
 impl Signature {
-    /// The signature of a struct, from that of each member and the bytes it fills. `None` if it has no data.
-    pub fn join<'a>(members: impl IntoIterator<Item = (&'a Signature, usize)>) -> Option<Self> {
-        let mut fields = Vec::<(Signature, usize)>::new();
+    /// The signature of a struct, from that of each member, its length and its type's size. `None` if it has no data.
+    pub fn join<'a>(members: impl Iterator<Item = (&'a Signature, usize, usize)>) -> Option<Self> {
+        let mut fields = Vec::<(Signature, usize)>::with_capacity(members.size_hint().0);
         let mut measure = Measure::default();
-        for (member, bytes) in members.into_iter().filter(|&(_, bytes)| bytes > 0) {
+        for (member, length, size) in members.filter(|&(_, length, size)| length > 0 && size > 0) {
             let period = member.period();
-            let count = bytes / period.bytes;
+            let count = if size == period.bytes { length } else { size / period.bytes * length };
             measure.add(count, period)?;
             match fields.last_mut() {
                 Some((last, repeats)) if last.is(member) => *repeats += count,
-                _ => fields.push((member.clone(), count)),
+                // Made in its place: copying a value that has just been written stalls the processor.
+                _ => fields.extend(std::iter::once_with(|| (member.clone(), count))),
             }
         }
         match fields.len() {
             0 | 1 => fields.pop().map(|(only, _)| only),
-            _ => Some(Self::Mixed(Rc::new(Sequence { fields, measure }))),
+            len => {
+                if len < fields.capacity() / 2 {
+                    fields.shrink_to_fit();
+                }
+                Some(Self::Mixed(Rc::new(Sequence { fields, measure })))
+            }
         }
     }
 
+    /// What the length of any whole number of basic elements is a multiple of.
+    pub fn grain(&self) -> u8 {
+        match *self {
+            Self::Uniform(named) if !matches!(named.class(), Class::Pair(..)) => {
+                named.scalar().size().max(1) as u8
+            }
+            _ => 1,
+        }
+    }
+
+    #[inline]
     fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Uniform(a), Self::Uniform(b)) => a == b,
@@ -75,14 +105,11 @@ impl Signature {
         }
     }
 
+    #[inline]
     fn period(&self) -> Measure {
         match *self {
             Self::Mixed(ref sequence) => sequence.measure,
-            Self::Uniform(named) => Measure {
-                bytes: named.size(),
-                elements: if matches!(named.class(), Class::Pair(..)) { 2 } else { 1 },
-                external_bytes: named.external_size(),
-            },
+            Self::Uniform(named) => MEASURES[named as usize],
         }
     }
 

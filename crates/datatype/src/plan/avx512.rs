@@ -9,6 +9,17 @@ use std::arch::x86_64::*;
 use super::stretch::Stretch;
 use super::table::windows::{WINDOW, Windows, first, span};
 
+/// Each byte holds its own index.
+const NUMBERS: __m512i = {
+    let (mut numbers, mut index) = ([0u8; WINDOW], 0);
+    while index < WINDOW {
+        numbers[index] = index as u8;
+        index += 1;
+    }
+    // SAFETY: any 64 bytes are a vector.
+    unsafe { std::mem::transmute(numbers) }
+};
+
 /// Copies a stretch whose first repetition is at `memory`, unless the processor or the shape is unsuited.
 #[inline(always)]
 pub(super) unsafe fn transfer<const PACK: bool>(stretch: &Stretch, memory: *mut u8, packed: *mut u8) -> bool {
@@ -33,21 +44,37 @@ pub(super) unsafe fn transfer<const PACK: bool>(stretch: &Stretch, memory: *mut 
     true
 }
 
-/// Copies the bytes of `mask`, and gives their number.
+/// Moves the bytes of `mask` to the front if `PACK`, and back otherwise.
 #[inline]
-#[target_feature(enable = "avx512bw,avx512vbmi2,bmi2,popcnt")]
-unsafe fn window<const PACK: bool>(mask: u64, memory: *mut u8, packed: *mut u8) -> usize {
-    let front = _pext_u64(mask, mask);
+#[target_feature(enable = "avx512bw,avx512vbmi2")]
+fn rearranged<const PACK: bool>(mask: u64, bytes: __m512i) -> __m512i {
+    if PACK { _mm512_maskz_compress_epi8(mask, bytes) } else { _mm512_maskz_expand_epi8(mask, bytes) }
+}
+
+/// Copies the bytes of `mask`. `rearrange` does to them what [`rearranged`] does.
+#[inline]
+#[target_feature(enable = "avx512bw,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
+unsafe fn copy<const PACK: bool>(
+    mask: u64,
+    memory: *mut u8,
+    packed: *mut u8,
+    rearrange: impl FnOnce(__m512i) -> __m512i,
+) {
+    let (spread, front) = ((memory, mask), (packed, _pext_u64(mask, mask)));
+    let (from, to) = if PACK { (spread, front) } else { (front, spread) };
     // SAFETY: the caller's contract covers the bytes in the masks, and the others are not accessed.
     unsafe {
-        if PACK {
-            let bytes = _mm512_maskz_loadu_epi8(mask, memory.cast());
-            _mm512_mask_storeu_epi8(packed.cast(), front, _mm512_maskz_compress_epi8(mask, bytes));
-        } else {
-            let bytes = _mm512_maskz_loadu_epi8(front, packed.cast());
-            _mm512_mask_storeu_epi8(memory.cast(), mask, _mm512_maskz_expand_epi8(mask, bytes));
-        }
+        let bytes = _mm512_maskz_loadu_epi8(from.1, from.0.cast());
+        _mm512_mask_storeu_epi8(to.0.cast(), to.1, rearrange(bytes));
     }
+}
+
+/// Copies the bytes of `mask`, and gives their number.
+#[inline]
+#[target_feature(enable = "avx512bw,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
+unsafe fn window<const PACK: bool>(mask: u64, memory: *mut u8, packed: *mut u8) -> usize {
+    // SAFETY: the caller's contract.
+    unsafe { copy::<PACK>(mask, memory, packed, |bytes| rearranged::<PACK>(mask, bytes)) };
     mask.count_ones() as usize
 }
 
@@ -59,7 +86,7 @@ fn clipped(mask: u64, skip: usize, len: usize) -> u64 {
 }
 
 /// Copies repetitions of one window, as many at a time as fit in one.
-#[target_feature(enable = "avx512bw,avx512vbmi2,bmi2,popcnt")]
+#[target_feature(enable = "avx512bw,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
 unsafe fn periodic<const PACK: bool>(one: u64, stretch: &Stretch, mut memory: *mut u8, packed: *mut u8) {
     let &Stretch { stride, skip, len, .. } = stretch;
     let (mut mask, mut step) = (one, stride);
@@ -70,12 +97,15 @@ unsafe fn periodic<const PACK: bool>(one: u64, stretch: &Stretch, mut memory: *m
         }
     }
     let bytes = mask.count_ones() as usize;
+    // A permutation is over twice as fast as a compression, so that is done only once, to the bytes' numbers.
+    let order = rearranged::<PACK>(mask, NUMBERS);
     // SAFETY: the caller's contract; the first and last masks are clipped to the stretch.
     unsafe {
         let mut done = window::<PACK>(clipped(mask, skip, len), memory, packed);
         while done + bytes <= len {
             memory = memory.wrapping_offset(step);
-            done += window::<PACK>(mask, memory, packed.add(done));
+            copy::<PACK>(mask, memory, packed.add(done), |bytes| _mm512_permutexvar_epi8(order, bytes));
+            done += bytes;
         }
         if done < len {
             window::<PACK>(clipped(mask, 0, len - done), memory.wrapping_offset(step), packed.add(done));
@@ -83,7 +113,7 @@ unsafe fn periodic<const PACK: bool>(one: u64, stretch: &Stretch, mut memory: *m
     }
 }
 
-#[target_feature(enable = "avx512bw,avx512vbmi2,bmi2,popcnt")]
+#[target_feature(enable = "avx512bw,avx512vbmi,avx512vbmi2,bmi2,popcnt")]
 unsafe fn listed<const PACK: bool>(
     windows: &Windows,
     stretch: &Stretch,
@@ -91,9 +121,9 @@ unsafe fn listed<const PACK: bool>(
     packed: *mut u8,
 ) {
     let &Stretch { stride, skip, len, .. } = stretch;
-    let index = if skip == 0 { 0 } else { windows.starts.partition_point(|&start| start <= skip) - 1 };
+    let (index, skip) = windows.locate(skip);
     let (offset, mask) = windows.masks[index];
-    let mask = clipped(mask, skip - windows.starts[index], len);
+    let mask = clipped(mask, skip, len);
     // SAFETY: the caller's contract; every mask that could pass the stretch's end is clipped to it.
     unsafe {
         let mut done = window::<PACK>(mask, memory.wrapping_offset(offset), packed);

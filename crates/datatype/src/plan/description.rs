@@ -75,7 +75,7 @@ impl Plan {
             let body = match (next(), next()) {
                 (TABLE, len) => {
                     let runs: Vec<_> = (0..len).map(|_| (next() as isize, next() as usize)).collect();
-                    Body::Table(Arc::new(Table::new(&runs)))
+                    Body::Table(Arc::new(Table::of_slice(&runs)))
                 }
                 (NESTED, len) => {
                     let parts = (0..len).map(|_| (next() as usize, node(&mut next, &bodies)));

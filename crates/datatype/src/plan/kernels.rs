@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ptr::copy_nonoverlapping;
 
 use super::stretch::Stretch;
-use super::table::{Lengths, Table};
+use super::table::{Table, Word, with_words};
 use crate::arch::{keep_turns_apart, vectorised};
 
 /// From this length on, the C library's `memcpy` repays its call.
@@ -74,7 +74,7 @@ unsafe fn part_of_body<const PACK: bool>(
             let (last, tail) = table.locate(at + len);
             listed::<PACK>(table, first + 1, last, memory, packed.add(head));
             if tail > 0 {
-                any_length::<PACK>(memory.wrapping_offset(table.offsets[last]), packed.add(len - tail), tail);
+                any_length::<PACK>(memory.wrapping_offset(table.run(last).0), packed.add(len - tail), tail);
             }
         }
     }
@@ -132,20 +132,21 @@ vectorised! {
 vectorised! {
     /// Copies the runs `first..end` of a table.
     unsafe fn listed<const PACK: bool>(table: &Table, first: usize, end: usize, memory: *mut u8, packed: *mut u8) {
-        let offsets = &table.offsets[first..end];
         // SAFETY: the module's contract.
-        unsafe {
-            match table.lengths {
-                Lengths::Equal(width) => equal_blocks::<PACK>(width, offsets.len(), memory, offsets, packed, width),
-                Lengths::Starts(ref starts) => {
-                    let starts = &starts[first..=end];
+        with_words!(table, |words| unsafe {
+            let offsets = &words[first..end];
+            match table.width {
+                Some(width) => equal_blocks::<PACK>(width, offsets.len(), memory, offsets, packed, width),
+                None => {
+                    let starts = &words[table.len()..][first..=end];
                     for i in 0..offsets.len() {
-                        let packed = packed.add(starts[i] - starts[0]);
-                        any_length::<PACK>(memory.wrapping_offset(offsets[i]), packed, starts[i + 1] - starts[i]);
+                        let (start, len) = (starts[i] - starts[0], starts[i + 1] - starts[i]);
+                        let memory = memory.wrapping_offset(offsets[i].get());
+                        any_length::<PACK>(memory, packed.offset(start.get()), len as usize);
                     }
                 }
             }
-        }
+        })
     }
 }
 
@@ -162,10 +163,10 @@ impl Spacing for isize {
     }
 }
 
-impl Spacing for &[isize] {
+impl<W: Word> Spacing for &[W] {
     #[inline(always)]
     fn offset(self, block: usize) -> isize {
-        self[block]
+        self[block].get()
     }
 }
 

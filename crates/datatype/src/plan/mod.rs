@@ -11,6 +11,7 @@ mod kernels;
 mod stretch;
 mod strided;
 mod strided_run;
+mod survey;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use cursor::Cursor;
 pub use cursor::Runs;
 pub(crate) use strided::{Joiner, Strided};
 pub use strided_run::StridedRun;
+pub(crate) use survey::Survey;
 
 /// A clone shares the tables, so it costs the same for any type.
 #[derive(Clone)]
@@ -55,6 +57,12 @@ impl Plan {
         len & (usize::from(self.grain) - 1) != 0
     }
 
+    #[inline]
+    pub(crate) fn grain(&self) -> u8 {
+        self.grain
+    }
+
+    #[inline]
     pub(crate) fn element(&self) -> &Strided {
         &self.element
     }

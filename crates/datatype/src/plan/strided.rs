@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::survey::Survey;
 use super::table::{FEW_RUNS, Table};
 use crate::unlink;
 
@@ -50,19 +51,30 @@ impl Strided {
         Self::once(offset, len, Body::Run)
     }
 
-    fn table(runs: &[(isize, usize)]) -> Self {
-        let table = Table::new(runs);
-        Self::once(runs[0].0, table.size(), Body::Table(Arc::new(table)))
+    /// The simplest form of some runs, of which none is empty and not all touch.
+    #[inline(always)]
+    fn of_runs(runs: impl Iterator<Item = (isize, usize)> + Clone, survey: &Survey) -> Self {
+        let mut offsets = runs.clone().map(|(offset, _)| offset);
+        let first = offsets.next().expect("there are runs");
+        let stride = offsets.clone().next().map_or(0, |second| second.wrapping_sub(first));
+        let follows = |last: isize, offset| (offset == last.wrapping_add(stride)).then_some(offset);
+        match survey.are_equal() && offsets.try_fold(first, follows).is_some() {
+            true => Self::run(first, survey.shortest).repeated(survey.count, stride),
+            false => Self::once(first, survey.size, Body::Table(Arc::new(Table::new(runs, survey)))),
+        }
     }
 
-    /// The simplest form of some runs.
-    fn of_runs(runs: &[(isize, usize)]) -> Self {
-        let (offset, len) = runs[0];
-        let stride = runs.get(1).map_or(0, |second| second.0.wrapping_sub(offset));
-        match runs.windows(2).all(|pair| pair[1] == (pair[0].0.wrapping_add(stride), len)) {
-            true => Self::run(offset, len).repeated(runs.len(), stride),
-            false => Self::table(runs),
+    /// Blocks in bytes, of which some have data. Mostly they are written straight into their table.
+    #[inline(always)]
+    pub fn of_blocks(blocks: impl Iterator<Item = (usize, isize)> + Clone, survey: &Survey) -> Self {
+        let runs = blocks.map(|(len, offset)| (offset, len));
+        let mergeable = if survey.are_equal() { survey.count.div_ceil(2) } else { 1 };
+        if survey.shortest > 0 && survey.touching < mergeable {
+            return Self::of_runs(runs, survey);
         }
+        let mut joiner = Joiner::with_capacity(survey.count - survey.touching);
+        runs.for_each(|(offset, len)| joiner.push_run(offset, len));
+        joiner.finish()
     }
 
     #[inline]
@@ -108,31 +120,39 @@ impl Strided {
     #[inline(never)]
     fn into_body(self) -> Self {
         let mut runs = Vec::new();
-        match self.spell_out(&mut runs, FEW_RUNS) {
-            true => Self::table(&runs),
+        match self.runs() <= FEW_RUNS {
+            true => {
+                self.spell_out(0, &mut runs);
+                Self::once(runs[0].0, self.size(), Body::Table(Arc::new(Table::of_slice(&runs))))
+            }
             false => Self::once(0, self.size(), Body::Nested(Arc::new(Parts(vec![(0, self)])))),
         }
     }
 
-    /// Appends the runs, unless there are more than `limit`.
-    #[inline]
-    fn spell_out(&self, runs: &mut Vec<(isize, usize)>, limit: usize) -> bool {
-        let (table, each) = match &self.body {
-            Body::Run => (None, 1),
-            Body::Table(table) => (Some(table), table.len()),
-            Body::Nested(_) => return false,
-        };
-        if self.count * each > limit {
-            return false;
+    /// How many runs it has, or else the greatest number if it is nested.
+    #[inline(always)]
+    fn runs(&self) -> usize {
+        match &self.body {
+            Body::Run => self.count,
+            Body::Table(table) => self.count * table.len(),
+            Body::Nested(_) => usize::MAX,
         }
+    }
+
+    /// Appends its runs, moved by `offset`. It is not nested.
+    #[inline(always)]
+    fn spell_out(&self, offset: isize, runs: &mut Vec<(isize, usize)>) {
         for repetition in 0..self.count {
-            for index in 0..each {
-                let (offset, len) = table.map_or((0, self.unit), |table| table.run(index));
-                let offset = offset.wrapping_add(self.offset).wrapping_add(self.step(repetition));
-                append(runs, offset, len);
+            let start = offset.wrapping_add(self.offset).wrapping_add(self.step(repetition));
+            match &self.body {
+                Body::Table(table) => {
+                    for (offset, len) in (0..table.len()).map(|index| table.run(index)) {
+                        append(runs, start.wrapping_add(offset), len);
+                    }
+                }
+                _ => append(runs, start, self.unit),
             }
         }
-        true
     }
 }
 
@@ -157,19 +177,29 @@ impl Joiner {
         Self { parts: Vec::new(), size: 0, runs: Vec::with_capacity(pieces) }
     }
 
-    #[inline]
-    pub fn push(&mut self, piece: Strided) {
+    /// Adds `count` copies of a piece, the first moved by `offset` and each `stride` after the one before. The caller has
+    /// checked that their size fits.
+    #[inline(always)]
+    pub fn push(&mut self, piece: &Strided, offset: isize, count: usize, stride: isize) {
         // In a long list, memory matters more.
         let limit = if self.runs.len() + self.parts.len() < LONG_LIST { FEW_RUNS } else { FEW_RUNS / 4 };
-        if piece.unit > 0 && !piece.spell_out(&mut self.runs, limit) {
+        if count == 0 || piece.unit == 0 || piece.is_run() && stride == piece.unit as isize {
+            self.push_run(offset.wrapping_add(piece.offset), count * piece.size());
+        } else if piece.runs().saturating_mul(count) <= limit {
+            for copy in 0..count as isize {
+                piece.spell_out(offset.wrapping_add(stride.wrapping_mul(copy)), &mut self.runs);
+            }
+        } else {
             self.close_runs();
-            self.push_part(piece);
+            self.push_part(piece.clone().shifted(offset).repeated(count, stride));
         }
     }
 
     #[inline(always)]
-    pub fn push_run(&mut self, offset: isize, len: usize) {
-        append(&mut self.runs, offset, len);
+    fn push_run(&mut self, offset: isize, len: usize) {
+        if len > 0 {
+            append(&mut self.runs, offset, len);
+        }
     }
 
     fn push_part(&mut self, part: Strided) {
@@ -178,14 +208,23 @@ impl Joiner {
         self.parts.push((start, part));
     }
 
+    fn take_runs(&mut self) -> Strided {
+        let piece = Strided::of_runs(self.runs.iter().copied(), &Survey::of_slice(&self.runs));
+        self.runs.clear();
+        piece
+    }
+
     fn close_runs(&mut self) {
         if !self.runs.is_empty() {
-            self.push_part(Strided::of_runs(&self.runs));
-            self.runs.clear();
+            let piece = self.take_runs();
+            self.push_part(piece);
         }
     }
 
     pub fn finish(mut self) -> Strided {
+        if self.parts.is_empty() && !self.runs.is_empty() {
+            return self.take_runs();
+        }
         self.close_runs();
         match self.parts.len() {
             0 | 1 => self.parts.pop().map_or(Strided::run(0, 0), |(_, only)| only),

@@ -140,6 +140,10 @@ fn indexed(old: BoxedStrategy<Model>) -> impl Strategy<Value = Model> {
             Some(length) => TypeMap::indexed_block(length, blocks.iter().map(|block| block.1), &old.map),
             None => TypeMap::indexed(blocks.iter().copied(), &old.map),
         };
+        if let Some(map) = map.as_ref().ok().filter(|map| map.implies_blocks()) {
+            let in_bytes = blocks.iter().map(|&(length, at)| (length, at * old.map.extent()));
+            assert!(map.implied_blocks(blocks.len(), &old.map).eq(in_bytes), "{blocks:?} of {old:?}");
+        }
         let copies =
             blocks.iter().flat_map(|&(length, at)| old.block(length, at * old.map.extent())).collect();
         Model::of(map, format!("indexed({blocks:?}, {old:?})"), copies)
@@ -371,6 +375,58 @@ fn every_width_and_stride() {
             check_range(&model, &model.offsets(1)[1..], 1);
         }
     }
+}
+
+#[test]
+fn long_lists_of_blocks() {
+    let short = Model::named(Named::Short);
+    // Equal lengths, multiples of one, any, and some of more than a window; with gaps that may be none, short or long.
+    for (lengths, gaps) in [1, 2, 7, 50].into_iter().flat_map(|it| [(it, 0..3), (it, 1..4), (it, 30..40)]) {
+        let mut end = 0;
+        let block = |i: usize| {
+            let length = 1 + i * i % 11 * i % lengths;
+            end += gaps.start + i * i % 13 % gaps.len() + length;
+            (length, 2 * (end - length) as isize)
+        };
+        let blocks: Vec<_> = (0..300).map(block).collect();
+        let map = TypeMap::hindexed(blocks.iter().copied(), &short.map).unwrap();
+        assert_eq!(map.implies_blocks(), lengths == 1 || gaps.start > 0);
+        assert!(!map.implies_blocks() || map.implied_blocks(300, &short.map).eq(blocks.iter().copied()));
+        let copies = blocks.iter().flat_map(|&(length, at)| short.block(length, at));
+        let model =
+            Model { map, entries: copies.map(|(_, at)| (Named::Short, at)).collect(), ..short.clone() };
+        let offsets = model.offsets(2);
+        for at in (0..offsets.len() / 2).step_by(offsets.len() / 29) {
+            check_range(&model, &offsets[at..at + offsets.len() / 2], at);
+        }
+    }
+}
+
+#[test]
+fn tables_hold_offsets_and_sizes_beyond_32_bits() {
+    let byte = TypeMap::named(Named::Byte);
+    for far in [(1 << 31) - 9, (1 << 31) - 1, 1 << 31, 1 << 40] {
+        for runs in [
+            [(0, 1), (far, 1), (3, 1)],
+            [(0, 2), (-far - 1, 7), (5, 3)],
+            [(0, far as usize / 2), (1, far as usize / 2), (2, 9)],
+        ] {
+            let map = TypeMap::hindexed(runs.map(|(at, len)| (len, at)), &byte).unwrap();
+            assert_eq!(map.plan().runs(0, map.size()).collect::<Vec<_>>(), runs);
+            assert_eq!(
+                map.plan().runs(map.size() - 1, 1).next(),
+                Some((runs[2].0 + runs[2].1 as isize - 1, 1))
+            );
+        }
+    }
+    let (near, far) = ([5u8, 6, 7], vec![8u8; 4]);
+    let blocks = [(1, near.as_ptr()), (4, far.as_ptr()), (3, near.as_ptr())];
+    let map =
+        TypeMap::hindexed(blocks.map(|(len, at)| (len, at.expose_provenance() as isize)), &byte).unwrap();
+    let mut packed = [0; 8];
+    // SAFETY: the blocks lie in the stack's array and in the heap's, and have 8 bytes.
+    unsafe { map.plan().pack(std::ptr::null(), 0, packed.as_mut_ptr(), 8) };
+    assert_eq!(packed, [5, 8, 8, 8, 8, 5, 6, 7]);
 }
 
 #[test]

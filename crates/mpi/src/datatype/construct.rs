@@ -1,8 +1,7 @@
 //! The constructors of derived datatypes, but for those of arrays. `large` says that the call was the `_c` form.
 
 use super::Datatype;
-use super::recipe::{Built, Combiner, register};
-use crate::arg::List;
+use super::recipe::{Built, Combiner, Number, register};
 use crate::{Handle, Object, Result};
 use std::rc::Rc;
 use std::slice::from_ref;
@@ -16,31 +15,22 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// Registers the result of a constructor that has a form for each unit.
+    /// Registers an indexed type, which has a form for each unit. `counts` are the arguments before the arrays.
     #[inline(always)]
     fn register(
         self,
         map: Built,
         forms: [Combiner; 2],
-        counts: [&[i64]; 2],
-        places: &[i64],
+        counts: &[i64],
+        (lengths, places): (&[impl Number], &[impl Number]),
         old: &Rc<Datatype>,
         large: bool,
     ) -> Result<Handle> {
-        register(
-            map,
-            forms[self as usize],
-            large,
-            from_ref(old),
-            #[inline(always)]
-            |recipe| {
-                recipe.counts(counts[0]).counts(counts[1]);
-                match self {
-                    Self::Extents => recipe.counts(places),
-                    Self::Bytes => recipe.addresses(places),
-                }
-            },
-        )
+        let are_implied = map.as_ref().is_ok_and(|map| map.implies_blocks());
+        register(map, forms[self as usize], large, from_ref(old), |recipe| match are_implied {
+            true => recipe.counts(counts).omit_blocks(),
+            false => recipe.counts(counts).blocks(lengths, places),
+        })
     }
 }
 
@@ -51,14 +41,18 @@ fn check_length(blocklength: i64) -> Result<usize> {
 }
 
 /// Pairs each length with its displacement.
-fn blocks<'a>(
-    lengths: &'a [i64],
-    places: &'a [i64],
-) -> Result<impl Iterator<Item = (usize, isize)> + Clone + 'a> {
-    if let Some(i) = lengths.iter().position(|&length| length < 0) {
-        return Err(error!(Arg, "array_of_blocklengths[{i}] is {}, but must not be negative", lengths[i]));
+fn blocks<L: Number, P: Number>(
+    lengths: &[L],
+    places: &[P],
+) -> Result<impl Iterator<Item = (usize, isize)> + Clone> {
+    let numbers = || lengths.iter().map(|&length| length.into());
+    // A loop that cannot end early takes many at a time.
+    if numbers().fold(0, |bits, length| bits | length) < 0
+        && let Some((i, length)) = numbers().enumerate().find(|&(_, length)| length < 0)
+    {
+        return Err(error!(Arg, "array_of_blocklengths[{i}] is {length}, but must not be negative"));
     }
-    Ok(lengths.iter().zip(places).map(|(&length, &place)| (length as usize, place as isize)))
+    Ok(lengths.iter().zip(places).map(|(&length, &place)| (length.into() as usize, place.into() as isize)))
 }
 
 pub fn contiguous(count: usize, old: &Rc<Datatype>, large: bool) -> Result<Handle> {
@@ -78,13 +72,23 @@ pub fn vector(
         Unit::Extents => TypeMap::vector(count, check_length(length)?, stride as isize, &old.map),
         Unit::Bytes => TypeMap::hvector(count, check_length(length)?, stride as isize, &old.map),
     };
-    let forms = [Combiner::Vector, Combiner::Hvector];
-    unit.register(map, forms, [&[count as i64], &[length]], &[stride], old, large)
+    let combiner = [Combiner::Vector, Combiner::Hvector][unit as usize];
+    register(
+        map,
+        combiner,
+        large,
+        from_ref(old),
+        #[inline(always)]
+        |recipe| match unit {
+            Unit::Extents => recipe.counts(&[count as i64, length, stride]),
+            Unit::Bytes => recipe.counts(&[count as i64, length]).addresses(&[stride]),
+        },
+    )
 }
 
 pub fn indexed(
-    lengths: &[i64],
-    places: &[i64],
+    lengths: &[impl Number],
+    places: &[impl Number],
     unit: Unit,
     old: &Rc<Datatype>,
     large: bool,
@@ -94,35 +98,47 @@ pub fn indexed(
         Unit::Bytes => TypeMap::hindexed(blocks(lengths, places)?, &old.map),
     };
     let forms = [Combiner::Indexed, Combiner::Hindexed];
-    unit.register(map, forms, [&[places.len() as i64], lengths], places, old, large)
+    unit.register(map, forms, &[places.len() as i64], (lengths, places), old, large)
 }
 
 pub fn indexed_block(
     length: i64,
-    places: &[i64],
+    places: &[impl Number],
     unit: Unit,
     old: &Rc<Datatype>,
     large: bool,
 ) -> Result<Handle> {
-    let displacements = places.iter().map(|&place| place as isize);
+    let displacements = places.iter().map(|&place| place.into() as isize);
     let map = match unit {
         Unit::Extents => TypeMap::indexed_block(check_length(length)?, displacements, &old.map),
         Unit::Bytes => TypeMap::hindexed_block(check_length(length)?, displacements, &old.map),
     };
     let forms = [Combiner::IndexedBlock, Combiner::HindexedBlock];
-    unit.register(map, forms, [&[places.len() as i64], &[length]], places, old, large)
+    unit.register(map, forms, &[places.len() as i64, length], (&places[..0], places), old, large)
 }
 
-pub fn structure(lengths: &[i64], places: &[i64], types: &[Handle], large: bool) -> Result<Handle> {
-    let find = |(i, &handle)| {
-        let explain = || Datatype::registry().borrow().explain(&format!("array_of_types[{i}]"), handle);
-        Datatype::find(handle).ok_or_else(explain)
+pub fn structure(
+    lengths: &[impl Number],
+    places: &[impl Number],
+    types: &[Handle],
+    large: bool,
+) -> Result<Handle> {
+    let (datatypes, mut olds) = (Datatype::registry().borrow(), Vec::with_capacity(types.len()));
+    for (i, &handle) in types.iter().enumerate() {
+        let explain = || datatypes.explain(&format!("array_of_types[{i}]"), handle);
+        olds.push(datatypes.find(handle).ok_or_else(explain)?.clone());
+    }
+    drop(datatypes);
+    let blocks = blocks(lengths, places)?;
+    // Members of one type are an indexed type, unless they have no data, which makes a struct one of bytes.
+    let are_alike = !types.is_empty() && types.iter().all(|&handle| handle == types[0]);
+    let map = match are_alike.then(|| TypeMap::hindexed(blocks.clone(), &olds[0].map)) {
+        Some(Ok(map)) if map.size() > 0 => Ok(map),
+        _ => TypeMap::structure(blocks.zip(&olds).map(|((length, place), old)| (length, place, &*old.map))),
     };
-    let olds = types.iter().enumerate().map(find).collect::<Result<List<_>>>()?;
-    let members = blocks(lengths, places)?.zip(&olds);
-    let map = TypeMap::structure(members.map(|((length, place), old)| (length, place, &*old.map)));
-    register(map, Combiner::Struct, large, &olds, |recipe| {
-        recipe.counts(&[types.len() as i64]).counts(lengths).addresses(places)
+    register(map, Combiner::Struct, large, &[], |recipe| {
+        recipe.datatypes = olds.into();
+        recipe.counts(&[types.len() as i64]).blocks(lengths, places)
     })
 }
 

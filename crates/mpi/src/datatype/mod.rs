@@ -24,7 +24,7 @@ pub use committed::Committed;
 pub use construct::*;
 pub(crate) use predefined::init;
 pub use predefined::{TypeClass, f90_complex, f90_integer, f90_real, match_size, value_index};
-pub use recipe::{Combiner, Envelope, Integer, Room};
+pub use recipe::{Combiner, Envelope, Integer, Number, Room};
 pub use section::{is_of_section, of_section};
 pub use tutti_datatype::{Named, Order};
 

@@ -3,6 +3,7 @@
 use super::{Datatype, Distribution, Order};
 use crate::{Handle, Object, Output, Result};
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::rc::Rc;
 use tutti_datatype::{TypeMap, counted};
 
@@ -36,6 +37,11 @@ pub enum Integer {
     DefaultBlock,
 }
 
+/// An item of a constructor's array, in either of its widths.
+pub trait Number: Copy + Into<i64> {}
+impl Number for i32 {}
+impl Number for i64 {}
+
 #[derive(Clone)]
 pub(super) struct Recipe {
     pub combiner: Combiner,
@@ -44,6 +50,10 @@ pub(super) struct Recipe {
     /// In the type of an array section, the user's handle of its items. Otherwise null.
     pub section_item: Handle,
     integers: SmallVec<[Integer; 3]>,
+    /// The integers that follow those, if they are a list of blocks.
+    listed: Box<[i32]>,
+    /// Whether the list of blocks is left out, since the type map tells it.
+    omits_blocks: bool,
     /// The large counts if `large`, and otherwise the addresses.
     wide: SmallVec<[i64; 3]>,
     pub datatypes: SmallVec<[Rc<Datatype>; 2]>,
@@ -57,6 +67,8 @@ impl Recipe {
             large,
             section_item: Handle::NULL,
             integers: SmallVec::new(),
+            listed: Box::default(),
+            omits_blocks: false,
             wide: SmallVec::new(),
             datatypes: SmallVec::new(),
         }
@@ -65,16 +77,7 @@ impl Recipe {
     /// Records arguments that are `int` in both forms.
     #[inline(always)]
     pub fn integers(&mut self, values: impl IntoIterator<Item = Integer>) -> &mut Self {
-        let values = values.into_iter();
-        match values.size_hint().0 {
-            ..=3 => values.for_each(|value| self.integers.push(value)),
-            // A vector is filled many at a time.
-            _ => {
-                let mut integers = std::mem::take(&mut self.integers).into_vec();
-                integers.extend(values);
-                self.integers = integers.into();
-            }
-        }
+        values.into_iter().for_each(|value| self.integers.push(value));
         self
     }
 
@@ -90,8 +93,56 @@ impl Recipe {
     /// Records arguments that are `MPI_Aint`, or `MPI_Count` in the large-count form.
     #[inline(always)]
     pub fn addresses(&mut self, values: &[i64]) -> &mut Self {
-        self.wide.extend_from_slice(values);
+        values.iter().for_each(|&value| self.wide.push(value));
         self
+    }
+
+    /// Records the arrays of an indexed type or a struct, which come last.
+    pub fn blocks(&mut self, lengths: &[impl Number], places: &[impl Number]) -> &mut Self {
+        let [narrow, wide] = self.widths(lengths.len(), places.len());
+        let (lengths, places) = (lengths.iter().map(|&it| it.into()), places.iter().map(|&it| it.into()));
+        let (mut listed, mut wides) =
+            (Vec::with_capacity(narrow), Vec::with_capacity(self.wide.len() + wide));
+        wides.extend_from_slice(&self.wide);
+        if self.large {
+            wides.extend(lengths)
+        } else {
+            listed.extend(lengths.map(|it| it as i32))
+        }
+        if wide > 0 {
+            wides.extend(places)
+        } else {
+            listed.extend(places.map(|it| it as i32))
+        }
+        (self.listed, self.wide) = (listed.into(), wides.into());
+        self
+    }
+
+    /// Stands for [`Self::blocks`] if the type map implies them.
+    pub fn omit_blocks(&mut self) -> &mut Self {
+        self.omits_blocks = true;
+        self
+    }
+
+    /// Whether the constructor's strides or displacements count bytes.
+    pub fn is_in_bytes(&self) -> bool {
+        use Combiner::*;
+        matches!(self.combiner, Hvector | Hindexed | HindexedBlock | Struct)
+    }
+
+    /// How many items of arrays of these lengths are integers, and how many are wider.
+    fn widths(&self, lengths: usize, places: usize) -> [usize; 2] {
+        match (self.large, self.is_in_bytes()) {
+            (true, _) => [0, lengths + places],
+            (false, true) => [lengths, places],
+            (false, false) => [lengths + places, 0],
+        }
+    }
+
+    /// The numbers of lengths and of displacements that are left out.
+    fn omitted(&self) -> (usize, usize) {
+        let count = if self.omits_blocks { Arguments::of(self).counts(1)[0] as usize } else { 0 };
+        (if matches!(self.combiner, Combiner::Indexed | Combiner::Hindexed) { count } else { 0 }, count)
     }
 }
 
@@ -121,12 +172,13 @@ pub(super) fn register(
 pub(super) struct Arguments<'a> {
     large: bool,
     integers: &'a [Integer],
+    listed: &'a [i32],
     wide: &'a [i64],
 }
 
 impl<'a> Arguments<'a> {
     pub fn of(recipe: &'a Recipe) -> Self {
-        Self { large: recipe.large, integers: &recipe.integers, wide: &recipe.wide }
+        Self { large: recipe.large, integers: &recipe.integers, listed: &recipe.listed, wide: &recipe.wide }
     }
 
     pub fn integers(&mut self, len: usize) -> &'a [Integer] {
@@ -134,6 +186,9 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn numbers(&mut self, len: usize) -> Vec<i32> {
+        if self.integers.is_empty() {
+            return self.listed.split_off(..len).expect("they were recorded").into();
+        }
         self.integers(len).iter().filter_map(|integer| integer.plain()).collect()
     }
 
@@ -168,10 +223,26 @@ fn ensure_room<T>((max, array): &Room<T>, len: usize, what: &str) -> Result {
 }
 
 impl Datatype {
+    /// The recipe, with nothing left out.
+    pub(super) fn whole_recipe(&self) -> Cow<'_, Recipe> {
+        let (lengths, count @ 1..) = self.recipe.omitted() else { return Cow::Borrowed(&self.recipe) };
+        let mut recipe = Recipe { omits_blocks: false, ..self.recipe.clone() };
+        let old = &self.recipe.datatypes[0].map;
+        let unit = if recipe.is_in_bytes() { 1 } else { old.extent() };
+        let blocks =
+            self.map.implied_blocks(count, old).map(|(length, at)| (length as i64, (at / unit) as i64));
+        let blocks: (Vec<_>, Vec<_>) = blocks.unzip();
+        recipe.blocks(&blocks.0[..lengths], &blocks.1);
+        Cow::Owned(recipe)
+    }
+
     pub fn large_envelope(&self) -> Envelope {
-        let Recipe { combiner, large, integers, wide, datatypes, .. } = &self.recipe;
-        let (addresses, large_counts) = if *large { (0, wide.len()) } else { (wide.len(), 0) };
-        (integers.len(), addresses, large_counts, datatypes.len(), *combiner)
+        let Recipe { combiner, large, integers, listed, wide, datatypes, .. } = &self.recipe;
+        let (lengths, places) = self.recipe.omitted();
+        let omitted = self.recipe.widths(lengths, places);
+        let (integers, wide) = (integers.len() + listed.len() + omitted[0], wide.len() + omitted[1]);
+        let (addresses, large_counts) = if *large { (0, wide) } else { (wide, 0) };
+        (integers, addresses, large_counts, datatypes.len(), *combiner)
     }
 
     /// The envelope without its large counts.
@@ -193,7 +264,7 @@ impl Datatype {
         large_counts: Option<Room<'a, i64>>,
         datatypes: Room<Handle>,
     ) -> Result {
-        let recipe = &self.recipe;
+        let recipe = self.whole_recipe();
         if let Some(named) = self.named() {
             return Err(error!(
                 Type,
@@ -206,10 +277,12 @@ impl Datatype {
             Some(_) => (addresses, "addresses"),
             None => self.envelope().map(|_| (addresses, "addresses"))?,
         };
-        ensure_room(&integers, recipe.integers.len(), "integers")?;
+        ensure_room(&integers, recipe.integers.len() + recipe.listed.len(), "integers")?;
         ensure_room(&wide, recipe.wide.len(), what)?;
         ensure_room(&datatypes, recipe.datatypes.len(), "datatypes")?;
-        integers.1.fill(recipe.integers.iter().copied())?;
+        integers
+            .1
+            .fill(recipe.integers.iter().copied().chain(recipe.listed.iter().copied().map(Integer::Plain)))?;
         wide.1.fill(recipe.wide.iter().copied())?;
         recipe
             .datatypes

@@ -36,7 +36,7 @@ impl Datatype {
             let olds: Vec<_> = olds.iter().map(|old| done.0[&Rc::as_ptr(old)]).collect();
             let handle = match datatype.map.uniform().filter(|_| datatype.permanent.is_some()) {
                 Some(named) => basic(named, size_of)?,
-                None => replay(&datatype.recipe, &olds)?,
+                None => replay(&datatype.whole_recipe(), &olds)?,
             };
             done.0.insert(datatype, handle);
         }
@@ -62,7 +62,7 @@ fn replay(recipe: &Recipe, olds: &[Handle]) -> Result<Handle> {
     use Combiner as C;
     let mut arguments = Arguments::of(recipe);
     let old = &olds.first().map_or_else(|| stand_in(Datatype::predefined(Named::Byte)), |&old| stand_in(old));
-    let in_bytes = matches!(recipe.combiner, C::Hvector | C::Hindexed | C::HindexedBlock | C::Struct);
+    let in_bytes = recipe.is_in_bytes();
     let unit = if in_bytes { Unit::Bytes } else { Unit::Extents };
     let places = if in_bytes { Arguments::addresses } else { Arguments::counts };
     match recipe.combiner {

@@ -1,15 +1,21 @@
 //! A table's bytes as windows: 64 bytes of the user's buffer and a mask of those that hold data. `avx512` copies them.
 
-use super::{FEW_RUNS, Lengths, Table};
+use std::hint::select_unpredictable;
+
+use super::{FEW_RUNS, Table};
 
 pub const WINDOW: usize = 64;
+/// The packed position of one window in so many is kept.
+const GROUP: usize = 16;
+/// So many runs show whether it is worth looking at the rest.
+const SAMPLE: usize = 4 * FEW_RUNS;
 
 /// A table's bytes, as windows.
 pub struct Windows {
     /// The offset and mask of each.
     pub masks: Vec<(isize, u64)>,
-    /// The packed position of each.
-    pub starts: Vec<usize>,
+    /// The packed position of each group but the first.
+    starts: Vec<usize>,
 }
 
 /// A mask of the first `count` bytes, for a `count` from 1 to 64.
@@ -20,37 +26,70 @@ pub fn first(count: usize) -> u64 {
 
 impl Windows {
     /// `None` if copying run by run is as good.
+    #[target_feature(enable = "bmi2,popcnt")]
     pub(in crate::plan) fn new(table: &Table) -> Option<Self> {
         if table.size() > 4 * WINDOW * table.len() {
             return None;
         }
-        let mut windows = Self { masks: Vec::new(), starts: Vec::new() };
-        let mut at = 0;
-        for (mut offset, mut len) in (0..table.len()).map(|index| table.run(index)) {
-            while len > 0 {
-                let piece = len.min(WINDOW);
-                windows.add(offset, piece, at);
-                (offset, len, at) = (offset.wrapping_add_unsigned(piece), len - piece, at + piece);
-            }
-        }
         // A window costs about as much as three runs of a width that the processor can predict.
-        let unpredictable = matches!(table.lengths, Lengths::Starts(_)) && table.len() > FEW_RUNS;
-        let count = windows.masks.len();
-        (count == 1 || 3 * count <= table.len() || unpredictable).then_some(windows)
+        let unpredictable = table.width.is_none() && table.len() > FEW_RUNS;
+        let pay = |windows, runs| windows == 1 || 3 * windows <= runs || unpredictable;
+        if table.len() > SAMPLE && !unpredictable && !pay(masks(table, SAMPLE).len(), SAMPLE + SAMPLE / 4) {
+            return None;
+        }
+        let mut masks = masks(table, table.len());
+        if !pay(masks.len(), table.len()) {
+            return None;
+        }
+        masks.shrink_to_fit();
+        let (mut starts, mut at) = (Vec::with_capacity((masks.len() - 1) / GROUP), 0);
+        for group in masks[..masks.len() - 1].as_chunks::<GROUP>().0 {
+            at += group.iter().map(|(_, mask)| mask.count_ones() as usize).sum::<usize>();
+            starts.push(at);
+        }
+        Some(Self { masks, starts })
     }
 
-    /// Puts a run in the last window if it fits after the bytes there, and otherwise in a new one.
-    fn add(&mut self, offset: isize, len: usize, at: usize) {
-        if let Some((start, mask)) = self.masks.last_mut()
-            && let shift = offset.wrapping_sub(*start) as usize
-            && (span(*mask)..=WINDOW - len).contains(&shift)
-        {
-            *mask |= first(len) << shift;
-        } else {
-            self.masks.push((offset, first(len)));
-            self.starts.push(at);
+    /// The window that holds a packed position, and how many of its bytes come earlier.
+    #[inline(always)]
+    pub fn locate(&self, at: usize) -> (usize, usize) {
+        let group = if at == 0 { 0 } else { self.starts.partition_point(|&start| start <= at) };
+        let (mut index, mut skip) = (group * GROUP, at - self.starts[..group].last().unwrap_or(&0));
+        while let Some(rest) = skip.checked_sub(self.masks[index].1.count_ones() as usize) {
+            (index, skip) = (index + 1, rest);
         }
+        (index, skip)
     }
+}
+
+/// The windows of the first `count` runs.
+#[target_feature(enable = "bmi2,popcnt")]
+fn masks(table: &Table, count: usize) -> Vec<(isize, u64)> {
+    let mut masks = Vec::with_capacity(count + table.start(count) / WINDOW);
+    let slots = masks.spare_capacity_mut();
+    // The last window's index, offset and mask, and the bytes up to its last one.
+    let (mut last, mut start, mut mask, mut used) = (0, 0isize, 0, 0);
+    // A piece goes in that window if it fits after the bytes there, and otherwise in a new one.
+    let mut add = |offset: isize, len| {
+        let shift = offset.wrapping_sub(start) as usize;
+        let fits = (used <= shift) & (shift <= WINDOW - len);
+        last += usize::from(!fits);
+        let shift = select_unpredictable(fits, shift, 0);
+        (start, used) = (select_unpredictable(fits, start, offset), shift + len);
+        mask = select_unpredictable(fits, mask, 0) | first(len) << shift;
+        slots[last].write((start, mask));
+    };
+    for index in 0..count {
+        let (mut offset, mut len) = table.run(index);
+        while len > WINDOW {
+            add(offset, WINDOW);
+            (offset, len) = (offset.wrapping_add_unsigned(WINDOW), len - WINDOW);
+        }
+        add(offset, len);
+    }
+    // SAFETY: the first run is at 0, so it fits window 0, and each later window is written when it is begun.
+    unsafe { masks.set_len(last + 1) };
+    masks
 }
 
 /// The bytes up to the last one in a mask.
