@@ -4,6 +4,7 @@ use super::datarep::{Converter, PART, Typed};
 use super::device::Thread;
 use super::hints::Hints;
 use super::view::{Part, View};
+use super::worker::BRIEF;
 use super::{Direction, File, FileCall, agree};
 use crate::buffer::{Buffer, Data, Image};
 use crate::coll::team;
@@ -92,16 +93,18 @@ impl Call<'_> {
     pub fn run(self, status: &mut Option<Status>) -> Result {
         let access = self.prepare(Thread::Caller)?;
         match access.plain_offset() {
-            Some(offset) => {
-                outcome(self.file.device.transfer_run(self.direction, offset, access.load.memory.bytes()))
-            }
+            Some(offset) => access.plainly(offset),
             None => block_on(access.perform()),
         }
         .deliver(status)
     }
 
     pub fn start(self) -> Result<Handle> {
-        request::spawn(self.prepare(Thread::Worker)?.perform(), self.file.handle.get())
+        let (access, owner) = (self.prepare(Thread::Worker)?, self.file.handle.get());
+        match access.plain_offset().filter(|_| access.load.len <= BRIEF && !self.file.device.is_cached()) {
+            Some(offset) => request::spawn(std::future::ready(access.plainly(offset)), owner),
+            None => request::spawn(access.perform(), owner),
+        }
     }
 
     pub fn begin(self) -> Result {
@@ -219,6 +222,11 @@ impl Access {
         let Load { memory, typed, len, .. } = &self.load;
         let is_plain = self.tags.is_none() && !self.is_atomic && typed.is_none() && *len > 0;
         memory.dense().filter(|_| is_plain).and_then(|_| self.view.gapless_offset(self.at))
+    }
+
+    #[inline(always)]
+    fn plainly(&self, offset: usize) -> Outcome {
+        outcome(self.file.device.transfer_run(self.direction, offset, self.load.memory.bytes()))
     }
 
     async fn perform(self) -> Outcome {

@@ -8,22 +8,32 @@ use crate::lock::{self, Guarded};
 use crate::progress::until;
 use smallvec::SmallVec;
 use std::cell::{Cell, OnceCell};
+use std::collections::VecDeque;
 use std::io;
-use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Condvar, Mutex};
 use tutti_datatype::StridedRun;
 use tutti_sys::file::{File, Transfers};
 
-const BRIEF: usize = 16 << 10;
+/// One system call for this many bytes takes less time than waking the thread does.
+pub const BRIEF: usize = 16 << 10;
 
 type Order = (Batch, SyncSender<io::Result<usize>>);
 
 struct Worker {
-    orders: Sender<Order>,
     /// The batches whose outcome has not been taken.
     pending: Cell<usize>,
 }
 
 static WORKER: Guarded<OnceCell<Worker>> = guarded!(OnceCell::new());
+
+/// Not a channel, which wakes the thread with its lock held. On a shared core the thread would then wait for that lock.
+static ORDERS: Mutex<VecDeque<Order>> = Mutex::new(VecDeque::new());
+static HAS_ORDERS: Condvar = Condvar::new();
+/// Whether the thread is running a batch. Relaxed: it only decides who yields.
+static IS_BUSY: AtomicBool = AtomicBool::new(false);
 
 pub struct Batch {
     file: *const File,
@@ -66,7 +76,6 @@ impl Batch {
         self.len
     }
 
-    /// Whether it is one system call that takes less time than waking the thread does.
     pub fn is_brief(&self) -> bool {
         matches!(self.pieces[..], [(StridedRun { count: 1, width: ..=BRIEF, .. }, _)])
     }
@@ -100,18 +109,26 @@ impl Batch {
     }
 }
 
+fn next_order() -> Order {
+    let orders = ORDERS.lock().and_then(|orders| HAS_ORDERS.wait_while(orders, |orders| orders.is_empty()));
+    orders.expect("nobody panics here").pop_front().expect("there is one")
+}
+
 fn worker() -> io::Result<&'static Worker> {
     if let Some(worker) = WORKER.get() {
         return Ok(worker);
     }
-    let ((orders, queue), bell) = (channel::<Order>(), node().bell());
+    let bell = node().bell();
     tutti_sys::signals::spawn_deaf("tutti-io", move || {
-        for (batch, reply) in queue {
+        loop {
+            let (batch, reply) = next_order();
+            IS_BUSY.store(true, Relaxed);
             reply.send(batch.run()).expect("an operation waits for its batch");
+            IS_BUSY.store(false, Relaxed);
             bell.ring();
         }
     })?;
-    Ok(WORKER.get_or_init(|| Worker { orders, pending: Cell::new(0) }))
+    Ok(WORKER.get_or_init(|| Worker { pending: Cell::new(0) }))
 }
 
 /// Whether an access waits for the thread, and so will go on without any other rank.
@@ -123,9 +140,21 @@ pub async fn run(batch: Batch) -> io::Result<usize> {
     // A limit may leave no room for another thread.
     let Ok(worker) = worker() else { return lock::unlocked(|| batch.run()) };
     let (reply, replies) = sync_channel(1);
-    worker.orders.send((batch, reply)).expect("the worker never ends");
+    ORDERS.lock().expect("nobody panics here").push_back((batch, reply));
+    HAS_ORDERS.notify_one();
     worker.pending.update(|pending| pending + 1);
-    let outcome = until(|| replies.try_recv().ok()).await;
+    let mut is_first_look = true;
+    let outcome = until(|| {
+        // Until the thread has begun, it may need this core. The call that starts the access keeps it.
+        if !std::mem::take(&mut is_first_look) && !IS_BUSY.load(Relaxed) {
+            if let Ok(outcome) = replies.try_recv() {
+                return Some(outcome);
+            }
+            lock::unlocked(std::thread::yield_now);
+        }
+        replies.try_recv().ok()
+    })
+    .await;
     worker.pending.update(|pending| pending - 1);
     note_activity();
     outcome
