@@ -70,12 +70,23 @@ impl<A, K: Kind<A>> Input<K::Item> for Array<A, K> {
     }
 
     fn read(&self, len: usize) -> Result<List<K::Item>> {
-        if let Some(start) = self.start.filter(|_| len > 0) {
-            buffer::ensure_on_host(self.name, start.addr())?;
-        }
+        Input::expect(self, len)?;
         let mut items = List::new();
         self.read_into(&mut items, len)?;
         Ok(items)
+    }
+
+    fn expect(&self, len: usize) -> Result {
+        let address = self.start.unwrap_or_default().addr();
+        if address == 0 || len == 0 {
+            return ensure_items(self.name, address, len);
+        }
+        buffer::ensure_on_host(self.name, address)
+    }
+
+    fn item(&self, index: usize) -> Result<K::Item> {
+        // SAFETY: the pointer is not null, and the user's array has as many items as the call says.
+        unsafe { K::import(self.name, self.start.unwrap_or_default().add(index).read_unaligned()) }
     }
 }
 

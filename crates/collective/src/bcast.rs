@@ -2,11 +2,11 @@
 
 use crate::device::Way;
 use crate::exchange::Pairing;
-use crate::frames::delimited_pieces;
+use crate::frames::{Fit, delimited_pieces};
 use crate::halving::{SEGMENT, segments};
 use crate::levels::Levels;
-use crate::steps::Steps;
-use crate::team::{Collective, Role, Team};
+use crate::steps::{Steps, until};
+use crate::team::{Collective, RADIX, Role, Team, multicast_pays};
 use std::iter::once;
 use std::ops::Range;
 use tutti_engine::buffer::Buffer;
@@ -51,10 +51,16 @@ impl<'t> Team<'t> {
         buffer: &'a Buffer,
         root: usize,
     ) -> Steps<'a, impl Future<Output = Result> + Unpin + use<'a, 't>> {
-        if self.is_flat(buffer.len()) {
-            return Steps::One(self.bcast_flat(buffer, root));
+        // Where ranks take turns on the cores, each level of a tree waits for a turn, which lasts as long as dozens of frames.
+        let is_one_hop = self.is_flat(buffer.len())
+            || self.size() <= RADIX * RADIX && self.prefers_frames_to_hops(buffer.len());
+        if is_one_hop && buffer.len() <= SHORT && buffer.device().is_none() {
+            return Steps::One(self.bcast_in_one_frame(buffer, root));
         }
         Steps::several(async move {
+            if is_one_hop {
+                return self.bcast_flat(buffer, root).await;
+            }
             match (buffer.len() > SHORT).then(|| self.nodes(false, None)).flatten() {
                 Some(levels) => Box::pin(levels.bcast(buffer, root)).await,
                 None => match self.bcast_on_devices(buffer, root).await? {
@@ -64,6 +70,54 @@ impl<'t> Team<'t> {
                 },
             }
         })
+    }
+
+    #[inline(always)]
+    fn prefers_frames_to_hops(&self, len: usize) -> bool {
+        !multicast_pays(len, || self.size() - 1) && self.shares_cores()
+    }
+
+    /// The same frames as [`Self::bcast_flat`] makes of short data, with no more steps than they need.
+    #[inline(always)]
+    fn bcast_in_one_frame<'a>(
+        &'a self,
+        buffer: &'a Buffer,
+        root: usize,
+    ) -> impl Future<Output = Result> + Unpin + use<'a, 't> {
+        let mut sent = 0;
+        until(
+            #[inline(always)]
+            move || {
+                self.endpoint.with(
+                    #[inline(always)]
+                    |engine| {
+                        if self.rank != root {
+                            return self.try_take(
+                                engine,
+                                root,
+                                buffer.len(),
+                                Fit::Exact,
+                                #[inline(always)]
+                                |bytes| buffer.write(0, bytes),
+                            );
+                        }
+                        while sent < self.size() {
+                            if sent != root {
+                                self.try_put(
+                                    engine,
+                                    sent,
+                                    buffer.len(),
+                                    #[inline(always)]
+                                    |out| buffer.read(0, out),
+                                )?;
+                            }
+                            sent += 1;
+                        }
+                        Some(Ok(()))
+                    },
+                )
+            },
+        )
     }
 
     /// The root sends a message to each rank.

@@ -5,7 +5,7 @@
 
 use crate::steps::{poll_once, until};
 use crate::team::Team;
-use std::pin::pin;
+use std::pin::Pin;
 use tutti_engine::buffer::Buffer;
 use tutti_engine::{ANY_SOURCE, Engine, Envelope, Error, ErrorKind, Lane, Process, Result, SendMode};
 
@@ -37,9 +37,13 @@ impl Team<'_> {
     }
 
     /// Runs a reduction with the program's operation until it is over, or some rank has left it.
-    pub(crate) async fn unless_left(&self, reduction: impl Future<Output = Result>) -> Result {
-        let (mut reduction, notice) = (pin!(reduction), self.notice_from(ANY_SOURCE));
-        until(|| {
+    #[inline]
+    pub(crate) fn unless_left(
+        &self,
+        mut reduction: Pin<&mut impl Future<Output = Result>>,
+    ) -> impl Future<Output = Result> {
+        let notice = self.notice_from(ANY_SOURCE);
+        until(move || {
             if let Some(notice) = self.endpoint.inspect(|engine| engine.find_unexpected(notice)) {
                 return Some(Err(self.departure_of(notice.source() as Process)));
             }
@@ -55,7 +59,6 @@ impl Team<'_> {
             }
             outcome
         })
-        .await
     }
 
     #[cold]

@@ -4,6 +4,7 @@ use crate::frames::Fit;
 use crate::steps::until;
 use crate::team::Team;
 use std::iter::{empty, once};
+use std::mem::ManuallyDrop;
 use tutti_engine::buffer::Buffer;
 use tutti_engine::{Engine, Pending, Result, SHORT, SendMode};
 
@@ -22,32 +23,55 @@ pub(crate) enum Pairing {
     Exact,
 }
 
-/// Each of the ranks with its buffer. Unlike `map`, it is always inlined, so that a buffer is only made where it is used.
+/// A rank and a buffer for each of the items. Unlike `map`, it is always inlined, so that a buffer is only made where it is used.
 #[inline(always)]
-pub(crate) fn with_buffers<I, F>(
-    ranks: I,
-    buffer_of: F,
+pub(crate) fn to_messages<I, F>(
+    items: I,
+    message_of: F,
 ) -> impl Iterator<Item = (usize, Buffer)> + Clone + Unpin
 where
-    I: Iterator<Item = usize> + Clone + Unpin,
-    F: Fn(usize) -> Buffer + Clone + Unpin,
+    I: Iterator + Clone + Unpin,
+    F: Fn(I::Item) -> (usize, Buffer) + Clone + Unpin,
 {
     #[derive(Clone)]
-    struct WithBuffers<I, F>(I, F);
-    impl<I: Iterator<Item = usize>, F: Fn(usize) -> Buffer> Iterator for WithBuffers<I, F> {
+    struct Messages<I, F>(I, F);
+    impl<I: Iterator, F: Fn(I::Item) -> (usize, Buffer)> Iterator for Messages<I, F> {
         type Item = (usize, Buffer);
 
         #[inline(always)]
         fn next(&mut self) -> Option<Self::Item> {
-            let rank = self.0.next()?;
-            Some((rank, self.1(rank)))
+            Some(self.1(self.0.next()?))
         }
     }
-    WithBuffers(ranks, buffer_of)
+    Messages(items, message_of)
+}
+
+/// Each of the ranks with its buffer.
+#[inline(always)]
+pub(crate) fn with_buffers(
+    ranks: impl Iterator<Item = usize> + Clone + Unpin,
+    buffer_of: impl Fn(usize) -> Buffer + Clone + Unpin,
+) -> impl Iterator<Item = (usize, Buffer)> + Clone + Unpin {
+    to_messages(
+        ranks,
+        #[inline(always)]
+        move |rank| (rank, buffer_of(rank)),
+    )
 }
 
 /// The transfers of an exchange, each with the length that it receives. Most exchanges have none, and pay nothing for the list.
-struct Transfers<'a>(Option<Vec<(usize, Pending<'a>)>>);
+struct Transfers<'a>(ManuallyDrop<Option<Vec<(usize, Pending<'a>)>>>);
+
+impl Drop for Transfers<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn drop_list<T>(_: Vec<T>) {}
+        if let Some(list) = self.0.take() {
+            drop_list(list);
+        }
+    }
+}
 
 impl<'a> Transfers<'a> {
     #[inline(always)]
@@ -57,7 +81,7 @@ impl<'a> Transfers<'a> {
             list.push(item);
             list
         }
-        self.0 = Some(pushed(self.0.take().unwrap_or_default(), (room, transfer)));
+        self.0 = ManuallyDrop::new(Some(pushed(self.0.take().unwrap_or_default(), (room, transfer))));
     }
 }
 
@@ -84,7 +108,7 @@ impl<'a> Team<'a> {
             posts_all |= buffer.len() > SHORT;
         }
         let is_posted = move |buffer: &Buffer| posts_all || buffer.len() > SHORT;
-        let mut transfers = Transfers(None);
+        let mut transfers = Transfers(ManuallyDrop::new(None));
         self.endpoint.with(
             #[inline(always)]
             |engine| {
@@ -137,7 +161,7 @@ impl<'a> Team<'a> {
                     }
                     receives = rest;
                 }
-                if let Some(transfers) = &mut transfers.0 {
+                if let Some(transfers) = transfers.0.as_mut() {
                     self.try_finish(transfers, &mut failure)?;
                 }
                 Some(failure.take().map_or(Ok(()), Err))
@@ -205,7 +229,7 @@ impl<'a> Team<'a> {
         self.exchange(once((to, given.clone())), once((from, taken.clone())), None).await
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn copy_local(&self, from: &Buffer, to: &Buffer) -> Result {
         if from.len() > to.len() {
             return Err(self.disagreement(self.rank, from.len(), to.len()));

@@ -7,6 +7,7 @@ use crate::frames::Fit;
 use crate::reduction::Reduction;
 use crate::steps::{Steps, until};
 use crate::team::{Ranks, Team, multicast_pays};
+use std::pin::pin;
 use tutti_engine::Result;
 use tutti_engine::buffer::{Kernel, Scratch, copy_bytes};
 use tutti_transport::Bytes;
@@ -44,13 +45,25 @@ impl<'t> Team<'t> {
         fold: Fold<'a>,
     ) -> Steps<'a, impl Future<Output = Result> + Unpin + use<'a, 't>> {
         let others =
-            fold.readers.count - usize::from(fold.readers.count > 0 && fold.readers.first <= self.rank);
+            || fold.readers.count - usize::from(fold.readers.count > 0 && fold.readers.first <= self.rank);
         let is_plain = fold.own.len() <= self.frame_len()
             && !multicast_pays(fold.own.len(), others)
             && !fold.needs_copy(self.rank);
         match fold.reduction.kernel() {
             Some(kernel) if is_plain => Steps::One(self.fold_in_frames(fold, kernel)),
             _ => Steps::several(self.fold_with_copies(fold)),
+        }
+    }
+
+    /// For a fold that is a whole collective.
+    #[inline(always)]
+    pub(crate) fn fold_alone<'a>(
+        &'a self,
+        fold: Fold<'a>,
+    ) -> Steps<'a, impl Future<Output = Result> + Unpin + use<'a, 't>> {
+        match fold.reduction.kernel() {
+            Some(_) => self.fold(fold),
+            None => Steps::several(async move { self.unless_left(pin!(self.fold_with_copies(fold))).await }),
         }
     }
 
@@ -117,15 +130,19 @@ impl<'t> Team<'t> {
             return self.fold_in_frames(Fold { readers: Ranks::NONE, own, ..fold }, kernel).await;
         }
         let theirs = Scratch::new(out.len())?;
-        for (turn, rank) in operands.iter().rev().enumerate() {
-            match (turn, rank == self.rank) {
-                (0, true) => copy_bytes(out, own),
-                (0, false) => self.take_bytes(rank, out).await?,
-                (_, true) => reduction.combine(out, own, out)?,
-                (_, false) => {
-                    self.take_bytes(rank, &theirs).await?;
-                    reduction.combine(out, &theirs, out)?;
-                }
+        for turn in 0..operands.count {
+            let rank = operands.at(operands.count - 1 - turn);
+            let operand = if rank == self.rank {
+                own
+            } else {
+                let room: &Bytes = if turn == 0 { out } else { &theirs };
+                self.take_bytes(rank, room).await?;
+                room
+            };
+            if turn > 0 {
+                reduction.combine(out, operand, out)?;
+            } else if rank == self.rank {
+                copy_bytes(out, own);
             }
         }
         Ok(())

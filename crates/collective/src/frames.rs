@@ -41,27 +41,29 @@ impl Team<'_> {
 
     /// Sends one frame to each of `ranks` but this one.
     #[inline(always)]
-    pub(crate) async fn put_each(
+    pub(crate) fn put_each(
         &self,
         ranks: impl Iterator<Item = usize> + Clone,
         len: usize,
         fill: impl Fn(&Bytes),
-    ) {
-        let others = ranks.filter(|&rank| rank != self.rank);
-        let readers = others.clone().count();
+    ) -> impl Future<Output = ()> {
+        let mut others = ranks.filter(|&rank| rank != self.rank);
         let multicast = || self.endpoint.with(|engine| engine.transport().multicast(len, &fill));
-        let mut payload = multicast_pays(len, readers).then(multicast).flatten();
-        for to in others {
-            let Some(payload) = &mut payload else {
-                self.put(to, len, &fill).await;
-                continue;
-            };
-            let (peer, envelope) = (self.group.process(to), self.own_envelope());
-            let mut put = |engine: &mut Engine| {
-                engine.put_multicast(peer, envelope, payload).then(|| engine.note_activity())
-            };
-            until(|| self.endpoint.with(&mut put)).await;
-        }
+        let mut payload = multicast_pays(len, || others.clone().count()).then(multicast).flatten();
+        let mut next = others.next();
+        until(move || {
+            while let Some(to) = next {
+                self.endpoint.with(|engine| match &mut payload {
+                    None => self.try_put(engine, to, len, &fill),
+                    Some(payload) => {
+                        (engine.put_multicast(self.group.process(to), self.own_envelope(), payload))
+                            .then(|| engine.note_activity())
+                    }
+                })?;
+                next = others.next();
+            }
+            Some(())
+        })
     }
 
     /// Lets `read` see the next frame from `from`, if it has come and fits `room`. `read` runs no user code.
@@ -131,6 +133,9 @@ impl Team<'_> {
     /// Sends bytes of any length, in frames, to each of `ranks` but this one.
     #[inline(always)]
     pub async fn put_bytes(&self, ranks: Ranks, bytes: &Bytes) {
+        if ranks.count == 0 {
+            return;
+        }
         for piece in pieces(bytes.len(), self.frame_len()) {
             self.put_each(ranks.iter(), piece.len(), |out| copy_bytes(out, &bytes[piece.clone()])).await;
         }

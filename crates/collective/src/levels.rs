@@ -173,6 +173,12 @@ impl<'a> Team<'a> {
         !self.spans_jobs && self.nodes(false, None).is_none()
     }
 
+    /// Whether all ranks are on one node, and take turns on its cores.
+    #[inline(always)]
+    pub(crate) fn shares_cores(&self) -> bool {
+        self.endpoint.config().is_crowded && !self.is_part && self.is_on_one_node()
+    }
+
     #[inline]
     pub(crate) fn tree(&self, reduction: Option<&Reduction>) -> Tree<'a> {
         const ALL: &[u32; RADIX] = &[0, 1, 2, 3, 4, 5, 6, 7];

@@ -1,6 +1,7 @@
 //! Collectives among the neighbours of a topology.
 
 use crate::blocks::Blocks;
+use crate::exchange::to_messages;
 use crate::team::{Collective, Team};
 use tutti_engine::Result;
 use tutti_engine::buffer::Buffer;
@@ -33,13 +34,19 @@ pub struct NeighborExchange {
 impl Collective for NeighborExchange {
     #[inline(always)]
     fn run<'a>(&'a self, team: &'a Team) -> impl Future<Output = Result> + 'a {
-        let sends = self.neighbors.destinations.edges.iter().map(|&(to, block)| match &self.sent {
-            Sent::Same(buffer) => (to, buffer.clone()),
-            Sent::Blocks(blocks) => (to, blocks.at(block)),
-        });
-        team.exchange_in_order(
-            sends,
-            self.neighbors.sources.edges.iter().map(|&(from, block)| (from, self.received.at(block))),
-        )
+        let sends = to_messages(
+            self.neighbors.destinations.edges.iter(),
+            #[inline(always)]
+            |&(to, block)| match &self.sent {
+                Sent::Same(buffer) => (to, buffer.clone()),
+                Sent::Blocks(blocks) => (to, blocks.at(block)),
+            },
+        );
+        let receives = to_messages(
+            self.neighbors.sources.edges.iter(),
+            #[inline(always)]
+            |&(from, block)| (from, self.received.at(block)),
+        );
+        team.exchange_in_order(sends, receives)
     }
 }

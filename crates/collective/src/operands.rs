@@ -65,11 +65,11 @@ impl Operands {
         (input.dense().is_some() && output.dense().is_some()).then_some(Dense { reduction, input, output })
     }
 
-    /// The operands as they are, if the operation is predefined and the team's tree has one level for them.
+    /// The operands as they are, if the team's tree has one level for them.
     #[inline(always)]
     pub(crate) fn for_one_fold(&self, team: &Team) -> Option<Dense<'_>> {
         let is_flat = team.size() <= RADIX && team.remote.is_none();
-        self.as_dense().filter(|dense| dense.is_short() && is_flat && self.reduction.kernel().is_some())
+        self.as_dense().filter(|dense| dense.is_short() && is_flat)
     }
 
     /// Runs the team's `algorithm` on an input and an output without gaps, by way of copies if they have some.
@@ -80,7 +80,7 @@ impl Operands {
     ) -> Result {
         match self.reduction.kernel() {
             Some(_) => self.without_gaps(algorithm).await,
-            None => Box::pin(team.unless_left(self.without_gaps(algorithm))).await,
+            None => team.unless_left(Box::pin(self.without_gaps(algorithm)).as_mut()).await,
         }
     }
 

@@ -43,7 +43,7 @@ impl Collective for Reduce {
     fn run<'a>(&'a self, team: &'a Team) -> impl Future<Output = Result> + 'a {
         let (Self(operands, role), root) = (self, self.1.root(team));
         if let Some(dense) = operands.for_one_fold(team) {
-            return team.fold(
+            return team.fold_alone(
                 dense.fold(Ranks::one(root), if *role == Role::Root { team.all() } else { Ranks::NONE }),
             );
         }
@@ -78,7 +78,7 @@ impl<'t> Team<'t> {
         ranks: Ranks,
     ) -> Steps<'a, impl Future<Output = Result> + Unpin + use<'a, 't>> {
         if let Some(dense) = operands.for_one_fold(self) {
-            return self.fold(dense.fold(ranks, ranks));
+            return self.fold_alone(dense.fold(ranks, ranks));
         }
         Steps::several(async move {
             if ranks.count == 0 || self.reduce_on_devices(operands, None, Destination::All).await? {

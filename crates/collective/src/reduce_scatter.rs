@@ -5,10 +5,12 @@ use crate::halving::Halving;
 use crate::levels::Levels;
 use crate::long_reduce::Shares;
 use crate::operands::{Dense, Destination, Operands, TREE_LIMIT};
+use crate::steps::{Steps, poll_once, until};
 use crate::team::{Collective, RADIX, Ranks, Team};
 use smallvec::SmallVec;
 use std::iter::{empty, once};
 use std::ops::Range;
+use std::pin::{Pin, pin};
 use tutti_engine::Result;
 use tutti_engine::buffer::{Buffer, copy_bytes};
 
@@ -22,7 +24,22 @@ pub struct ReduceScatter {
 }
 
 impl Collective for ReduceScatter {
-    async fn run<'a>(&'a self, team: &'a Team<'_>) -> Result {
+    #[inline(always)]
+    fn run<'a>(&'a self, team: &'a Team) -> impl Future<Output = Result> + 'a {
+        let is_plain = |dense: &Dense| {
+            dense.reduction.kernel().is_some()
+                && !dense.input.aliases(dense.output)
+                && team.nodes(true, Some(dense.reduction)).is_none()
+        };
+        match self.operands.for_one_fold(team).filter(is_plain) {
+            Some(dense) => Steps::One(self.in_one_hop(team, dense)),
+            None => Steps::several(self.in_steps(team)),
+        }
+    }
+}
+
+impl ReduceScatter {
+    async fn in_steps(&self, team: &Team<'_>) -> Result {
         let (operands, starts) = (&self.operands, Some(&self.starts[..]));
         if operands.input.len() > TREE_LIMIT
             && Box::pin(team.reduce_on_devices(operands, starts, Destination::Own)).await?
@@ -59,20 +76,36 @@ impl Collective for ReduceScatter {
         };
         operands.packed(team, algorithm).await
     }
-}
 
-impl ReduceScatter {
+    #[inline(always)]
     fn share(&self, rank: usize) -> Range<usize> {
         self.starts[rank]..self.starts[rank + 1]
     }
 
-    async fn in_one_hop(&self, team: &Team<'_>, dense: Dense<'_>) -> Result {
-        let of = |rank| &dense.input.bytes()[self.share(rank)];
-        for rank in team.others().filter(|&rank| !of(rank).is_empty()) {
-            team.put(rank, of(rank).len(), |out| copy_bytes(out, of(rank))).await;
-        }
-        let operands = if of(team.rank).is_empty() { Ranks::NONE } else { team.all() };
-        team.fold(Fold { own: of(team.rank), ..dense.fold(Ranks::NONE, operands) }).await
+    #[inline(always)]
+    fn in_one_hop<'a, 't>(
+        &'a self,
+        team: &'a Team<'t>,
+        dense: Dense<'a>,
+    ) -> impl Future<Output = Result> + Unpin + use<'a, 't> {
+        let (input, mut others) = (dense.input.bytes(), team.others().peekable());
+        let own = &input[self.share(team.rank)];
+        let operands = if own.is_empty() { Ranks::NONE } else { team.all() };
+        let mut fold = team.fold(Fold { own, ..dense.fold(Ranks::NONE, operands) });
+        until(
+            #[inline(always)]
+            move || {
+                while let Some(&rank) = others.peek() {
+                    let share = &input[self.share(rank)];
+                    if !share.is_empty() {
+                        let put = team.put(rank, share.len(), |out| copy_bytes(out, share));
+                        poll_once(pin!(put))?;
+                    }
+                    others.next();
+                }
+                poll_once(Pin::new(&mut fold))
+            },
+        )
     }
 
     async fn by_allreduce(&self, team: &Team<'_>, dense: Dense<'_>) -> Result {

@@ -21,18 +21,17 @@ impl Collective for Scan {
             Ranks::range(0, team.rank + usize::from(self.is_inclusive)),
         );
         if let Some(dense) = self.operands.for_one_fold(team) {
-            return team.fold(dense.fold(later, earlier));
+            return team.fold_alone(dense.fold(later, earlier));
         }
         Steps::several(self.operands.packed(team, async move |dense| {
             let (len, size) = (dense.input.len(), team.size());
             let is_slow_to_fill = || {
                 len / team.frame_len() * (size.ilog2() as usize) < size && team.nodes(true, None).is_some()
             };
-            // Where ranks take turns on the cores, the number of frames counts for more than the number of hops.
-            let is_crowded = || team.endpoint.config().is_crowded && team.is_on_one_node();
             if dense.is_short() && team.is_top(1) {
                 team.fold(dense.fold(later, earlier)).await
-            } else if len > SHORT && !is_slow_to_fill() || is_crowded() {
+            } else if len > SHORT && !is_slow_to_fill() || team.shares_cores() {
+                // Where ranks take turns on the cores, the number of frames counts for more than the number of hops.
                 self.down_chain(team, dense).await
             } else {
                 self.by_doubling(team, dense).await

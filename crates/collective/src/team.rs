@@ -84,8 +84,8 @@ impl Ranks {
 }
 
 #[inline(always)]
-pub(crate) fn multicast_pays(len: usize, readers: usize) -> bool {
-    len >= MULTICAST_LIMIT && readers > 1
+pub(crate) fn multicast_pays(len: usize, readers: impl FnOnce() -> usize) -> bool {
+    len >= MULTICAST_LIMIT && readers() > 1
 }
 
 impl<'a> Team<'a> {
@@ -127,7 +127,7 @@ impl<'a> Team<'a> {
     /// Whether a rank can as well send `len` bytes to each of the others by itself.
     #[inline(always)]
     pub(crate) fn is_flat(&self, len: usize) -> bool {
-        self.size() <= RADIX && !multicast_pays(len, self.size() - 1)
+        self.size() <= RADIX && !multicast_pays(len, || self.size() - 1)
     }
 
     /// For what must be collected in the order of the ranks, wherever they are: those that meet at the level of a tree where

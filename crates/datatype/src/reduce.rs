@@ -102,7 +102,22 @@ macro_rules! floats {
 
 /// The kernel of an operation, if it is defined for the type. Beyond the standard, characters count as
 /// integers, and Fortran's integers take logical operations.
+#[inline(always)]
 pub fn kernel(operation: Operation, named: Named) -> Option<Kernel> {
+    const TYPES: usize = Named::ALL.len();
+    static KERNELS: [[Option<Kernel>; TYPES]; Operation::ALL.len()] = {
+        let (mut kernels, mut at) = ([[None; _]; _], 0);
+        while at < TYPES * Operation::ALL.len() {
+            kernels[at / TYPES][at % TYPES] =
+                choose_kernel(Operation::ALL[at / TYPES], Named::ALL[at % TYPES]);
+            at += 1;
+        }
+        kernels
+    };
+    KERNELS[operation as usize][named as usize]
+}
+
+const fn choose_kernel(operation: Operation, named: Named) -> Option<Kernel> {
     use Class::{Byte, Integer, Logical, Real};
     use Operation as Op;
     let scalar = named.scalar();
@@ -130,7 +145,7 @@ pub fn kernel(operation: Operation, named: Named) -> Option<Kernel> {
     }
 }
 
-fn locating<const MAX: bool>(value: Scalar, index: Scalar) -> Option<Kernel> {
+const fn locating<const MAX: bool>(value: Scalar, index: Scalar) -> Option<Kernel> {
     match index {
         Scalar::I32 => with_type!(value, T => apply::<Pair<T, i32>, Located<MAX>>;
             I16 => i16, I32 => i32, I64 => i64, F32 => f32, F64 => f64, LongDouble => self::LongDouble),

@@ -17,9 +17,10 @@ const SAMPLES_A_TRIAL: u32 = 4;
 /// A long sample counts once for each so many bytes.
 const LONG_SAMPLE: usize = 4 << 20;
 /// From one trial to the next. The second comes sooner, since the first may have met cold memory.
-const SAMPLES_A_ROUND: u32 = 512;
+const SAMPLES_A_ROUND: u32 = 2048;
 const SECOND_TRIAL: u32 = 32;
-/// If no sample in the second half of so many is nearly as good as the chosen method was in its trial, the program has changed, and a trial follows.
+/// If every sample in the second half of so many is much worse than the chosen method was in its trial, and nearer to the other,
+/// the program has changed, and a trial follows.
 const SAMPLES_A_WINDOW: u32 = 4 * SAMPLES_A_TRIAL;
 /// A longer time until the next sample is mostly the program's own, and would drown the difference.
 const LONGEST_CHARGE: u32 = 16;
@@ -67,8 +68,9 @@ impl History {
         let weight = if bytes >= LONG_SAMPLE && self.samples.is_multiple_of(2) { 2 } else { 1 };
         self.samples = self.samples.wrapping_add(weight);
         if self.samples.is_multiple_of(SAMPLES_A_WINDOW) {
-            let chosen = self.best[0].min(self.best[1]);
-            self.is_outdated = self.recent > chosen + chosen / 4;
+            let [pipeline, kernel] = self.best;
+            let chosen = pipeline.min(kernel);
+            self.is_outdated = self.recent > (chosen + chosen / 4).max(pipeline.midpoint(kernel));
         }
     }
 }
@@ -163,6 +165,8 @@ mod tests {
         assert!(kernels_share(chooser, 100, 35) > 3900);
         assert!(kernels_share(chooser, 100, 150) < 200);
         assert!(kernels_share(chooser, 300, 150) > 3700);
+        // The loser can become the faster unnoticed, but only for a round.
+        assert!(kernels_share(chooser, 100, 150) < 2100);
     }
 
     #[test]

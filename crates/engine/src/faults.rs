@@ -103,6 +103,13 @@ impl Engine<'_> {
         self.state.faults.as_ref()?.fault(peer, context)
     }
 
+    /// Whether a fault may concern a receive from `peer`, or from any.
+    #[inline(always)]
+    pub(crate) fn is_hindered(&self, peer: Option<Process>, context: Context) -> bool {
+        let faults = self.state.faults.as_ref();
+        faults.is_some_and(|faults| peer.is_none_or(|peer| faults.fault(peer, context).is_some()))
+    }
+
     /// Why a probe that has found nothing must not go on.
     #[inline(always)]
     pub fn probe_error(&self, peer: Option<Process>, context: Context) -> Option<Error> {

@@ -64,6 +64,16 @@ impl Engine<'_> {
     fn drain(&mut self, link: &Link, spares_collectives: bool, completed_before: u32) {
         for _ in 0..FRAMES_A_POLL {
             let Some(frame) = link.peek() else { return };
+            // Most frames are of this kind. Any other is looked at anew, which lets this one stay in registers.
+            if frame.kind() == wire::EAGER && self.state.faults.is_none() {
+                let envelope = Envelope::arrived(link, &frame);
+                if let Some(id) = self.state.posted.take(envelope) {
+                    self.accept_whole(id, envelope, frame.payload());
+                    frame.release();
+                    continue;
+                }
+            }
+            drop(frame);
             // Once the caller has something to go on with, messages that nobody has asked for stay in the ring. That saves
             // a copy, and holds back a sender that runs ahead.
             let keep = match spares_collectives {
@@ -71,21 +81,22 @@ impl Engine<'_> {
                 true => Keep::PointToPoint,
                 false => Keep::WithinBudget,
             };
-            if !self.dispatch(link, frame, keep) {
+            if !self.dispatch(link, keep) {
                 return;
             }
         }
     }
 
     /// For a caller that waits for a frame behind this one.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn dispatch_next(&mut self, link: &Link) -> bool {
-        link.peek().is_some_and(|frame| self.dispatch(link, frame, Keep::All))
+        self.dispatch(link, Keep::All)
     }
 
-    /// Handles a frame, and tells whether it has left its link.
-    #[inline(always)]
-    fn dispatch(&mut self, link: &Link, frame: Frame, keep: Keep) -> bool {
+    /// Handles the link's next frame, and tells whether one has left it.
+    #[inline(never)]
+    fn dispatch(&mut self, link: &Link, keep: Keep) -> bool {
+        let Some(frame) = link.peek() else { return false };
         if self.has_failed(link.peer()) {
             // Its transfers are over, and their ids may be others' by now.
             self.discard_bulk(&frame);
@@ -121,6 +132,7 @@ impl Engine<'_> {
             wire::OFFER => self.answer_offer(frame.words()),
             wire::DATA if frame.bulk_len() > 0 => self.land_data(id, frame),
             wire::DATA => self.accept_fragment(id, wire::unskewed(first, frame.payload()).1),
+            wire::EARLY_DATA => self.accept_early_data(peer, wire::unskewed(first, frame.payload()).1),
             wire::PUT_PART => self.claim_part(link, frame.words()),
             wire::PART_DONE if self.end_loan(id) => self.count_copied(id, second as usize, third != 0),
             wire::PART_DONE => {}

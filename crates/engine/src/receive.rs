@@ -20,7 +20,7 @@ pub enum Taken {
     Failed(Error),
 }
 
-impl Engine<'_> {
+impl<'a> Engine<'a> {
     /// Starts a receive. `peer` is the sender, unless the pattern accepts any.
     #[inline(always)]
     pub fn receive(&mut self, peer: Option<Process>, pattern: Envelope, buffer: Buffer) -> Transfer {
@@ -88,16 +88,16 @@ impl Engine<'_> {
     }
 
     /// Receives a short message straight from its link, with no transfer, if nothing else is going on and the message comes
-    /// within `spins` looks. Watching one link notices a frame sooner than a round of polling does.
+    /// within `spins` looks. Watching the links notices a frame sooner than a round of polling does.
     #[inline(always)]
     pub fn receive_directly(
         &mut self,
-        peer: Process,
+        peer: Option<Process>,
         pattern: Envelope,
         buffer: &Buffer,
         mut spins: u32,
     ) -> Option<Status> {
-        if self.endpoint.has_interest(Interest::Traffic) || self.fault(peer, pattern.context).is_some() {
+        if self.endpoint.has_interest(Interest::Traffic) || self.is_hindered(peer, pattern.context) {
             return None;
         }
         if !self.state.unexpected.is_empty() {
@@ -106,13 +106,13 @@ impl Engine<'_> {
         if !self.is_idle() {
             return None;
         }
-        let link = self.transport.link(peer)?;
-        if link.needs_polls() {
-            return None;
-        }
+        let link = match peer {
+            Some(peer) => self.transport.link(peer).filter(|link| !link.needs_polls())?,
+            None => self.await_any_link(spins)?,
+        };
         let frame = loop {
             match link.peek() {
-                Some(frame) if frame.kind() == wire::EAGER => break frame,
+                Some(frame) if matches!(frame.kind(), wire::EAGER | wire::EAGER_SYNC) => break frame,
                 Some(_) => return None,
                 None => spins = spins.checked_sub(1)?,
             }
@@ -123,9 +123,28 @@ impl Engine<'_> {
             return None;
         }
         let status = Status::of_message(envelope, payload.len());
+        if frame.kind() == wire::EAGER_SYNC {
+            let [_, _, send] = frame.words();
+            self.control(link.peer(), wire::FIN, [send]);
+        }
         buffer.write(0, payload);
         frame.release();
         Some(status)
+    }
+
+    /// A link on which a frame comes within about `spins` looks at links, unless frames may come in other ways too.
+    #[inline(never)]
+    fn await_any_link(&self, spins: u32) -> Option<&'a Link> {
+        for _ in 0..=spins / (self.transport.polled_links() as u32).max(1) {
+            if self.transport.is_poll_due() {
+                break;
+            }
+            if let Some(link) = self.transport.first_ready() {
+                return Some(link);
+            }
+            std::hint::spin_loop();
+        }
+        None
     }
 
     /// The same for a short message that has come before its receive.
@@ -225,8 +244,14 @@ impl Engine<'_> {
                 self.state.peer(peer).assembly = Some(assembly);
                 if frame.bulk_len() > 0 { self.land_eager(peer, frame) } else { self.assemble(peer, payload) }
             }
-            (_, Some(id)) => self.answer_rts(id, peer, envelope, Rts::from_words(frame.words())),
-            (_, None) => _ = self.keep(envelope, body(Content::Rendezvous(Rts::from_words(frame.words())))),
+            (_, receive) => {
+                let rts = Rts::from_words(frame.words());
+                self.state.peer(peer).awaits_early_data = None;
+                match receive {
+                    Some(id) => self.answer_rts(id, peer, envelope, rts, true),
+                    None => _ = self.keep(envelope, body(Content::Rendezvous(rts))),
+                }
+            }
         }
     }
 
@@ -271,7 +296,7 @@ impl Engine<'_> {
     pub(crate) fn deliver(&mut self, id: Id, envelope: Envelope, body: Body) {
         if let Body::Other(other) = &body {
             match **other {
-                (peer, Content::Rendezvous(rts)) => return self.answer_rts(id, peer, envelope, rts),
+                (peer, Content::Rendezvous(rts)) => return self.answer_rts(id, peer, envelope, rts, false),
                 (_, Content::Loopback(send, _)) => return self.copy_to_self(send, id, envelope),
                 (peer, Content::Synchronous(send, _)) => self.control(peer, wire::FIN, [send.into()]),
                 (_, Content::Assembled(_)) => {}

@@ -1,7 +1,7 @@
 //! Long messages: the sender sends an `RTS`, and the receiver chooses how the bytes move once it has a receive.
 //!
 //! * It answers with a `CTS`, and the data comes over the link. That works everywhere and for any datatype, and needs both
-//!   sides to be in MPI.
+//!   sides to be in MPI. Where it was the answer last time, the first fragment follows the `RTS` at once, and hides the wait.
 //! * Or it copies the data directly (`copy.rs`): with loads and stores if the buffer is in the shared heap, and by the
 //!   kernel if not. Whether the kernel beats the link is found by timing (`chooser.rs`).
 
@@ -11,9 +11,9 @@ use crate::endpoint::Engine;
 use crate::envelope::Envelope;
 use crate::event::Event;
 use crate::state::DirectCopy;
-use crate::transfer::{Fault, Phase, SendMode};
+use crate::transfer::{Fault, Phase, Record, SendMode};
 use crate::wire::{self, Id, Rts, SHORT};
-use tutti_transport::{Link, Process, Region, RemoteBuffer};
+use tutti_transport::{Bytes, Link, Process, Region, RemoteBuffer};
 
 /// From this length on, one copy out of the shared heap is worth a handshake.
 const MAPPED_LIMIT: usize = 16 << 10;
@@ -44,6 +44,8 @@ impl Engine<'_> {
     }
 
     pub(crate) fn send_rts(&mut self, id: Id, mode: SendMode) {
+        // Behind the fragments of several, an `RTS` could find no room.
+        let is_alone = self.state.last_rendezvous == Some(id) || !self.is_in_rendezvous();
         self.state.last_rendezvous = Some(id);
         self.export_from_device(id);
         let record = &self.state.transfers[id];
@@ -59,10 +61,13 @@ impl Engine<'_> {
         };
         self.endpoint.host.observe(Event::Rendezvous { peer, envelope, len });
         self.control(peer, wire::RTS, rts.to_words(envelope));
+        if is_alone && self.state.peer(peer).takes_early_data {
+            self.send_early_data(id);
+        }
     }
 
-    /// Starts moving the message into the receive `id`.
-    pub(crate) fn answer_rts(&mut self, id: Id, peer: Process, envelope: Envelope, rts: Rts) {
+    /// Starts moving the message into the receive `id`. `is_fresh` tells that the `RTS` is the peer's latest frame.
+    pub(crate) fn answer_rts(&mut self, id: Id, peer: Process, envelope: Envelope, rts: Rts, is_fresh: bool) {
         self.accept(id, peer, envelope, rts.len);
         let record = &mut self.state.transfers[id];
         let len = rts.len.min(record.buffer.len());
@@ -75,7 +80,14 @@ impl Engine<'_> {
                     self.schedule(DirectCopy::Get { receive: id, source, part: 0..len, may_split })
                 }
                 None if rts.takes_offer() && self.offer_place(id) => {}
-                None => self.send_cts(id),
+                None => {
+                    let takes_early_data =
+                        is_fresh && len == rts.len && self.state.transfers[id].buffer.device().is_none();
+                    if takes_early_data {
+                        self.state.peer(peer).awaits_early_data = Some(id);
+                    }
+                    self.send_cts_taking(id, takes_early_data);
+                }
             }
         }
     }
@@ -122,18 +134,34 @@ impl Engine<'_> {
     }
 
     pub(crate) fn send_cts(&mut self, id: Id) {
+        self.send_cts_taking(id, false);
+    }
+
+    fn send_cts_taking(&mut self, id: Id, takes_early_data: bool) {
         let record = &mut self.state.transfers[id];
         (record.left, record.has_faulted) = (record.moving, false);
         let takes_bulk = record.buffer.dense().is_some();
-        let (peer, words) =
-            (record.peer, [record.send.into(), id.into(), record.moving as u64, takes_bulk.into()]);
-        self.control(peer, wire::CTS, words);
+        let (peer, send, len) = (record.peer, record.send, record.moving as u64);
+        self.control(
+            peer,
+            wire::CTS,
+            [send.into(), id.into(), len, takes_bulk.into(), takes_early_data.into()],
+        );
     }
 
-    pub(crate) fn answer_cts(&mut self, link: &Link, [send, receive, len, takes_bulk]: [u64; 4]) {
+    pub(crate) fn accept_early_data(&mut self, peer: Process, fragment: &Bytes) {
+        if let Some(id) = self.state.peer(peer).awaits_early_data.take() {
+            self.accept_fragment(id, fragment);
+        }
+    }
+
+    pub(crate) fn answer_cts(&mut self, link: &Link, words: [u64; 5]) {
+        let [send, receive, len, takes_bulk, takes_early_data] = words;
         let (id, len) = (send as Id, len as usize);
+        self.state.peer(link.peer()).takes_early_data = takes_early_data != 0;
         let record = &mut self.state.transfers[id];
-        (record.phase, record.moving, record.left, record.ending) = (Phase::Sending, len, len, None);
+        let left = if takes_early_data != 0 { record.left } else { len };
+        (record.phase, record.moving, record.left, record.ending) = (Phase::Sending, len, left, None);
         if takes_bulk == 0 || !self.send_in_bulk(link, id, wire::DATA, [receive]) {
             self.state.transfers[id].is_timed = link.direct().is_some() && self.state.chooser.joins_send();
             self.send_data(link, id, receive);
@@ -141,8 +169,12 @@ impl Engine<'_> {
     }
 
     pub(crate) fn answer_fin(&mut self, id: Id) {
+        let Record { peer, moving, left, has_faulted, .. } = self.state.transfers[id];
+        if left < moving {
+            self.state.peer(peer).takes_early_data = false;
+        }
         // After a copy of its own has failed, the sender will get a `CTS`.
-        if !self.state.transfers[id].has_faulted {
+        if !has_faulted {
             self.conclude(id, Phase::Sent);
         }
     }

@@ -273,6 +273,20 @@ impl<'a> Engine<'a> {
         })
     }
 
+    /// Sends the first fragment of a rendezvous whose `RTS` has just left, if there is room and it is not the only one.
+    pub(crate) fn send_early_data(&mut self, send: Id) {
+        let record = &self.state.transfers[send];
+        let (link, len) = (self.link(record.peer), record.len);
+        let is_wanted = !link.has_bulk() && !link.is_congested() && record.buffer.device().is_none();
+        if is_wanted && self.is_clear(link.peer()) {
+            self.send_fragments(link, send, |at, skew, fragment, fill| {
+                at == 0
+                    && fragment < len
+                    && link.post(wire::EARLY_DATA, [wire::skewed(0, skew)], fragment, fill)
+            });
+        }
+    }
+
     /// Has `post` send the rest of the fragments, at least one, by their offset, skew and length. Completes the send after the last.
     #[inline]
     fn send_fragments(

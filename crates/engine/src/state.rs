@@ -71,6 +71,10 @@ pub(crate) struct Peer {
     /// Where the bulk data is going that the peer's later frames wait for.
     pub landing: Option<Landing>,
     pub rendezvous_count: u64,
+    /// The receive that takes the fragment behind the peer's latest `RTS`, if there is one.
+    pub awaits_early_data: Option<Id>,
+    /// Whether the peer would have taken such a fragment in the latest rendezvous that it has answered.
+    pub takes_early_data: bool,
     /// The latest copies on a GPU that the peer has been asked for, and how many it has been asked for in all, which wraps round.
     pub asked: VecDeque<Asked>,
     pub asked_count: u32,

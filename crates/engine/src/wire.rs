@@ -21,7 +21,7 @@ pub const RTS: u8 = 3;
 // The kinds from here on need no matching.
 /// ; the next fragment of the message that the last `EAGER_FIRST` began
 pub const EAGER_MORE: u8 = 4;
-/// Clear to send: send, receive, length, whether the data may come in bulk
+/// Clear to send: send, receive, length, whether the data may come in bulk, whether `EARLY_DATA` is taken
 pub const CTS: u8 = 5;
 /// [`skewed`] receive; the next fragment, or all in bulk
 pub const DATA: u8 = 6;
@@ -39,15 +39,17 @@ pub const CANCELLED: u8 = 11;
 pub const IPC_HANDLE: u8 = 12;
 /// Tells a peer that holds messages back that several more sends have been started.
 pub const BACKLOG: u8 = 13;
+/// [`skewed`] 0; the first fragment of a rendezvous, right behind its `RTS`. It is dropped unless the `CTS` says otherwise.
+pub const EARLY_DATA: u8 = 14;
 /// send, receive, length, the request's number; what opens the receive's buffer on a GPU: asks the sender to copy to it, if it
 /// can claim that
-pub const PUT_ON_DEVICE: u8 = 20;
+pub const PUT_ON_DEVICE: u8 = 15;
 /// receive, whether that has worked
-pub const PUT_DONE: u8 = 21;
+pub const PUT_DONE: u8 = 16;
 /// receive: the rest of its data cannot be read from the sender's GPU
-pub const SPOILED: u8 = 22;
+pub const SPOILED: u8 = 17;
 /// send, place, length: a `CTS` for data that a fabric takes to that place with no frame
-pub const OFFER: u8 = 23;
+pub const OFFER: u8 = 18;
 /// Frames of this kind and the later ones go to [`Host::serve`](crate::Host::serve).
 pub const FIRST_ACTIVE_MESSAGE: u8 = 62;
 /// Nobody sends it. The transport tells with it that the bulk data of the frame before is in its place.

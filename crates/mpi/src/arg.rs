@@ -49,6 +49,12 @@ pub trait Input<T> {
 
     /// The first `len` items. Fails if there should be some and the pointer is null.
     fn read(&self, len: usize) -> Result<List<T>>;
+
+    /// Fails where [`Self::read`] would for lack of items.
+    fn expect(&self, len: usize) -> Result;
+
+    /// One of the items that the latest call of [`Self::expect`] has asked for.
+    fn item(&self, index: usize) -> Result<T>;
 }
 
 /// An array that the user gave to be filled.

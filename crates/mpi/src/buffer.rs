@@ -3,7 +3,7 @@
 pub use crate::arg::check_count;
 pub use tutti_engine::buffer::{Buffer, Scratch, copy_bytes, device, pieces};
 
-use crate::datatype::{Committed, Datatype};
+use crate::datatype::{Committed, Datatype, Named, Planned};
 use crate::{Address, Arg, Handle, Object, Result, lock};
 use std::ops::Range;
 use std::rc::Rc;
@@ -42,7 +42,7 @@ impl Data {
     #[inline(always)]
     pub fn check(self) -> Result<Buffer> {
         let count = check_count(self.count)?;
-        of_type(self.address, 0, count, &*Committed::get(self.datatype)?)
+        of_type(self.address, 0, count, &Committed::get(self.datatype)?)
     }
 }
 
@@ -57,7 +57,20 @@ pub fn committed_map(datatype: Arg<Handle>) -> Result<Rc<TypeMap>> {
 /// `count` elements that start `offset` bytes after `address`.
 #[inline(always)]
 pub fn of_type(address: Arg<Address>, offset: isize, count: usize, datatype: &Committed) -> Result<Buffer> {
-    of_plan(address, offset, count, &datatype.plan, &datatype.true_bounds)
+    let (named, len) = match datatype {
+        Committed::Planned(it) => return of_plan(address, offset, count, &it.plan, &it.true_bounds),
+        &Committed::Plain(named, size) => (named, count.saturating_mul(size)),
+    };
+    if len == 0 {
+        return Ok(Buffer::EMPTY);
+    }
+    if is_unusual(address.value, len)
+        && let Some(on_device) = check_unusual_of(named, address.name, address.value, offset, count)?
+    {
+        return Ok(*on_device);
+    }
+    // SAFETY: the contract of `Address`.
+    Ok(unsafe { Buffer::from_raw(address.value.pointer().wrapping_offset(offset), len) })
 }
 
 /// The same for a type that need not be committed.
@@ -78,10 +91,7 @@ fn of_plan(
         return Ok(Buffer::EMPTY);
     }
     let base = address.value.pointer().wrapping_offset(offset);
-    // The special addresses are the last two and 0, so one compare finds them and the null page. The other finds a length
-    // that is too great, and a process that may have a GPU.
-    if (address.value.pointer().addr().wrapping_add(2) < NULL_PAGE + 2
-        || (len | device::alarm()) > isize::MAX as usize)
+    if is_unusual(address.value, len)
         && let Some(on_device) = check_unusual(address.name, address.value, offset, count, plan, true_bounds)?
     {
         return Ok(*on_device);
@@ -93,6 +103,26 @@ fn of_plan(
             None => Buffer::from_plan(base, len, Some(plan.clone())),
         }
     })
+}
+
+/// The special addresses are the last two and 0, so one compare finds them and the null page. The other finds a length that is
+/// too great, and a process that may have a GPU.
+#[inline(always)]
+fn is_unusual(address: Address, len: usize) -> bool {
+    address.pointer().addr().wrapping_add(2) < NULL_PAGE + 2 || (len | device::alarm()) > isize::MAX as usize
+}
+
+#[cold]
+#[inline(never)]
+fn check_unusual_of(
+    named: Named,
+    name: &str,
+    address: Address,
+    offset: isize,
+    count: usize,
+) -> Result<Option<Box<Buffer>>> {
+    let datatype = Planned::get(Arg { name: "datatype", value: Datatype::predefined(named) })?;
+    check_unusual(name, address, offset, count, &datatype.plan, &datatype.true_bounds)
 }
 
 /// Gives the buffer if it is on a GPU. The box keeps the caller's own buffer in registers.

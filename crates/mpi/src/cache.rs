@@ -1,8 +1,8 @@
 //! Each thread's own view of the objects that messages need, so that it finds them with no lock and no shared count.
 
-use crate::Result;
 use crate::handle::Handle;
 use crate::thread::PerThread;
+use crate::{Arg, Result, lock};
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
@@ -37,6 +37,8 @@ impl<V> Drop for Cached<V> {
     }
 }
 
+/// Looks a handle up under the object lock.
+type Load<V> = fn(Arg<Handle>) -> Result<V>;
 type Values<V> = Vec<Option<(Handle, Rc<V>)>>;
 
 /// One thread's entries, by the index of their handle.
@@ -114,7 +116,7 @@ pub(crate) use cache;
 impl<V: Send + Sync> Cache<V> {
     /// The value of a handle, which `load` gives if this thread has none.
     #[inline(always)]
-    pub fn get(self, handle: Handle, load: impl FnOnce() -> Result<V>) -> Result<Cached<V>> {
+    pub fn get(self, Arg { name, value: handle }: Arg<Handle>, load: Load<V>) -> Result<Cached<V>> {
         let Self(entries, Removals(OwnLines(removals, ..))) = self;
         let value = match entries
             .with_first(
@@ -124,13 +126,13 @@ impl<V: Send + Sync> Cache<V> {
             .flatten()
         {
             Some(value) => value,
-            None => self.get_slowly(handle, load)?,
+            None => self.get_slowly(name, handle, load)?,
         };
         Ok(Cached { value: ManuallyDrop::new(value), thread: thread_id() })
     }
 
     #[inline(never)]
-    fn get_slowly(self, handle: Handle, load: impl FnOnce() -> Result<V>) -> Result<Rc<V>> {
+    fn get_slowly(self, name: &'static str, handle: Handle, load: Load<V>) -> Result<Rc<V>> {
         let removals = self.1.0.0.load(Relaxed);
         self.0.with(|entries| {
             if let Some(value) = entries.find(handle, removals) {
@@ -139,7 +141,8 @@ impl<V: Send + Sync> Cache<V> {
             if entries.removals.replace(removals) != removals {
                 entries.replace(Vec::new());
             }
-            load().map(Rc::new).inspect(|value| entries.set(handle, Some(value.clone())))
+            let value = lock::hold(|| load(Arg { name, value: handle }));
+            value.map(Rc::new).inspect(|value| entries.set(handle, Some(value.clone())))
         })
     }
 

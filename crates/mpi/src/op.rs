@@ -44,9 +44,7 @@ impl Op {
 
     #[inline(never)]
     fn get_users(name: &'static str, value: Handle) -> Result<Self> {
-        CACHE
-            .get(value, || lock::hold(|| OPS.borrow().get(Arg { name, value }).cloned()))
-            .map(|op| Self::clone(&op))
+        CACHE.get(Arg { name, value }, |op| OPS.borrow().get(op).cloned()).map(|op| Self::clone(&op))
     }
 
     pub fn exists(handle: Handle) -> bool {
@@ -76,7 +74,7 @@ impl Op {
     /// The operation on packed elements of a datatype, whose handle is `handle`.
     #[inline(always)]
     pub fn on(&self, datatype: &Committed, handle: Handle) -> Result<Reduction> {
-        let (size, named) = (datatype.plan.size(), datatype.uniform);
+        let (size, named) = (datatype.size(), datatype.uniform());
         match *self {
             Self::Predefined(operation @ (Operation::Replace | Operation::NoOp)) => {
                 Err(error!(Op, "op is {}, which only one-sided calls may use", operation.name()))
@@ -114,6 +112,22 @@ struct UserReduction {
 impl UserReduction {
     #[inline(never)]
     fn make(function: &BiasedArc<UserFunction>, handle: Handle, size: usize) -> Result<Reduction> {
+        if Committed::plain(handle).is_some() {
+            // Such a datatype cannot be freed, so nothing here needs the object lock.
+            let function = function.clone();
+            let combine = move |out: &Bytes, left: &Bytes, right: &Bytes| {
+                let prepare = || copy_unless_same(out, right);
+                call(
+                    &function,
+                    [start_of(left), start_of(out)],
+                    out.len() / size,
+                    (handle, size as isize),
+                    prepare,
+                );
+                Ok(())
+            };
+            return Ok(Reduction::user(Box::new(combine), size));
+        }
         let datatype =
             lock::hold(|| Datatype::get(Arg { name: "datatype", value: handle }).map(Guarded::new))?;
         let this = Self { function: function.clone(), datatype, handle };
@@ -128,11 +142,7 @@ impl UserReduction {
     fn combine(&self, map: &TypeMap, out: &Bytes, left: &Bytes, right: &Bytes) -> Result {
         let Some(count) = out.len().checked_div(map.size()).filter(|&count| count > 0) else { return Ok(()) };
         if map.plan().dense(count) == Some(0) {
-            return self.call(start_of(left), start_of(out), count, || {
-                if start_of(out) != start_of(right) {
-                    copy_bytes(out, right);
-                }
-            });
+            return self.call(start_of(left), start_of(out), count, || copy_unless_same(out, right));
         }
         // The function expects the gaps of its datatype.
         let unpacked = |packed| Image::new(count, map).inspect(|image| image.buffer.write(0, packed));
@@ -142,24 +152,41 @@ impl UserReduction {
         Ok(())
     }
 
-    /// `prepare` runs first, and without the lock too.
     fn call(&self, input: *mut u8, result: *mut u8, count: usize, prepare: impl FnOnce()) -> Result {
         // The user may have freed the datatype while the operation was pending.
         let is_valid = Datatype::find(self.handle).is_some_and(|found| Rc::ptr_eq(&found, &self.datatype));
         let mut handle = if is_valid { self.handle } else { Rc::clone(&self.datatype).register()? };
-        let (function, extent) = (&*self.function, self.datatype.map().extent());
-        let work = || {
-            prepare();
-            for first in (0..count).step_by(i32::MAX as usize) {
-                let (offset, len) = (first as isize * extent, (count - first).min(i32::MAX as usize));
-                function(input.wrapping_offset(offset), result.wrapping_offset(offset), len, handle);
-            }
-        };
-        // SAFETY: it uses only the operands and the program's function.
-        unsafe { lock::call_out_with_pointers(work) };
+        call(&self.function, [input, result], count, (handle, self.datatype.map().extent()), prepare);
         if !is_valid {
             Datatype::unregister(&mut handle);
         }
         Ok(())
     }
+}
+
+#[inline]
+fn copy_unless_same(to: &Bytes, from: &Bytes) {
+    if start_of(to) != start_of(from) {
+        copy_bytes(to, from);
+    }
+}
+
+/// Runs `prepare`, and then the function on `count` elements of a datatype with that extent, all without the object lock.
+#[inline]
+fn call(
+    function: &UserFunction,
+    [input, result]: [*mut u8; 2],
+    count: usize,
+    (datatype, extent): (Handle, isize),
+    prepare: impl FnOnce(),
+) {
+    let work = || {
+        prepare();
+        for first in (0..count).step_by(i32::MAX as usize) {
+            let (offset, len) = (first as isize * extent, (count - first).min(i32::MAX as usize));
+            function(input.wrapping_offset(offset), result.wrapping_offset(offset), len, datatype);
+        }
+    };
+    // SAFETY: it uses only the operands and the program's function.
+    unsafe { lock::call_out_with_pointers(work) };
 }

@@ -154,8 +154,11 @@ impl Channel {
         if !self.fast_box.is_ready() {
             return None;
         }
-        let (unpacked, len) = self.fast_box.peek(self.reader.frames())?;
-        self.unpacked.iter().zip(unpacked).for_each(|(cell, word)| cell.set(word));
+        let ([first, second, payload], len) = self.fast_box.peek(self.reader.frames())?;
+        // One by one, since a loop becomes a call to `memcpy`.
+        self.unpacked[0].set(first);
+        self.unpacked[1].set(second);
+        self.unpacked[2].set(payload);
         // SAFETY: such a payload fits the word.
         let payload =
             Payload::Here(unsafe { bytes_at(self.unpacked[2].as_ptr().cast(), len.min(fast_box::LONGEST)) });

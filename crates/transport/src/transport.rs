@@ -38,6 +38,7 @@ impl Links {
         pages.get(peer as usize / PAGE)?.as_ref()?[peer as usize % PAGE].get()
     }
 
+    /// # Safety
     /// The caller lets go of the slice before the list is edited.
     #[inline(always)]
     unsafe fn local(&self) -> &[Rc<Link>] {
@@ -226,7 +227,29 @@ impl Transport {
                 return false;
             }
         }
-        !self.needs_polls && !self.has_incoming()
+        !self.is_poll_due()
+    }
+
+    /// The link of this node that a poll would visit first, if any has a frame. The next poll starts after it.
+    #[inline(always)]
+    pub fn first_ready(&self) -> Option<&Link> {
+        // SAFETY: the list is not edited meanwhile, and only a link is kept, which does not lie in the slice.
+        let (links, mut index) = (unsafe { self.links.local() }, self.first_local.get());
+        for _ in 0..links.len() {
+            let link = &*links[index];
+            index = if index + 1 == links.len() { 0 } else { index + 1 };
+            if link.has_frame() {
+                self.first_local.set(index);
+                return Some(link);
+            }
+        }
+        None
+    }
+
+    /// Whether frames may come, or have come, that [`Self::first_ready`] does not find.
+    #[inline(always)]
+    pub fn is_poll_due(&self) -> bool {
+        self.needs_polls || self.has_incoming()
     }
 
     /// Visits each link that has a frame. The next poll starts after a link whose visit returns true. Tells whether any

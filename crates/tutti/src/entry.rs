@@ -107,9 +107,17 @@ impl<T: Copy> Input<T> for Array<T> {
     }
 
     fn read(&self, len: usize) -> tutti_mpi::Result<List<T>> {
+        Input::expect(self, len).map(|()| List::from_slice(&self.1))
+    }
+
+    fn expect(&self, len: usize) -> tutti_mpi::Result {
         let Self(name, items) = self;
         tutti_mpi::ensure!(items.len() == len, Arg, "{name} has {} items, but must have {len}", items.len());
-        Ok(List::from_slice(items))
+        Ok(())
+    }
+
+    fn item(&self, index: usize) -> tutti_mpi::Result<T> {
+        Ok(self.1[index])
     }
 }
 

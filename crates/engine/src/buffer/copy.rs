@@ -60,6 +60,9 @@ pub fn copy_past_caches(to: &Bytes, from: &Bytes) {
 #[inline(always)]
 pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     /// Two moves that overlap cover every length from one `T` to two.
+    ///
+    /// # Safety
+    /// Both ranges are valid, and have such a length.
     #[inline(always)]
     unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
         let last = len - size_of::<T>();
@@ -76,6 +79,7 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         match len {
             8..=16 => ends::<u64>(from, to, len),
             4..8 => ends::<u32>(from, to, len),
+            17..=32 => ends::<u128>(from, to, len),
             0 => {}
             _ => std::ptr::copy(from, to, len),
         }

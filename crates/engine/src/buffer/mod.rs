@@ -293,20 +293,25 @@ impl Buffer {
     }
 
     /// Copies the first `len` packed bytes of `from`.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(&self, from: &Self, len: usize) {
         assert!(len <= self.len && len <= from.len);
+        match (self.dense(), from.dense()) {
+            (Some(to), Some(from)) if to == from => {}
+            // SAFETY: as in `read`, for both buffers.
+            (Some(to), Some(from)) => unsafe { copy(from, to, len) },
+            // The clones let the callers' buffers stay in registers.
+            _ => self.clone().copy_with_gaps(from.clone(), len),
+        }
+    }
+
+    /// The same where at least one has gaps or is on a GPU, and both hold `len` bytes.
+    #[inline(never)]
+    fn copy_with_gaps(self, from: Self, len: usize) {
         // SAFETY: as in `read`, for both buffers.
         unsafe {
             match (&*self.shape, &*from.shape) {
-                (Shape::Dense | Shape::Owned(_), Shape::Dense | Shape::Owned(_))
-                    if self.base == from.base => {}
-                (Shape::Dense | Shape::Owned(_), Shape::Dense | Shape::Owned(_)) => {
-                    copy(from.base, self.base, len)
-                }
-                (Shape::Device(_), _) | (_, Shape::Device(_)) => {
-                    device::copy(self.clone(), from.clone(), len)
-                }
+                (Shape::Device(_), _) | (_, Shape::Device(_)) => device::copy(self, from, len),
                 (Shape::Scattered(to), Shape::Scattered(plan))
                     if self.base == from.base && BiasedArc::ptr_eq(to, plan) => {}
                 (Shape::Scattered(to), Shape::Scattered(plan)) => {
@@ -314,6 +319,7 @@ impl Buffer {
                 }
                 (Shape::Scattered(to), _) => to.unpack(self.base, 0, from.base, len),
                 (_, Shape::Scattered(plan)) => plan.pack(from.base, 0, self.base, len),
+                _ => unreachable!("one of them is not dense"),
             }
         }
     }

@@ -1,6 +1,5 @@
 //! A buffer that has a block for each rank, in the three ways that calls describe one.
 
-use crate::arg::List;
 use crate::buffer::{self, Buffer, Data, check_count, device};
 use crate::datatype::Committed;
 use crate::{Address, Arg, Error, Handle, Input, Result};
@@ -47,12 +46,13 @@ pub fn typed<'a>(
 }
 
 #[inline(always)]
-pub fn read_counts(counts: &dyn Input<i64>, len: usize) -> Result<List<usize>> {
-    let read = counts.read(len)?;
-    if let Some(index) = read.iter().position(|&count| count < 0) {
-        return Err(error!(Count, "{}[{index}] is {}, but must not be negative", counts.name(), read[index]));
+pub fn count_at(counts: &dyn Input<i64>, index: usize) -> Result<usize> {
+    #[cold]
+    fn negative(name: &str, index: usize, count: i64) -> Error {
+        error!(Count, "{name}[{index}] is {count}, but must not be negative")
     }
-    Ok(List::from_slice(bytemuck::cast_slice(&read)))
+    let count = counts.item(index)?;
+    usize::try_from(count).map_err(|_| negative(counts.name(), index, count))
 }
 
 /// Buffers with gaps are let pass, since two datatypes can pick different bytes from one address.
@@ -84,10 +84,10 @@ impl Layout<'_> {
         if let Form::Even { count, datatype } = self.form {
             let count = check_count(count)?;
             let (element, all) = (Committed::get(datatype)?, count.saturating_mul(len));
-            if element.plan.dense(all).is_some() && device::alarm() == 0 {
+            if element.is_dense(all) && device::alarm() == 0 {
                 return Ok(Blocks::even(
                     buffer::of_type(self.address, 0, all, &element)?,
-                    count * element.plan.size(),
+                    count * element.size(),
                     len,
                 ));
             }
@@ -118,8 +118,8 @@ impl Layout<'_> {
         match self.form {
             Form::Even { count, datatype } => {
                 let count = check_count(count)?;
-                let element = &*Committed::get(datatype)?;
-                let stride = (count as isize).wrapping_mul(element.plan.extent());
+                let element = &Committed::get(datatype)?;
+                let stride = (count as isize).wrapping_mul(element.extent());
                 for index in 0..len {
                     blocks.push(make(
                         self.address,
@@ -130,31 +130,31 @@ impl Layout<'_> {
                 }
             }
             Form::Varied { counts, displacements, datatype } => {
-                let counts = read_counts(counts, len)?;
-                let element = &*Committed::get(datatype)?;
-                // A null address must not pass because every displacement is large.
-                buffer::of_type(
-                    self.address,
-                    0,
-                    usize::from(counts.iter().any(|&count| count > 0)),
-                    element,
-                )?;
-                for (&count, &displacement) in counts.iter().zip(&displacements.read(len)?) {
-                    let offset = (displacement as isize).wrapping_mul(element.plan.extent());
+                counts.expect(len)?;
+                let element = &Committed::get(datatype)?;
+                displacements.expect(len)?;
+                for index in 0..len {
+                    let count = count_at(counts, index)?;
+                    // A null address must not pass because every displacement is large.
+                    if self.address.value.pointer().addr() < buffer::NULL_PAGE {
+                        buffer::of_type(self.address, 0, count.min(1), element)?;
+                    }
+                    let offset = (displacements.item(index)? as isize).wrapping_mul(element.extent());
                     blocks.push(make(self.address, offset, count, Some((datatype, element)))?);
                 }
             }
             Form::Typed { counts, offsets, datatypes } => {
-                let (counts, offsets, name) =
-                    (read_counts(counts, len)?, offsets.read(len)?, datatypes.name());
-                for ((&count, &offset), &value) in counts.iter().zip(&offsets).zip(&datatypes.read(len)?) {
-                    let (datatype, offset) = (Arg { name, value }, offset as isize);
+                counts.expect(len)?;
+                offsets.expect(len)?;
+                datatypes.expect(len)?;
+                let name = datatypes.name();
+                for index in 0..len {
+                    let (count, offset) = (count_at(counts, index)?, offsets.item(index)? as isize);
+                    let datatype = Arg { name, value: datatypes.item(index)? };
                     blocks.push(match count {
                         // Programs leave the datatype of an empty block null.
                         0 => make(self.address, offset, 0, None)?,
-                        _ => {
-                            make(self.address, offset, count, Some((datatype, &*Committed::get(datatype)?)))?
-                        }
+                        _ => make(self.address, offset, count, Some((datatype, &Committed::get(datatype)?)))?,
                     });
                 }
             }

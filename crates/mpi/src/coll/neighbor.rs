@@ -16,7 +16,7 @@ fn neighbors(comm: &Comm) -> Result<BiasedArc<Neighbors>> {
         .ok_or_else(|| error!(Topology, "comm has no topology, so its ranks have no neighbours"))
 }
 
-#[inline]
+#[inline(always)]
 pub fn neighbor_allgather<'a>(
     sent: Data,
     received: Layout,
@@ -27,7 +27,7 @@ pub fn neighbor_allgather<'a>(
     call(comm, Intent::new(Kind::Neighbors, 0), NeighborExchange { neighbors, sent, received })
 }
 
-#[inline]
+#[inline(always)]
 pub fn neighbor_alltoall<'a>(
     sent: Layout,
     received: Layout,

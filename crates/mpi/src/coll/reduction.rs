@@ -1,6 +1,6 @@
 //! The collectives that compute.
 
-use super::blocks::{aliased, read_counts};
+use super::blocks::{aliased, count_at};
 use super::call::{Call, call, role};
 use crate::arg::List;
 use crate::buffer::{self, Buffer, Data, check_count};
@@ -22,7 +22,7 @@ fn operands(sent: Side, received: Side, datatype: Arg<Handle>, op: &Op, comm: &C
     }
     let count = |side: Side| side.map_or(Ok(0), |(_, count)| check_count(count));
     let (output_count, input_count) = (count(received)?, count(sent)?);
-    let element = &*Committed::get(datatype)?;
+    let element = &Committed::get(datatype)?;
     let recvbuf = received.map(|(address, _)| address);
     let in_place =
         recvbuf.filter(|_| sent.is_some_and(|(it, _)| it.value == Address::IN_PLACE) && !comm.is_inter());
@@ -79,19 +79,27 @@ pub enum Shares<'a> {
 }
 
 impl Shares<'_> {
-    /// Each rank's count, and their sum.
-    pub fn counts(self, comm: &Comm) -> Result<(List<usize>, i64)> {
-        let counts = match self {
-            Self::Even(count) => List::from_elem(check_count(count)?, comm.size()),
-            Self::Varied(counts) => read_counts(counts, comm.size())?,
-        };
-        let total = counts.iter().try_fold(0i64, |total, &count| total.checked_add(count as i64));
-        let total = total.ok_or_else(|| error!(Count, "the counts add up to more than any memory holds"))?;
-        Ok((counts, total))
+    /// Lets `see` have each rank's count in turn, and gives their sum.
+    #[inline(always)]
+    pub fn counts(self, comm: &Comm, mut see: impl FnMut(usize)) -> Result<i64> {
+        if let Self::Varied(counts) = self {
+            counts.expect(comm.size())?;
+        }
+        let mut total = 0i64;
+        for rank in 0..comm.size() {
+            let count = match self {
+                Self::Even(count) => check_count(count)?,
+                Self::Varied(counts) => count_at(counts, rank)?,
+            };
+            let sum = total.checked_add(count as i64);
+            total = sum.ok_or_else(|| error!(Count, "the counts add up to more than any memory holds"))?;
+            see(count);
+        }
+        Ok(total)
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn reduce_scatter<'a>(
     [sendbuf, recvbuf]: [Arg<Address>; 2],
     shares: Shares,
@@ -99,12 +107,17 @@ pub fn reduce_scatter<'a>(
     op: &Op,
     comm: &'a BiasedArc<Comm>,
 ) -> Result<Call<'a, ReduceScatter>> {
-    let (counts, total) = shares.counts(comm)?;
+    let (mut starts, mut end) = (List::new(), 0);
+    starts.push(0);
+    let total = shares.counts(comm, |count| {
+        end += count;
+        starts.push(end);
+    })?;
+    let own = starts[comm.rank() + 1] - starts[comm.rank()];
     let side = |address, value| Some((address, Arg { name: "recvcounts", value }));
-    let operands =
-        operands(side(sendbuf, total), side(recvbuf, counts[comm.rank()] as i64), datatype, op, comm)?;
-    let (unit, mut starts) = (operands.input.len() / (total as usize).max(1), List::from_elem(0, 1));
-    counts.iter().for_each(|count| starts.push(starts[starts.len() - 1] + count * unit));
+    let operands = operands(side(sendbuf, total), side(recvbuf, own as i64), datatype, op, comm)?;
+    let unit = if operands.input.is_empty() { 0 } else { operands.reduction.unit() };
+    starts.iter_mut().for_each(|start| *start *= unit);
     call(comm, intent(Kind::ReduceScatter, &operands, op), ReduceScatter { operands, starts })
 }
 
@@ -135,7 +148,7 @@ pub fn scan<'a>(
 #[inline]
 pub fn reduce_local(data: Data, inoutbuf: Arg<Address>, op: &Op) -> Result {
     let count = check_count(data.count)?;
-    let element = &*Committed::get(data.datatype)?;
+    let element = &Committed::get(data.datatype)?;
     let operands = Operands {
         reduction: op.on(element, data.datatype.value)?,
         input: buffer::of_type(data.address, 0, count, element)?,

@@ -19,6 +19,7 @@ const TURN_BITS: u32 = 22;
 const SHORT_TURN_BITS: u32 = 12;
 const ROOTS: usize = 1 << (TURN_BITS - SHORT_TURN_BITS);
 const USER_OPERATION: u32 = 15;
+const _: () = assert!(Operation::ALL.len() < USER_OPERATION as usize);
 
 /// Each is counted apart, since other MPIs let ranks order nonblocking collectives differently among the blocking ones.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -115,8 +115,8 @@ impl Comm {
 
     /// It needs no lock.
     #[inline(always)]
-    pub fn get(Arg { name, value }: Arg<Handle>) -> Result<CommRef> {
-        CACHE.get(value, move || lock::hold(|| Self::look_up(Arg { name, value })))
+    pub fn get(comm: Arg<Handle>) -> Result<CommRef> {
+        CACHE.get(comm, Self::look_up)
     }
 
     fn look_up(comm: Arg<Handle>) -> Result<BiasedArc<Self>> {

@@ -20,7 +20,7 @@ use std::rc::Rc;
 use tutti_datatype::{TypeMap, unlink};
 
 pub use array::{Grid, darray, subarray};
-pub use committed::Committed;
+pub use committed::{Committed, Planned};
 pub use construct::*;
 pub(crate) use predefined::init;
 pub use predefined::{TypeClass, f90_complex, f90_integer, f90_real, match_size, value_index};

@@ -20,7 +20,7 @@ use crate::{Error, Handle, Result, Status, lock, recovery, task};
 use tutti_engine::{Envelope, Process, SendMode, Transfer};
 use tutti_sys::arc::BiasedArc;
 
-/// How often a blocking receive looks at its sender's link before it is posted.
+/// How often a blocking receive looks at its senders' links before it is posted.
 const DIRECT_LOOKS: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -196,7 +196,7 @@ impl Receive {
             return Ok(());
         };
         let id = endpoint_of(envelope);
-        if let Some(peer) = peer.filter(|_| !task::are_running(id)) {
+        if !task::are_running(id) {
             // The endpoint is held meanwhile, so it must be nobody else's turn, nor that of a rank that needs this core.
             let endpoint = id.get();
             let looks = if endpoint.config().is_crowded || endpoint.is_shared() { 0 } else { DIRECT_LOOKS };

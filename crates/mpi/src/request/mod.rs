@@ -175,6 +175,7 @@ fn explain(name: &str, handle: Handle) -> Error {
     table_of(handle).explain(name, handle)
 }
 
+#[inline]
 pub fn start(request: Arg<Handle>) -> Result {
     let (start, owner) = {
         let mut requests = table_of(request.value);
@@ -196,11 +197,12 @@ pub fn start(request: Arg<Handle>) -> Result {
     let started = requests.get_mut(request)?;
     started.start = Some(start);
     // Loading more of it than has just been stored would wait for the frame that has just been sent.
-    match work.map_err(|error| error.on(owner))? {
-        Work::Sent => started.work = Work::Sent,
-        Work::Transfer(transfer) => started.work = Work::Transfer(transfer),
-        work => started.work = work,
-    }
+    // It has been inactive, so there is nothing to drop.
+    std::mem::forget(match work.map_err(|error| error.on(owner))? {
+        Work::Sent => std::mem::replace(&mut started.work, Work::Sent),
+        Work::Transfer(transfer) => std::mem::replace(&mut started.work, Work::Transfer(transfer)),
+        work => std::mem::replace(&mut started.work, work),
+    });
     Ok(())
 }
 

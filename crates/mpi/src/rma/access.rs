@@ -4,14 +4,12 @@ use super::arguments::{check_made_of, predefined, update_for};
 use super::attached::not_attached;
 use super::bulk;
 use super::channel::Channel;
-use super::direct::copy_directly;
 use super::place::{At, Place, at, outside};
 use super::rdma;
-use super::update::{GRAIN, PIECE, Update, with_packed};
-use super::wire::Request;
+use super::update::{PIECE, Update, with_packed};
 use super::{Epoch, Flavor, Mapped, Permit, Target, Win};
 use crate::buffer::{Buffer, Data, check_count, data};
-use crate::datatype::Datatype;
+use crate::datatype::{Committed, Datatype};
 use crate::op::Op;
 use crate::progress::until;
 use crate::request::{self, Work};
@@ -59,8 +57,8 @@ impl Win {
             place.memory(mapped).copy_from(&origin, origin.len());
         } else if self.start_whole(Direction::Write, &place, &origin) {
             return Ok(Issued(Some(place.target)));
-        } else if !copy_directly(self, Direction::Write, &place, &origin) {
-            return Ok(self.send(&place, Update::PUT, [&origin, &Buffer::EMPTY]));
+        } else if !self.copy_on_host(Direction::Write, &place, &origin) {
+            return Ok(self.ask(&place, Update::PUT, [&origin, &Buffer::EMPTY]));
         }
         Ok(Issued::OVER)
     }
@@ -76,14 +74,14 @@ impl Win {
             origin.copy_from(&memory, memory.len());
         } else if self.start_whole(Direction::Read, &place, &origin) {
             return Ok(Issued(Some(place.target)));
-        } else if !copy_directly(self, Direction::Read, &place, &origin) {
-            return Ok(self.send(&place, Update::GET, [&Buffer::EMPTY, &origin]));
+        } else if !self.copy_on_host(Direction::Read, &place, &origin) {
+            return Ok(self.ask(&place, Update::GET, [&Buffer::EMPTY, &origin]));
         }
         Ok(Issued::OVER)
     }
 
     /// With a `result`, the target's values are fetched before they are updated.
-    #[inline]
+    #[inline(always)]
     pub fn accumulate(&self, origin: Data, result: Option<Data>, at: At, op: &Op) -> Result<Issued<'_>> {
         let update = update_for(op, at.datatype, at.count.value)?;
         let checked = |data| check_made_of(at.check(data)?, data, update.named);
@@ -123,7 +121,7 @@ impl Win {
         self.update(front, update, [operand, result]).map(|_| fetch)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fetch_and_op(
         &self,
         [origin, result]: [Arg<Address>; 2],
@@ -179,7 +177,7 @@ impl Win {
         [operand, result]: [&Buffer; 2],
     ) -> Result<Issued<'a>> {
         let Some(mapped) = self.mapping_for(&place)? else {
-            return Ok(self.send(&place, update, [operand, result]));
+            return Ok(self.ask(&place, update, [operand, result]));
         };
         if operand.aliases(result) {
             return self.update_from_copy(place, update, [operand, result]);
@@ -222,7 +220,11 @@ impl Win {
     #[inline(always)]
     fn locate(&self, at: At) -> Result<Option<Place<'_>>> {
         let (target, count) = (self.target("target_rank", at.rank)?, check_count(at.count)?);
-        let place = {
+        let place = if let (Some(target), Some((_, size))) = (target, Committed::plain(at.datatype.value))
+            && let Some(place) = Place::dense(target, at.disp, 0, count.saturating_mul(size))
+        {
+            place
+        } else {
             let datatypes = Datatype::registry().borrow();
             let datatype = datatypes.get(at.datatype)?;
             datatype.ensure_committed(at.datatype.name)?;
@@ -266,34 +268,10 @@ impl Win {
                 && self.move_in_bulk(direction, place.target, (place.offset, place.len), origin)
     }
 
-    /// Asks the target, piece by piece.
-    #[inline(never)]
-    fn send<'a>(&self, place: &Place<'a>, update: Update, buffers: [&Buffer; 2]) -> Issued<'a> {
-        let &Place { target, offset, len, ref plan, .. } = place;
-        let (channel, fetches) = (Channel::to(target.process), !buffers[1].is_empty());
-        let longest = crate::endpoint::config().fragment_len();
-        let piece = if len <= longest { len } else { longest / GRAIN * GRAIN };
-        let mut request = Request {
-            window: target.window,
-            update,
-            fetches,
-            wants_answer: false,
-            offset,
-            layout: None,
-            at: 0,
-            len,
-        };
-        while request.at < len {
-            request.len = piece.min(len - request.at);
-            let confirm = piece == len && self.epoch_ends_with_answers();
-            let number = channel.request(request, plan.as_ref(), buffers, confirm);
-            self.note_sent(target, number);
-            if fetches {
-                target.frames.fetched.set(number);
-            }
-            request.at += request.len;
-        }
-        Issued((fetches && len > 0).then_some(target))
+    #[inline(always)]
+    fn ask<'a>(&self, place: &Place<'a>, update: Update, buffers: [&Buffer; 2]) -> Issued<'a> {
+        self.send(place, update, buffers);
+        Issued((!buffers[1].is_empty() && place.len > 0).then_some(place.target))
     }
 }
 

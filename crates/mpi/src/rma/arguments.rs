@@ -2,7 +2,7 @@
 
 use super::update::Update;
 use crate::buffer::{Buffer, Data};
-use crate::datatype::Datatype;
+use crate::datatype::{Committed, Datatype};
 use crate::op::Op;
 use crate::{Address, Arg, Handle, Object, Result};
 use tutti_datatype::Named;
@@ -10,6 +10,9 @@ use tutti_datatype::Named;
 /// The one predefined type that a datatype is made of.
 #[inline(always)]
 fn element_of(datatype: Arg<Handle>) -> Result<Named> {
+    if let Some((named, _)) = Committed::plain(datatype.value) {
+        return Ok(named);
+    }
     let named = Datatype::registry().borrow().get(datatype)?.map().uniform();
     named.ok_or_else(|| error!(Type, "{} mixes predefined types, but must be made of one", datatype.name))
 }
@@ -33,7 +36,8 @@ pub(super) fn check_made_of(buffer: Buffer, data: Data, expected: Named) -> Resu
 
 #[inline(always)]
 pub(super) fn predefined(datatype: Arg<Handle>) -> Result<Named> {
-    let is_predefined = Datatype::registry().borrow().get(datatype)?.is_predefined();
+    let is_predefined = Committed::plain(datatype.value).is_some()
+        || Datatype::registry().borrow().get(datatype)?.is_predefined();
     ensure!(is_predefined, Type, "datatype is derived, but must be predefined");
     element_of(datatype)
 }

@@ -11,7 +11,7 @@
 //! - Whatever reaches the target's memory without a frame first waits until the target has caught up ([`Win::await_caught_up`]).
 
 use super::channel::Channel;
-use super::{Assertions, Completion, Epoch, Flavor, KERNEL_LIMIT, Target, Win, wire};
+use super::{Assertions, Completion, Epoch, Flavor, Target, Win, wire};
 use crate::Result;
 use crate::coll::team;
 use crate::endpoint::{node, primary};
@@ -180,7 +180,7 @@ impl Win {
         for target in self.others() {
             let channel = Channel::to(target.process);
             // A copy by the kernel in the next epoch needs this answer, which will be there by then.
-            let wants_answer = target.size >= KERNEL_LIMIT
+            let wants_answer = target.size >= tutti_engine::Chooser::SHORTEST
                 && !channel.has_confirmed(target.frames.fenced.get())
                 && !node().is_remote(target.process);
             if wants_answer || channel.try_tell(wire::FENCED, self.handle, notice.to_word()).is_none() {

@@ -22,6 +22,7 @@ mod lock_queue;
 mod lock_tree;
 mod parts;
 mod passive;
+mod pieces;
 mod place;
 mod progress_thread;
 mod queries;
@@ -61,9 +62,6 @@ use std::rc::Rc;
 use tutti_engine::Context;
 use tutti_sys::segment::Mapping;
 use tutti_transport::{Common, Need, RdmaAddress, Region};
-
-/// From this length on, one copy by the kernel is faster than two through the ring.
-const KERNEL_LIMIT: usize = 16 << 10;
 
 static WINDOWS: Registry<Win> = registry!(Win);
 

@@ -53,20 +53,25 @@ impl<'a> Place<'a> {
         observer::measure(move || Measurement::OneSided { target: target.process, sent, fetched });
     }
 
-    /// `None` if a byte would lie outside the window.
+    /// `len` bytes without gaps, from `first` bytes after the displacement on. `None` if one would lie outside the window.
     #[inline(always)]
-    pub fn within(target: &'a Target, disp: i64, count: usize, map: &TypeMap) -> Option<Self> {
-        let len = count.checked_mul(map.size())?;
+    pub fn dense(target: &'a Target, disp: i64, first: isize, len: usize) -> Option<Self> {
         if len == 0 {
             return Some(Self { target, offset: 0, len, span: 0..0, plan: None });
         }
-        let start = disp.checked_mul(target.unit)? as isize;
-        if let Some(first) = map.plan().dense(count) {
-            let offset = start.checked_add(first)?;
-            let end = usize::try_from(offset).ok()?.checked_add(len)?;
-            let span = offset as usize..end;
-            return (end <= target.size).then_some(Self { target, offset, len, span, plan: None });
+        let offset = (disp.checked_mul(target.unit)? as isize).checked_add(first)?;
+        let end = usize::try_from(offset).ok()?.checked_add(len)?;
+        (end <= target.size).then_some(Self { target, offset, len, span: offset as usize..end, plan: None })
+    }
+
+    /// The same for any datatype.
+    #[inline(always)]
+    pub fn within(target: &'a Target, disp: i64, count: usize, map: &TypeMap) -> Option<Self> {
+        let len = count.checked_mul(map.size())?;
+        if let Some(first) = map.plan().dense(count).or((len == 0).then_some(0)) {
+            return Self::dense(target, disp, first, len);
         }
+        let start = disp.checked_mul(target.unit)? as isize;
         let Range { start: first, end } = map.span(start as i128, count);
         (first >= 0 && end <= target.size as i128 && isize::try_from(len).is_ok()).then(|| Self {
             target,

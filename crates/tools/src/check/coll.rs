@@ -337,7 +337,8 @@ pub fn reduce_scatter<'a>(
     comm: &'a Comm,
 ) -> Result<Collective<'a>> {
     describe(11, 0, comm, |part| {
-        let (counts, total) = shares.counts(comm)?;
+        let mut counts = Vec::new();
+        let total = shares.counts(comm, |count| counts.push(count))?;
         let sent = Data { address: sendbuf, count: Arg { name: "recvcounts", value: total }, datatype };
         reduction(part, sent, recvbuf, Some(counts[comm.rank()] as i64), comm)
     })

@@ -2,7 +2,8 @@
 //!
 //! A system call costs as much as fifty short frames, so those of a burst are held and share one. The first of a burst
 //! leaves at once. The rest leave with the next poll, or by the network thread if the program has turned to other things.
-//! That is late, so each such miss doubles the number that leave at once, for a while.
+//! That is late, so each such miss doubles the number that leave at once, for a while. If the latest bursts have all had
+//! several frames and there has been no miss, the first is held too.
 
 use super::inbox::Label;
 use crate::{Bytes, Span, bytes_at};
@@ -16,6 +17,8 @@ const PARTS_A_CALL: usize = 32;
 /// Frames that follow each other more closely than this are a burst.
 const BURST_GAP: Duration = Duration::from_micros(3);
 const FEWEST_PROMPT: u32 = 1;
+/// After so many bursts in a row with several frames, the next is taken to have several too.
+const STREAK_TO_HOLD: u32 = 8;
 /// Held frames leave when they or their bulk transfers are this long.
 const MOST_HELD: usize = 32 << 10;
 const MOST_HELD_BULKS: usize = 256 << 10;
@@ -45,6 +48,8 @@ pub struct Outbox {
     /// The frames of the present burst, and how many of them leave at once.
     burst: u32,
     prompt: u32,
+    /// How many bursts in a row have had several frames.
+    streak: u32,
     last_frame: Instant,
     last_miss: Instant,
 }
@@ -61,6 +66,7 @@ impl Outbox {
             is_held: false,
             burst: 0,
             prompt: FEWEST_PROMPT,
+            streak: 0,
             last_frame: now,
             last_miss: now,
         }
@@ -114,13 +120,20 @@ impl Outbox {
     /// Decides whether the frame that has just been pushed waits for others.
     pub fn holds(&mut self, follows_poll: bool) -> bool {
         let now = Instant::now();
-        let is_burst = !follows_poll && now - std::mem::replace(&mut self.last_frame, now) < BURST_GAP;
+        let is_burst = now - std::mem::replace(&mut self.last_frame, now) < BURST_GAP && !follows_poll;
+        if !is_burst {
+            // Data that is in the caller's memory takes the kernel longer than a system call does, and should start early.
+            self.streak =
+                if self.burst > 1 && self.bulks.is_empty() { self.streak.saturating_add(1) } else { 0 };
+        }
         self.burst = if is_burst { self.burst.saturating_add(1) } else { 1 };
         if self.prompt > FEWEST_PROMPT && now - self.last_miss > MISS_REMEMBERED {
             (self.prompt, self.last_miss) = (self.prompt / 2, now);
         }
-        self.is_held =
-            self.burst > self.prompt && self.frames.len() < MOST_HELD && self.bulks_len < MOST_HELD_BULKS;
+        let expects_more = self.streak >= STREAK_TO_HOLD && self.prompt == FEWEST_PROMPT;
+        self.is_held = (self.burst > self.prompt || expects_more)
+            && self.frames.len() < MOST_HELD
+            && self.bulks_len < MOST_HELD_BULKS;
         self.is_held
     }
 
