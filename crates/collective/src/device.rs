@@ -39,18 +39,18 @@ pub(crate) enum Way {
 type Loan = [usize; 1 + size_of::<IpcHandle>() / size_of::<usize>()];
 
 impl Team<'_> {
-    /// The vote on a collective of `len` bytes. `offer` gives all of this rank's buffers, unless it wants the host. If rank 0 gets
+    /// The vote on a collective of `len` bytes. `own_buffers` gives all of this rank's buffers, unless it wants the host. If rank 0 gets
     /// everybody's, it calls `work`, which tells whether they suit it.
     async fn choose_way(
         &self,
         len: usize,
-        offer: impl FnOnce() -> Option<Vec<Buffer>>,
+        own_buffers: impl FnOnce() -> Option<Vec<Buffer>>,
         work: impl FnOnce(&[Vec<Buffer>]) -> bool,
     ) -> Result<Way> {
         if len < LONG || self.remote.is_some() || self.size() == 1 || !self.is_on_one_node() {
             return Ok(Way::ThroughHost);
         }
-        let own = offer();
+        let own = own_buffers();
         let loans = own.as_deref().and_then(|own| self.lend(own));
         let way =
             [(loans.is_some(), Way::Done), (own.is_some(), Way::BetweenDevices)].into_iter().find(|it| it.0);
@@ -121,7 +121,7 @@ impl Team<'_> {
         buffers: impl Iterator<Item = Buffer> + Clone,
         source: impl Fn(usize, usize) -> Option<(usize, usize)>,
     ) -> Result<Way> {
-        let offer = || buffers.clone().any(|it| it.device().is_some()).then(|| buffers.collect());
+        let own_buffers = || buffers.clone().any(|it| it.device().is_some()).then(|| buffers.collect());
         let work = |all: &[Vec<Buffer>]| {
             let places = (0..all.len()).flat_map(|rank| (0..all[rank].len()).map(move |index| (rank, index)));
             let pair = |(rank, index)| {
@@ -134,7 +134,7 @@ impl Team<'_> {
                 true
             }
         };
-        self.choose_way(len, offer, work).await
+        self.choose_way(len, own_buffers, work).await
     }
 
     pub(crate) async fn bcast_on_devices(&self, buffer: &Buffer, root: usize) -> Result<Way> {
@@ -180,7 +180,7 @@ impl Team<'_> {
         let start = |rank: usize| starts.map_or(input.len().min(rank * even), |starts| starts[rank]);
         let longest = (0..size).map(|rank| start(rank + 1) - start(rank)).max().unwrap_or(0);
         let (step, room) = (longest.min(ROOM / size).next_multiple_of(ALIGNMENT), OnceLock::new());
-        let offer = || {
+        let own_buffers = || {
             kernel.runs_on_device(input, if output.is_empty() { input } else { output }).then_some(())?;
             room.set(input.scratch_on_same_device(size * step)?).ok()?;
             Some(vec![input.clone(), output.clone()])
@@ -190,13 +190,13 @@ impl Team<'_> {
                 Destination::Own => start(rank)..start(rank + 1),
                 _ => 0..if to.gets_all(rank) { input.len() } else { 0 },
             };
-            reduce_all(kernel, all, share, room.get().expect("this rank has offered"))
+            reduce_all(kernel, all, share, room.get().expect("this rank has given its buffers"))
         };
-        match self.choose_way(input.len(), offer, work).await? {
+        match self.choose_way(input.len(), own_buffers, work).await? {
             Way::BetweenDevices => {}
             way => return Ok(way == Way::Done),
         }
-        let room = room.into_inner().expect("this rank has offered");
+        let room = room.into_inner().expect("this rank has given its buffers");
         let cut = |buffer: &Buffer, part: Range<usize>| match part.len() {
             0 => Buffer::EMPTY,
             len => buffer.slice(part.start, len),

@@ -84,9 +84,13 @@ impl<'t> Team<'t> {
                     |engine| {
                         while sent < readers.count {
                             if readers.at(sent) != self.rank {
-                                self.try_put(engine, readers.at(sent), own.len(), |frame| {
-                                    copy_bytes(frame, own)
-                                })?;
+                                self.try_put(
+                                    engine,
+                                    readers.at(sent),
+                                    own.len(),
+                                    #[inline(always)]
+                                    |frame| copy_bytes(frame, own),
+                                )?;
                             }
                             sent += 1;
                         }

@@ -10,7 +10,7 @@ use crate::team::{Collective, RADIX, Ranks, Team};
 use smallvec::SmallVec;
 use std::iter::{empty, once};
 use std::ops::Range;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use tutti_engine::Result;
 use tutti_engine::buffer::{Buffer, copy_bytes};
 
@@ -98,8 +98,18 @@ impl ReduceScatter {
                 while let Some(&rank) = others.peek() {
                     let share = &input[self.share(rank)];
                     if !share.is_empty() {
-                        let put = team.put(rank, share.len(), |out| copy_bytes(out, share));
-                        poll_once(pin!(put))?;
+                        team.endpoint.with(
+                            #[inline(always)]
+                            |engine| {
+                                team.try_put(
+                                    engine,
+                                    rank,
+                                    share.len(),
+                                    #[inline(always)]
+                                    |out| copy_bytes(out, share),
+                                )
+                            },
+                        )?;
                     }
                     others.next();
                 }

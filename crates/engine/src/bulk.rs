@@ -30,30 +30,30 @@ impl Engine<'_> {
         true
     }
 
-    /// Answers the `RTS` of a buffer without gaps with a place that the fabric has ready, and tells whether it could. The data
-    /// then needs no frame, and never arrives before its place.
-    pub(crate) fn offer_place(&mut self, id: Id) -> bool {
+    /// Answers the `RTS` of a buffer without gaps with a receive that is pre-posted to the fabric, and tells whether it could.
+    /// The data then needs no frame, and never arrives unexpected.
+    pub(crate) fn prepost_receive(&mut self, id: Id) -> bool {
         let record = &mut self.state.transfers[id];
         let (peer, len) = (record.peer, record.moving);
-        let offer = (self.transport.network().filter(|_| len > SHORT))
-            .and_then(|network| network.offer(peer, record.buffer.for_fabric(len)?, id.into()));
-        let Some(offer) = offer else { return false };
+        let tag = (self.transport.network().filter(|_| len > SHORT))
+            .and_then(|network| network.prepost(peer, record.buffer.for_fabric(len)?, id.into()));
+        let Some(tag) = tag else { return false };
         record.loans += 1;
         let send = record.send.into();
-        self.control(peer, wire::OFFER, [send, offer, len as u64]);
+        self.control(peer, wire::TAGGED_CTS, [send, tag, len as u64]);
         true
     }
 
-    pub(crate) fn answer_offer(&mut self, [send, offer, len]: [u64; 3]) {
+    pub(crate) fn answer_tagged_cts(&mut self, [send, tag, len]: [u64; 3]) {
         let (record, len) = (&mut self.state.transfers[send as Id], len as usize);
         (record.phase, record.moving, record.left, record.ending) = (Phase::Sending, len, len, None);
         record.loans += 1;
-        let network = self.transport.network().expect("the offer has come over it");
+        let network = self.transport.network().expect("the answer has come over it");
         let peer = record.peer;
         let has_taken = |it: &Buffer| {
-            it.for_fabric(len).is_some_and(|data| network.send_to_offer(peer, offer, data, send))
+            it.for_fabric(len).is_some_and(|data| network.send_preposted(peer, tag, data, send))
         };
-        // Only a GPU's memory can be refused. The place stays offered, so a copy on the host goes there.
+        // Only a GPU's memory can be refused. The receive stays posted, so a copy on the host goes there.
         if !has_taken(&record.buffer) {
             let copy = record.buffer.to_scratch().unwrap_or_else(|error| self.endpoint.host.fail(error));
             assert!(has_taken(&copy));

@@ -69,7 +69,10 @@ impl<T> Queue<T> {
             self.entries.clear();
             self.oldest = 0;
         } else if position == self.oldest {
-            self.oldest += self.entries[position..].iter().take_while(|(_, value)| value.is_none()).count();
+            self.oldest += 1;
+            while self.entries[self.oldest].1.is_none() {
+                self.oldest += 1;
+            }
         }
         taken
     }

@@ -28,7 +28,10 @@ impl<'a> Pending<'a> {
         self.endpoint.inspect(
             #[inline(always)]
             |engine| {
-                let transfer = self.transfer.take_if(|transfer| engine.has_ended(transfer))?;
+                let transfer = self.transfer.take_if(|transfer| {
+                    engine.look_for(transfer);
+                    engine.has_ended(transfer)
+                })?;
                 let mut outcome = engine.outcome(&transfer);
                 if !engine.is_over(&transfer) {
                     // No request is left in which an interrupted receive could stay posted.

@@ -2,8 +2,9 @@
 
 use crate::endpoint::{ActiveMessage, Engine};
 use crate::envelope::Envelope;
-use crate::transfer::{Fault, Phase};
+use crate::transfer::{Fault, Phase, Transfer};
 use crate::wire::{self, Id};
+use tutti_gpu::watch::has_found_driver;
 use tutti_transport::{Frame, Link};
 
 /// A busy peer cannot keep a poll from the others for longer than this many frames.
@@ -60,20 +61,52 @@ impl Engine<'_> {
         }
     }
 
+    /// Receives the link's next frames while they are whole messages with a posted receive, as most are, and tells how many.
+    /// It leaves no copy due, which a buffer on a GPU would.
+    #[inline(never)]
+    fn accept_posted(&mut self, link: &Link) -> usize {
+        let mut frames = 0;
+        while frames < FRAMES_A_POLL
+            && self.state.faults.is_none()
+            && !has_found_driver()
+            && let Some(frame) = link.peek()
+            && frame.kind() == wire::EAGER
+            && let envelope = Envelope::arrived(link, &frame)
+            && let Some(id) = self.state.posted.take(envelope)
+        {
+            self.accept_whole(id, envelope, frame.payload());
+            frame.release();
+            frames += 1;
+            if self.state.posted.len() == 0 {
+                break;
+            }
+        }
+        frames
+    }
+
+    /// For a test of a receive. Looking at its sender's link finds a short message much sooner than a poll does.
+    #[inline(always)]
+    pub fn look_for(&mut self, transfer: &Transfer) {
+        let record = &self.state.transfers[transfer.0];
+        if record.phase == Phase::Posted
+            && let Some(link) = self.transport.link(record.peer)
+            && link.has_frame_in_ring()
+        {
+            self.accept_posted(link);
+        }
+    }
+
     #[inline(never)]
     fn drain(&mut self, link: &Link, spares_collectives: bool, completed_before: u32) {
-        for _ in 0..FRAMES_A_POLL {
-            let Some(frame) = link.peek() else { return };
-            // Most frames are of this kind. Any other is looked at anew, which lets this one stay in registers.
-            if frame.kind() == wire::EAGER && self.state.faults.is_none() {
-                let envelope = Envelope::arrived(link, &frame);
-                if let Some(id) = self.state.posted.take(envelope) {
-                    self.accept_whole(id, envelope, frame.payload());
-                    frame.release();
-                    continue;
+        let mut frames = 0;
+        while frames < FRAMES_A_POLL {
+            if self.state.posted.len() > 0 {
+                frames += self.accept_posted(link);
+                if !link.has_frame() {
+                    return;
                 }
             }
-            drop(frame);
+            frames += 1;
             // Once the caller has something to go on with, messages that nobody has asked for stay in the ring. That saves
             // a copy, and holds back a sender that runs ahead.
             let keep = match spares_collectives {
@@ -129,7 +162,7 @@ impl Engine<'_> {
         match frame.kind() {
             wire::EAGER_MORE => self.assemble(peer, frame.payload()),
             wire::CTS => self.answer_cts(link, frame.words()),
-            wire::OFFER => self.answer_offer(frame.words()),
+            wire::TAGGED_CTS => self.answer_tagged_cts(frame.words()),
             wire::DATA if frame.bulk_len() > 0 => self.land_data(id, frame),
             wire::DATA => self.accept_fragment(id, wire::unskewed(first, frame.payload()).1),
             wire::EARLY_DATA => self.accept_early_data(peer, wire::unskewed(first, frame.payload()).1),

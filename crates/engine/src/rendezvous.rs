@@ -79,7 +79,7 @@ impl Engine<'_> {
                 Some((source, may_split)) => {
                     self.schedule(DirectCopy::Get { receive: id, source, part: 0..len, may_split })
                 }
-                None if rts.takes_offer() && self.offer_place(id) => {}
+                None if rts.can_send_tagged() && self.prepost_receive(id) => {}
                 None => {
                     let takes_early_data =
                         is_fresh && len == rts.len && self.state.transfers[id].buffer.device().is_none();

@@ -13,11 +13,9 @@ use crate::wire::{self, Id, SHORT};
 use std::cell::Cell;
 use tutti_transport::{Bytes, Link, Multicast, Process};
 
-/// The receiver idles while the first fragment is written, and the sender while the last is read. So a message that is alone
-/// under way is cut into at least this many.
-const FEWEST_FRAGMENTS: usize = 4;
-/// It is not cut finer than this, since each fragment costs a cache miss.
-const SHORTEST_FRAGMENT: usize = 32 << 10;
+/// A fragment costs about as much as writing this many bytes, and the receiver idles while the first is written. For a message
+/// that is alone under way, the sum is least with the square root of their ratio as the number of fragments.
+const BYTES_A_FRAGMENT_COSTS: usize = 5 << 10;
 const LINE: usize = 64;
 /// While a backlog drains, a congested peer gets a `BACKLOG` frame after so many sends, to tell it that more are waiting.
 const SENDS_A_NOTICE: usize = 16;
@@ -323,7 +321,7 @@ impl<'a> Engine<'a> {
     fn even_fragment(&self, link: &Link, len: usize) -> usize {
         let longest = link.bounce_len().unwrap_or(self.config().fragment_len());
         let may_overlap = self.state.transfers.under_way == 1 && !self.config().is_crowded;
-        let fewest = if may_overlap { FEWEST_FRAGMENTS.min(len / SHORTEST_FRAGMENT) } else { 1 };
+        let fewest = if may_overlap { (len / BYTES_A_FRAGMENT_COSTS).isqrt() } else { 1 };
         len.div_ceil(len.div_ceil(longest).max(fewest).max(1)).next_multiple_of(LINE)
     }
 

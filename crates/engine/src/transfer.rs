@@ -31,6 +31,7 @@ impl SendMode {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
 pub(crate) enum Phase {
     Posted,
     Receiving,

@@ -48,8 +48,8 @@ pub const PUT_ON_DEVICE: u8 = 15;
 pub const PUT_DONE: u8 = 16;
 /// receive: the rest of its data cannot be read from the sender's GPU
 pub const SPOILED: u8 = 17;
-/// send, place, length: a `CTS` for data that a fabric takes to that place with no frame
-pub const OFFER: u8 = 18;
+/// send, tag, length: a `CTS` for data that a fabric takes to the pre-posted receive with that tag, with no frame
+pub const TAGGED_CTS: u8 = 18;
 /// Frames of this kind and the later ones go to [`Host::serve`](crate::Host::serve).
 pub const FIRST_ACTIVE_MESSAGE: u8 = 62;
 /// Nobody sends it. The transport tells with it that the bulk data of the frame before is in its place.
@@ -74,7 +74,7 @@ pub(crate) struct Rts {
     pub len: usize,
     /// The sender stays in MPI until the send is complete.
     pub is_blocking: bool,
-    /// The bytes are on a GPU, from where the sender's fabric can take them to an offered place.
+    /// The bytes are on a GPU, from where the sender's fabric can take them to a pre-posted receive.
     pub is_gpu_direct: bool,
     /// Where the bytes are, if they have no gaps.
     pub region: Option<Region>,
@@ -105,7 +105,7 @@ impl Rts {
         }
     }
 
-    pub fn takes_offer(self) -> bool {
+    pub fn can_send_tagged(self) -> bool {
         self.region.is_some() || self.is_gpu_direct
     }
 }

@@ -12,7 +12,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// How many times in a row a thread takes the mutex before it gets the bias.
-const STREAK_TO_BIAS: u32 = if cfg!(loom) { 1 } else { 20_000 };
+const STREAK_TO_BIAS: u32 = if cfg!(loom) { 1 } else { 5000 };
 /// How many different threads can ever get the bias. Thread ids are multiples of it.
 const SLOTS: usize = 8;
 

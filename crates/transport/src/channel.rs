@@ -39,10 +39,18 @@ pub struct Head<'a> {
 /// What releases a frame.
 #[derive(Clone, Copy, Default)]
 pub struct Receipt {
-    /// `None` for a frame of the fast box.
-    ring: Option<ring::Receipt>,
-    fits_fast_box: bool,
-    bounce: Option<u8>,
+    ring: ring::Receipt,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Source {
+    #[default]
+    FastBox,
+    Ring,
+    /// The ring, although the frame would have fitted the fast box.
+    RingForFastBox,
+    BounceBuffer(u8),
 }
 
 impl Channel {
@@ -138,17 +146,19 @@ impl Channel {
                 self.reader.prefetch_next();
             }
             let kind = head.marks[0];
-            let fits_fast_box = kind == FAST_KIND && head.inline_after == 2 && head.len <= fast_box::LONGEST;
-            let (payload, bounce) = match head.payload {
+            let (payload, source) = match head.payload {
                 Payload::Elsewhere { place, len } if place < BOUNCE_BUFFERS => {
-                    (Payload::Here(self.bounce_buffers.payload(place, len)), Some(place))
+                    (Payload::Here(self.bounce_buffers.payload(place, len)), Source::BounceBuffer(place))
                 }
                 Payload::Elsewhere { place, len } => {
-                    (Payload::Elsewhere { place: place - BOUNCE_BUFFERS, len }, None)
+                    (Payload::Elsewhere { place: place - BOUNCE_BUFFERS, len }, Source::Ring)
                 }
-                here => (here, None),
+                here if head.len <= fast_box::LONGEST && kind == FAST_KIND && head.inline_after == 2 => {
+                    (here, Source::RingForFastBox)
+                }
+                here => (here, Source::Ring),
             };
-            let receipt = Receipt { ring: Some(head.receipt), fits_fast_box, bounce };
+            let receipt = Receipt { ring: head.receipt, source };
             return Some(Head { kind, words: head.words, payload, receipt });
         }
         if !self.fast_box.is_ready() {
@@ -168,14 +178,15 @@ impl Channel {
     #[inline(always)]
     pub fn release(&self, head: Head) {
         self.expected.set(NOTHING);
-        let Some(receipt) = head.receipt.ring else {
+        let source = head.receipt.source;
+        if let Source::FastBox = source {
             return self.fast_box.release();
-        };
-        if let Some(bounce) = head.receipt.bounce {
-            self.bounce_buffers.keep(bounce);
-        } else if head.receipt.fits_fast_box {
+        }
+        if let Source::BounceBuffer(number) = source {
+            self.bounce_buffers.keep(number);
+        } else if let Source::RingForFastBox = source {
             self.fast_box.learn_taken([head.words[0].get(), head.words[1].get()]);
         }
-        self.reader.release(receipt);
+        self.reader.release(head.receipt.ring);
     }
 }

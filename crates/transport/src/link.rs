@@ -4,7 +4,7 @@ use crate::channel::{Channel, Head, Receipt};
 use crate::doorbell::Doorbell;
 use crate::fifo::Content;
 use crate::remote::{RemoteLink, Span};
-use crate::ring::{Payload, WORDS};
+use crate::ring::{Payload, WORDS, Words};
 use crate::route::{Rings, Route};
 use crate::shm::{Direct, Multicast};
 use crate::{Bytes, Process, start_of};
@@ -33,7 +33,13 @@ pub(crate) enum Path {
 /// The oldest frame from a peer, read in place. It stays the oldest until it is released.
 pub struct Frame<'a> {
     link: Reading<'a>,
-    head: Head<'a>,
+    // No byte of this is padding, which the compiler would copy about with each frame.
+    kind: u32,
+    words: &'a Words,
+    payload: &'a Bytes,
+    /// The sender's multicast buffer, if the payload lies in one.
+    multicast: Option<u8>,
+    receipt: Receipt,
 }
 
 struct Reading<'a>(&'a Link);
@@ -48,7 +54,7 @@ impl Drop for Reading<'_> {
 impl Frame<'_> {
     #[inline(always)]
     pub fn kind(&self) -> u8 {
-        self.head.kind
+        self.kind as u8
     }
 
     /// Those beyond the number that was sent are meaningless.
@@ -57,15 +63,12 @@ impl Frame<'_> {
         // Volatile, so that the loads are not merged. The fast box's words have just been stored one by one, and a wider load
         // would wait for those stores.
         // SAFETY: it is a cell's own pointer.
-        std::array::from_fn(|index| unsafe { self.head.words[index].as_ptr().read_volatile() })
+        std::array::from_fn(|index| unsafe { self.words[index].as_ptr().read_volatile() })
     }
 
     #[inline(always)]
     pub fn payload(&self) -> &Bytes {
-        match self.head.payload {
-            Payload::Here(bytes) => bytes,
-            Payload::Elsewhere { place, len } => self.link.0.multicast_payload(place, len),
-        }
+        self.payload
     }
 
     /// The length of the frame's bulk transfer, or 0.
@@ -86,12 +89,13 @@ impl Frame<'_> {
     #[inline(always)]
     pub fn release(self) {
         let link = self.link.0;
-        if let Payload::Elsewhere { place, .. } = self.head.payload {
+        if let Some(place) = self.multicast {
             link.release_multicast(place);
         }
         let Some(channel) = link.rings.incoming() else { return link.release_without_ring() };
-        std::mem::forget(self.link);
-        channel.release(self.head);
+        let Self { link: reading, kind, words, payload, receipt, .. } = self;
+        std::mem::forget(reading);
+        channel.release(Head { kind: kind as u8, words, payload: Payload::Here(payload), receipt });
         // The peer may have gone to sleep on a full ring.
         link.ring_if(true);
     }
@@ -249,6 +253,11 @@ impl Link {
         }
     }
 
+    #[inline(always)]
+    pub fn has_frame_in_ring(&self) -> bool {
+        self.rings.incoming().is_some_and(Channel::is_ready)
+    }
+
     #[inline(never)]
     fn has_frame_without_ring(&self) -> bool {
         match &self.path {
@@ -260,15 +269,28 @@ impl Link {
     /// A link has one frame at a time, and may panic if it is asked for a second.
     #[inline(always)]
     pub fn peek(&self) -> Option<Frame<'_>> {
-        let head = match self.rings.incoming() {
-            Some(channel) => channel.peek()?,
-            None => self.peek_without_ring()?,
+        match self.rings.incoming() {
+            Some(channel) => Some(self.frame(channel.peek()?)),
+            None => {
+                // Taken apart, so that the other arm's frame need not lie in memory too.
+                let Frame { link, kind, words, payload, multicast, receipt } = self.peek_without_ring()?;
+                std::mem::forget(link);
+                Some(Frame { link: Reading(self), kind, words, payload, multicast, receipt })
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn frame<'a>(&'a self, Head { kind, words, payload, receipt }: Head<'a>) -> Frame<'a> {
+        let (payload, multicast) = match payload {
+            Payload::Here(bytes) => (bytes, None),
+            Payload::Elsewhere { place, len } => (self.multicast_payload(place, len), Some(place)),
         };
-        Some(Frame { link: Reading(self), head })
+        Frame { link: Reading(self), kind: kind.into(), words, payload, multicast, receipt }
     }
 
     #[inline(never)]
-    fn peek_without_ring(&self) -> Option<Head<'_>> {
+    fn peek_without_ring(&self) -> Option<Frame<'_>> {
         let head = match &self.path {
             // SAFETY: releasing a frame consumes it, and the check below allows no second one.
             Path::Local(local) => unsafe { local.peek(&self.rings) }?,
@@ -282,7 +304,7 @@ impl Link {
             !self.is_being_read.replace(self.rings.incoming().is_none()),
             "the link's frame is being read already"
         );
-        Some(head)
+        Some(self.frame(head))
     }
 
     #[inline(never)]

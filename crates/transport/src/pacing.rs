@@ -7,7 +7,7 @@ use std::cell::Cell;
 use tutti_sys::arch::ticks;
 
 /// In turns of a spin loop.
-const PAUSES: [u8; 5] = [0, 1, 2, 4, 8];
+const PAUSES: [u8; 7] = [0, 1, 2, 3, 4, 6, 8];
 /// Frames of both directions count, so that the two ends try each pause at the same time.
 const FRAMES_A_SAMPLE: u16 = 32;
 const SAMPLES_A_ROUND: u16 = 1024;

@@ -27,7 +27,7 @@ impl Span {
     }
 
     /// # Safety
-    /// As for [`Self::new`]. The processor cannot touch it, so it serves only as an offered place or as the data for one.
+    /// As for [`Self::new`]. The processor cannot touch it, so it serves only for a pre-posted receive or as the data for one.
     pub unsafe fn on_gpu(start: usize, len: usize, gpu: i32) -> Self {
         // SAFETY: the caller's contract.
         Self {

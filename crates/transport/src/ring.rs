@@ -20,6 +20,10 @@ const CREDITS_PER_PASS: u32 = 8;
 /// More frames in a row than this are a stream, and no exchange.
 const LONG_BURST: u32 = 4;
 
+/// Short payloads keep to this fraction of the payload buffer while the reader keeps up, so that the rest takes no page faults
+/// and no room in the caches. A payload is short if that fraction holds as many.
+const WARM_FRACTION: u32 = 8;
+
 /// How long a payload may be and still lie in the slot, after that many words.
 pub const fn inline_room(words: usize) -> usize {
     8 * (WORDS - words)
@@ -48,8 +52,10 @@ pub type Marks = [u8; 2];
 
 /// Places up to `WORDS` are in the slot, after that many words.
 pub(crate) const IN_BUFFER: u8 = WORDS as u8 + 1;
+/// In the payload buffer too, but at its start.
+const AT_START: u8 = IN_BUFFER + 1;
 /// Places from here on are the writer's numbers for memory outside the ring.
-const ELSEWHERE: u8 = IN_BUFFER + 1;
+const ELSEWHERE: u8 = AT_START + 1;
 
 impl Label {
     #[inline(always)]
@@ -132,6 +138,12 @@ impl Ring {
         (unsafe { bytes_at(self.buffer.add(at as usize), len) }, bytes.wrapping_add(skipped + padded))
     }
 
+    /// The first position from `bytes` on that is at the start of the payload buffer.
+    #[inline(always)]
+    fn next_start(&self, bytes: u32) -> u32 {
+        bytes.wrapping_add(self.buffer_len - 1) & !(self.buffer_len - 1)
+    }
+
     /// Whether the reader tells of its step from one position to the next.
     #[inline(always)]
     pub(crate) fn is_credit_due(&self, before: Position, after: Position) -> bool {
@@ -144,11 +156,13 @@ pub struct Writer {
     written: Cell<Position>,
     /// The reader's position when it was last looked at.
     read: Cell<Position>,
+    /// How many bytes had been written when the writer last asked whether it may go back to the start of the payload buffer.
+    asked_at: Cell<u32>,
 }
 
 impl Writer {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, written: Cell::default(), read: Cell::default() }
+        Self { ring, written: Cell::default(), read: Cell::default(), asked_at: Cell::default() }
     }
 
     #[inline(always)]
@@ -174,6 +188,9 @@ impl Writer {
             let after_words = self.ring.slot(written.frames).start().wrapping_add(8 * N);
             // SAFETY: the payload fits in the slot.
             (N as u8, unsafe { bytes_at(after_words, len) }, written.bytes)
+        } else if elsewhere.is_none() && self.is_beyond_warm(len) && self.may_start_over() {
+            let (in_buffer, bytes) = self.ring.allot(self.read.get().bytes, len);
+            (AT_START, in_buffer, bytes)
         } else {
             let (in_buffer, bytes) = self.ring.allot(written.bytes, len);
             elsewhere
@@ -185,6 +202,27 @@ impl Writer {
         fill(payload);
         self.publish(Label::new(written.frames, marks, place, len), words, bytes);
         true
+    }
+
+    #[inline(always)]
+    fn is_beyond_warm(&self, len: usize) -> bool {
+        let warm = self.ring.buffer_len / WARM_FRACTION;
+        self.written.get().bytes.wrapping_sub(self.asked_at.get()) >= warm
+            && len <= (warm / WARM_FRACTION) as usize
+    }
+
+    /// Whether the reader has released all payloads, and a slot is free. It then counts as at the next start of the buffer.
+    #[cold]
+    fn may_start_over(&self) -> bool {
+        let (written, read) = (self.written.get(), self.fetch_credit());
+        let may =
+            read.bytes == written.bytes && written.frames.wrapping_sub(read.frames) < self.ring.slot_count;
+        let bytes = if may { self.ring.next_start(written.bytes) } else { written.bytes };
+        self.asked_at.set(bytes);
+        if may {
+            self.read.set(Position { bytes, ..read });
+        }
+        may
     }
 
     /// Whether one more frame fits, which takes the payload buffer up to position `bytes`.
@@ -200,7 +238,11 @@ impl Writer {
     #[cold]
     fn fetch_credit(&self) -> Position {
         // Pairs with the store in `Reader::release`.
-        self.read.set(Position::from_word(self.ring.credit().load(Acquire)));
+        let credit = Position::from_word(self.ring.credit().load(Acquire));
+        // The reader hears only with the frame that the writer has gone back to the start.
+        let is_behind = (credit.bytes.wrapping_sub(self.read.get().bytes) as i32) < 0;
+        self.read
+            .set(Position { bytes: if is_behind { self.read.get().bytes } else { credit.bytes }, ..credit });
         self.read.get()
     }
 
@@ -235,7 +277,7 @@ pub struct Head<'a> {
 }
 
 /// What releases a frame.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Receipt(Position);
 
 pub struct Reader {
@@ -288,9 +330,10 @@ impl Reader {
             let payload = unsafe { bytes_at(slot.start().add(8 * place as usize), len) };
             (Payload::Here(payload), read.bytes)
         } else {
-            let (payload, bytes) = self.ring.allot(read.bytes, len);
+            let from = if place == AT_START { self.ring.next_start(read.bytes) } else { read.bytes };
+            let (payload, bytes) = self.ring.allot(from, len);
             match place {
-                IN_BUFFER => (Payload::Here(payload), bytes),
+                IN_BUFFER | AT_START => (Payload::Here(payload), bytes),
                 _ => (Payload::Elsewhere { place: place - ELSEWHERE, len }, bytes),
             }
         };

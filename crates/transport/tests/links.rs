@@ -6,7 +6,7 @@ use proptest::prelude::{ProptestConfig, proptest};
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -160,6 +160,29 @@ proptest! {
         traffic.settle();
         assert!(traffic.node.iter().all(|it| it.polled_links() <= rings as usize));
     }
+}
+
+#[test]
+fn a_reader_that_keeps_up_is_served_from_few_pages_and_can_still_fall_behind() {
+    let mut traffic = traffic(2, 1);
+    traffic.stream(0, 1, 300);
+    let (mut pages, mut rooms) = (HashSet::new(), Vec::new());
+    for turn in 0..3000 {
+        assert!(traffic.send(0, 1, 1000));
+        let frame = traffic.node[1].link(0).unwrap().peek().unwrap();
+        pages.insert(frame.payload().as_ptr().addr() / 4096);
+        drop(frame);
+        traffic.receive(1, 1);
+        if turn >= 2900 {
+            rooms.push((0..).take_while(|_| traffic.send(0, 1, 4096)).count());
+            traffic.receive(1, usize::MAX);
+        } else {
+            // Those of the bounce buffers, and an eighth of the ring's 128.
+            assert!(pages.len() <= 8 + 17, "{} pages", pages.len());
+        }
+    }
+    assert!(rooms.iter().all(|&frames| frames >= 127), "{rooms:?}");
+    traffic.settle();
 }
 
 #[test]

@@ -105,6 +105,7 @@ fn complete_plain_in<R>(
 #[inline(always)]
 fn finish_transfer<R>(engine: &mut Engine, work: &mut Work, see: impl FnOnce(Status) -> R) -> Plain<R> {
     let Work::Transfer(transfer) = work else { return Plain::Other };
+    engine.look_for(transfer);
     let Some(status) = engine.success(transfer) else {
         return if engine.has_ended(transfer) { Plain::Other } else { Plain::Pending };
     };

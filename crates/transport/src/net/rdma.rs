@@ -25,7 +25,7 @@ impl Network {
 
     /// Pre-posts a receive that the peer's data will fill, if a fabric can take that memory. Gives the tag to put in the CTS.
     /// [`Completion::Landed`](crate::Completion::Landed) follows.
-    pub fn offer(&self, peer: Process, place: Span, token: u64) -> Option<u64> {
+    pub fn prepost(&self, peer: Process, place: Span, token: u64) -> Option<u64> {
         self.with_link(peer, |link, ofi| ofi.prepost(link.id, (place, Some(token))))
     }
 
@@ -36,7 +36,7 @@ impl Network {
 
     /// Sends to the peer's pre-posted receive. [`Completion::Sent`](crate::Completion::Sent) follows, unless the data is on a GPU
     /// and is refused. Tells whether it follows.
-    pub fn send_to_offer(&self, peer: Process, tag: u64, data: Span, token: u64) -> bool {
+    pub fn send_preposted(&self, peer: Process, tag: u64, data: Span, token: u64) -> bool {
         let sent = self.with_link(peer, |link, ofi| {
             Some(ofi.send_preposted(link.id, tag, (data, Some(token))).inspect(|()| link.count(0)))
         });
