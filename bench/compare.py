@@ -128,6 +128,10 @@ def compare(names: list[str], options: argparse.Namespace) -> int:
     every = [row for rows in groups.values() for row in rows]
     for name, rows in [*groups.items(), ("all", every)]:
         print(f"{name:12} {results.summary(rows)}")
+    # The same rows under both, since the groups differ far more than the placements do.
+    in_both = [row for row in every if results.ratio(row, "near") and results.ratio(row, "far")]
+    for placement in ["near", "far"] if in_both else []:
+        print(f"{placement:12} {results.summary(in_both, placement)}")
     if options.chart:
         ratios = {name: list(filter(None, map(results.ratio, rows))) for name, rows in groups.items()}
         options.chart.write_text(draw({name: found for name, found in ratios.items() if found}))

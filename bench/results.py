@@ -29,25 +29,26 @@ class Results:
             return self.wanted
         return max(("near", "far"), key=lambda it: sum(bool(own[it]) for own in self.batches[row].values()))
 
-    def lacks(self, row: Row, mpi: str) -> bool:
-        return mpi in self.batches[row] and not self.batches[row][mpi][self.placement(row)]
+    def lacks(self, row: Row, mpi: str, placement: str = "") -> bool:
+        return mpi in self.batches[row] and not self.batches[row][mpi][placement or self.placement(row)]
 
-    def time(self, row: Row, mpi: str) -> float | None:
-        batches = self.batches[row].get(mpi, {}).get(self.placement(row))
+    def time(self, row: Row, mpi: str, placement: str = "") -> float | None:
+        batches = self.batches[row].get(mpi, {}).get(placement or self.placement(row))
         return median(batches) if batches and (row, mpi) not in self.wrong else None
 
-    def ratio(self, row: Row) -> float | None:
+    def ratio(self, row: Row, placement: str = "") -> float | None:
         """The fastest peer's time over Tutti's."""
-        peers = [time for mpi in self.batches[row] if mpi != "tutti" and (time := self.time(row, mpi))]
-        own, is_mixed = self.time(row, "tutti"), any(self.lacks(row, mpi) for mpi in self.batches[row])
+        times = {mpi: self.time(row, mpi, placement) for mpi in self.batches[row]}
+        own, peers = times.pop("tutti", None), list(filter(None, times.values()))
+        is_mixed = any(self.lacks(row, mpi, placement) for mpi in self.batches[row])
         return min(peers) / own if own and peers and not is_mixed else None
 
     def line(self, row: Row, mpis: list[str]) -> str:
         times, ratio = "".join(f"{show(self.time(row, mpi)):>10}" for mpi in mpis), self.ratio(row)
         return f"{'/'.join(row):44}{self.placement(row):>5}{times}" + (f"{ratio:9.2f}x" if ratio else "")
 
-    def summary(self, rows: list[Row]) -> str:
-        ratios = {row: ratio for row in rows if (ratio := self.ratio(row))}
+    def summary(self, rows: list[Row], placement: str = "") -> str:
+        ratios = {row: ratio for row in rows if (ratio := self.ratio(row, placement))}
         if not ratios:
             return "nothing to compare"
         worst, behind = min(ratios, key=ratios.__getitem__), sum(ratio < 1 for ratio in ratios.values())
