@@ -254,6 +254,9 @@ fn decode(parameter: &Parameter, function: &Function) -> String {
         }
         (Mode::In | Mode::Raw, Shape::Open) => array() + &see(format!("&{name}_")),
         (Mode::Out, Shape::Open | Shape::Counted(_)) => array() + &see(format!("&mut {name}_")),
+        (Mode::Raw, Shape::Counted(length)) => {
+            array() + &see(format!("&*{name}_.lend({length:?}, r#{length})?"))
+        }
         (_, Shape::Counted(length)) => {
             let (holder, borrow) = if *mode == Mode::InOut { ("InOutArray", "") } else { ("InArray", "&*") };
             keep(format!("{holder}::<{generics}>::new({arguments})"))

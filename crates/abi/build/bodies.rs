@@ -78,6 +78,7 @@ fn input_type(parameter: &Parameter) -> String {
         (Mode::InOut, Shape::Single, _) => format!("Arg<&mut {item}>"),
         (Mode::InOut, ..) => format!("&mut [{item}]"),
         (_, Shape::Open, _) => format!("&dyn Input<{item}>"),
+        (Mode::Raw, Shape::Counted(_), _) => format!("&[kind::C<{generics}>]"),
         (_, Shape::Counted(_), _) => format!("&[{item}]"),
         (.., Family::Callback) => format!("kind::Closure<{generics}>"),
         (.., Family::Structure) => item,

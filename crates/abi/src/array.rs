@@ -2,6 +2,7 @@
 
 use crate::kind::{Integer, Kind, Serves, natural};
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use tutti_mpi::arg::List;
 use tutti_mpi::buffer;
 use tutti_mpi::{Class, Input, Output, Result, error};
@@ -42,6 +43,20 @@ impl<A, K: Kind<A>> Array<A, K> {
             items.set_len(len);
         }
         Ok(())
+    }
+
+    /// The items as C has them. They are copied only if they are not aligned.
+    #[inline(always)]
+    pub fn lend(&self, len_name: &str, len: impl Integer) -> Result<Cow<'_, [K::C]>> {
+        let (start, len) = (self.start.unwrap_or_default(), natural(Class::Count, len_name, len)?);
+        ensure_items(self.name, start.addr(), len)?;
+        // SAFETY: the user's array has as many items as the call says, and does not change during the call.
+        Ok(unsafe {
+            match len > 0 && start.is_aligned() {
+                true => Cow::Borrowed(std::slice::from_raw_parts(start, len)),
+                false => (0..len).map(|index| start.add(index).read_unaligned()).collect(),
+            }
+        })
     }
 
     /// [`Output::set`] for each item.
