@@ -6,13 +6,14 @@ use std::io;
 use std::path::Path;
 
 const NFS: u32 = 0x6969;
+const EXT4: u32 = 0xef53;
 /// The types, as `statfs` gives them, on which every process sees a write as soon as it has returned.
 const COHERENT: [u32; 25] = [
     0x0000_3434, // NILFS
     0x0000_4d44, // FAT
     0x0000_9660, // ISO 9660
     0x0000_9fa0, // proc
-    0x0000_ef53, // ext2, ext3 and ext4
+    EXT4,        // and ext2 and ext3
     0x00c3_6400, // CephFS
     0x0102_1994, // tmpfs
     0x0116_1970, // GFS2
@@ -57,6 +58,10 @@ impl Caching {
             _ => Self::Unknown,
         }
     }
+}
+
+pub(crate) fn is_on_ext4(file: &File) -> bool {
+    fstatfs(file).is_ok_and(|found| found.f_type as u32 == EXT4)
 }
 
 /// The size that the server knows.

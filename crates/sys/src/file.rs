@@ -12,11 +12,15 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 
 /// A client may write back the whole page around a byte.
 const LARGEST_PAGE: usize = 64 << 10;
 const REWRITTEN_AT_ONCE: usize = 1 << 20;
+/// From this length on, reserving a write's space repays the system call.
+const LONG_WRITE: usize = 256 << 10;
 
 pub struct File {
     file: fs::File,
@@ -25,13 +29,18 @@ pub struct File {
     is_regular: bool,
     /// A byte-range lock belongs to the process, so its threads take turns.
     turn: Mutex<()>,
+    /// The space up to here is likely to be allocated. Relaxed: an old value only costs a system call.
+    allocated: AtomicUsize,
+    is_on_ext4: OnceLock<bool>,
 }
 
 impl File {
     pub fn new(file: fs::File, metadata: &Metadata) -> Self {
         let is_regular = metadata.is_file();
         let caching = if is_regular { Caching::of(&file) } else { Caching::Coherent };
-        let mut file = Self { file, caching, is_regular, turn: Mutex::new(()) };
+        let allocated = AtomicUsize::new(metadata.len() as usize);
+        let mut file =
+            Self { file, caching, is_regular, turn: Mutex::new(()), allocated, is_on_ext4: OnceLock::new() };
         if caching != Caching::Coherent && !file.set_direct(true) {
             file.caching = Caching::Unknown;
         }
@@ -58,6 +67,16 @@ impl File {
     fn ensure_within_limit(&self, end: usize) -> io::Result<()> {
         let is_beyond = getrlimit(Resource::Fsize).current.is_some_and(|limit| end as u64 > limit);
         if is_beyond && self.is_regular { Err(Errno::FBIG.into()) } else { Ok(()) }
+    }
+
+    /// ext4 accounts for a write's new space block by block, while other writers wait. It reserves a range much faster.
+    fn reserve(&self, offset: usize, len: usize) {
+        if self.allocated.fetch_max(offset + len, Relaxed) <= offset
+            && *self.is_on_ext4.get_or_init(|| self.is_regular && caching::is_on_ext4(&self.file))
+        {
+            // The write itself reports a lack of space.
+            fallocate(&self.file, FallocateFlags::KEEP_SIZE, offset as u64, len as u64).ok();
+        }
     }
 
     /// Runs `transfers`, which go in `direction` and stay within `offsets`.
@@ -195,6 +214,9 @@ impl Transfers<'_> {
     /// The memory is valid for that.
     pub unsafe fn run(&self, offset: usize, memory: *mut u8, len: usize) -> io::Result<usize> {
         let (&Self { file, direction }, fd, mut done) = (self, self.file.file.as_raw_fd(), 0);
+        if direction == Direction::Write && len >= LONG_WRITE {
+            file.reserve(offset, len);
+        }
         while done < len {
             let (rest, at) = (memory.wrapping_add(done).cast(), (offset + done) as libc::off_t);
             // SAFETY: the caller's contract.
