@@ -96,7 +96,7 @@ WIDE = {
     **{module: Group([*LANGUAGE, "self/8B"], interface=module) for module in ("fortran", "f08")},
     "rust": Group(LANGUAGE, interface="rust"),
     # What the Rust rows cost in C. A Rust program always has MPI_THREAD_MULTIPLE.
-    "rust-in-c": Group(rows("sendrecv allreduce", "8B 4K 1M"), threads="multiple"),
+    "rust-in-c": Group(LANGUAGE, threads="multiple"),
     "python": Group(LANGUAGE + rows("pickled", "8B 1M"), interface="python"),
 }
 RECOVERY = Group(rows("revoke agree shrink pingpong/8B allreduce/8B"), tolerates_deaths=True)

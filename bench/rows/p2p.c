@@ -139,6 +139,19 @@ static void bsend(long reps, long n) {
     free(room);
 }
 
+static void request_pair(long reps, long n) {
+    MPI_Request q[2];
+    fill(n);
+    start();
+    LOOP {
+        MPI_Irecv(dst, n, MPI_DOUBLE, peer, 1, WORLD, q);
+        MPI_Isend(src, n, MPI_DOUBLE, peer, 1, WORLD, q + 1);
+        MPI_Wait(q, MPI_STATUS_IGNORE), MPI_Wait(q + 1, MPI_STATUS_IGNORE);
+    }
+    stop();
+    expect(dst, peer, 0, n);
+}
+
 static void sendrecv(long reps, long n) {
     fill(n);
     start();
@@ -259,5 +272,5 @@ const struct row p2p_rows[] = {
     {"deep-queue", deep_queue}, {"ssend", ssend}, {"bsend", bsend}, {"test-loop", test_loop}, {"probe-loop", probe_loop},
     {"mprobe", mprobe}, {"sendrecv", sendrecv}, {"sendrecv-used", sendrecv_used}, {"overlap", overlap}, {"waitany", waitany}, {"threaded", threaded},
     {"partitioned", partitioned}, {"vain-test", vain_test}, {"vain-testany", vain_testany}, {"vain-probe", vain_probe},
-    {"self", to_self}, {0},
+    {"self", to_self}, {"exchange", request_pair}, {0},
 };

@@ -3,12 +3,12 @@
 use crate::tree::{Tree, which};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
+use tutti_sys::hash::stable_hash;
 
 /// The code that a compiler makes for the modules is in this static library.
 pub const LIBRARY: &str = "mpi_modules";
@@ -64,9 +64,7 @@ fn find_or_build(tree: &Tree, compiler: &[OsString]) -> io::Result<PathBuf> {
     let read = |(variant, name)| Ok((name, fs::read(tree.include().join("tutti").join(variant).join(name))?));
     let build = Build { compiler, sources: files.into_iter().map(read).collect::<io::Result<_>>()? };
 
-    let mut hasher = DefaultHasher::new();
-    (&version, &compiler[1..], &build.sources).hash(&mut hasher);
-    let key = format!("{:016x}", hasher.finish());
+    let key = format!("{:016x}", stable_hash((&version, &compiler[1..], &build.sources)));
     let own = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let own = own.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| cache.join("tutti/fortran"));
     let caches = || [tree.lib().join("fortran")].into_iter().chain(own.clone());

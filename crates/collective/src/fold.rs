@@ -96,16 +96,25 @@ impl<'t> Team<'t> {
                         }
                         while turn < operands.count {
                             if turn != my_turn {
-                                let read = |theirs: &Bytes| match (turn, my_turn) {
-                                    (0, 1) => kernel.apply(out, own, theirs),
-                                    (0, _) => copy_bytes(out, theirs),
-                                    (1, 0) => kernel.apply(out, theirs, own),
-                                    _ => kernel.apply(out, theirs, out),
-                                };
                                 let from = operands.at(operands.count - 1 - turn);
-                                if let error @ Err(_) =
-                                    self.try_take(engine, from, out.len(), Fit::Exact, read)?
-                                {
+                                let taken = self.try_take(
+                                    engine,
+                                    from,
+                                    out.len(),
+                                    Fit::Exact,
+                                    #[inline(always)]
+                                    move |theirs| {
+                                        let (left, right) = match (turn, my_turn) {
+                                            _ if out.is_empty() => return,
+                                            (0, 1) => (own, theirs),
+                                            (0, _) => return copy_bytes(out, theirs),
+                                            (1, 0) => (theirs, own),
+                                            _ => (theirs, out),
+                                        };
+                                        kernel.apply(out, left, right);
+                                    },
+                                );
+                                if let error @ Err(_) = taken? {
                                     return Some(error);
                                 }
                             } else if my_turn > 1 {

@@ -15,7 +15,7 @@ use tutti_transport::{Bytes, Link, Multicast, Process};
 
 /// A fragment costs about as much as writing this many bytes, and the receiver idles while the first is written. For a message
 /// that is alone under way, the sum is least with the square root of their ratio as the number of fragments.
-const BYTES_A_FRAGMENT_COSTS: usize = 5 << 10;
+const BYTES_A_FRAGMENT_COSTS: usize = 7 << 10;
 const LINE: usize = 64;
 /// While a backlog drains, a congested peer gets a `BACKLOG` frame after so many sends, to tell it that more are waiting.
 const SENDS_A_NOTICE: usize = 16;
@@ -296,13 +296,19 @@ impl<'a> Engine<'a> {
         let record = &self.state.transfers[id];
         let (len, dense) = (record.moving, record.buffer.dense());
         // A copy to a bounce buffer is faster if both sides lie alike in their cache lines. That is not worth a second frame.
-        let is_padded = link.bounce_len().is_some() && self.even_fragment(link, len) < len;
+        let (longest, fewest) =
+            (link.bounce_len().unwrap_or(self.config().fragment_len()), self.fewest_fragments(len));
+        let is_padded = link.bounce_len().is_some() && (fewest > 1 || len > longest);
         let skew = dense.filter(|_| is_padded).map_or(0, |start| start.addr() % LINE);
-        let each = self.even_fragment(link, skew + len);
+        let all_lines = (skew + len).div_ceil(LINE);
+        let most_lines = all_lines.div_ceil(all_lines.div_ceil(longest / LINE).max(fewest)).max(1);
         loop {
             let record = &mut self.state.transfers[id];
             let at = len - record.left;
             let skew = if at == 0 { skew } else { 0 };
+            // Fragments of one length suit the bounce buffers, which come back in the opposite order. These differ by a line at most.
+            let lines = (skew + record.left).div_ceil(LINE);
+            let each = lines.div_ceil(lines.div_ceil(most_lines).max(1)) * LINE;
             let fragment = record.left.min(each - skew);
             if !post(at, skew, skew + fragment, &|out| record.buffer.read(at, &out[skew..])) {
                 return false;
@@ -316,13 +322,10 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Fragments of one length suit the bounce buffers, which come back in the opposite order. The last may be a little shorter.
     #[inline]
-    fn even_fragment(&self, link: &Link, len: usize) -> usize {
-        let longest = link.bounce_len().unwrap_or(self.config().fragment_len());
+    fn fewest_fragments(&self, len: usize) -> usize {
         let may_overlap = self.state.transfers.under_way == 1 && !self.config().is_crowded;
-        let fewest = if may_overlap { (len / BYTES_A_FRAGMENT_COSTS).isqrt() } else { 1 };
-        len.div_ceil(len.div_ceil(longest).max(fewest).max(1)).next_multiple_of(LINE)
+        if may_overlap { ((len / BYTES_A_FRAGMENT_COSTS) as u32).isqrt().max(1) as usize } else { 1 }
     }
 
     pub fn backlogged_sends(&self) -> usize {

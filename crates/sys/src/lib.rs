@@ -21,6 +21,7 @@ pub mod futex;
 #[cfg(loom)]
 pub use sync::futex;
 mod handlers;
+pub mod hash;
 pub mod host;
 pub mod lock;
 pub mod memory;

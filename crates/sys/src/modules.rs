@@ -1,8 +1,8 @@
 //! The program and the libraries that are loaded into this process.
 
 use crate::arch;
+use crate::hash::stable_hash;
 use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -51,7 +51,7 @@ impl Loaded {
 
 impl Module {
     fn new(path: PathBuf, bias: usize, addresses: Range<usize>, is_program: bool) -> Self {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(path.as_os_str()) as u32;
+        let hash = stable_hash(path.as_os_str()) as u32;
         let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default().into();
         Self { path, bias, addresses, is_program, hash, name, is_installed: OnceLock::new() }
     }

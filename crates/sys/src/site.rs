@@ -5,12 +5,12 @@
 //! because the program has usually emptied the cache since its last call.
 
 use crate::caller::Stack;
+use crate::hash::stable_hash;
 use crate::modules::{Loaded, Module};
 use crate::trace::{self, DEPTH, Trace};
 use crate::{arch, python, symbols};
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ptr::with_exposed_provenance;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,7 +34,7 @@ impl Site {
     pub const UNKNOWN: Self = Self(0);
 
     fn of(trace: Trace) -> Self {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&trace);
+        let hash = stable_hash(&trace);
         traces().insert(hash, trace);
         Self(hash)
     }

@@ -90,6 +90,10 @@ impl Channel {
         self.reader.end_burst();
         let bounce = self.bounce_buffers.next(len).filter(|_| len > ring::inline_room(N));
         let elsewhere = bounce.map(|bounce| (bounce, self.bounce_buffers.payload(bounce, len)));
+        if let Some((_, [.., last])) = elsewhere {
+            // If the payload before was a line shorter, the peer still has this one, and the frame would wait for it.
+            tutti_sys::arch::prefetch_to_write(last);
+        }
         if !self.writer.write([kind, self.fast_box.sent()], words, len, elsewhere, fill) {
             return false;
         }

@@ -193,7 +193,8 @@ impl FastBox {
         if labels[0].0 == self.seen[0].0.get().0 && labels[1].0 == self.seen[1].0.get().0 {
             return false;
         }
-        for ((entry, label), seen) in theirs.iter().zip(labels).zip(&self.seen) {
+        for index in 0..ENTRIES {
+            let (entry, label, seen) = (&theirs[index], labels[index], &self.seen[index]);
             seen.0.set(label);
             seen.1.set(entry.payload.load(Relaxed));
             // The older entry may tell of fewer, and by any amount once a later one has been taken.

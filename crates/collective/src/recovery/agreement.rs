@@ -11,8 +11,8 @@
 
 use super::survivors::Survivors;
 use smallvec::SmallVec;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use tutti_engine::Context;
+use tutti_sys::hash::stable_hash;
 
 /// What a rank proposes, or what several have proposed together.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,9 +51,7 @@ impl Vote {
     /// For a communicator of the ranks that have not failed. A rank that has decided otherwise and then died may have sent
     /// messages on its own version, so each set of ranks gets another.
     pub fn context(&self) -> Context {
-        let mut hasher = DefaultHasher::new();
-        self.failed.hash(&mut hasher);
-        Context(self.number).in_epoch(hasher.finish())
+        Context(self.number).in_epoch(stable_hash(&self.failed))
     }
 
     /// The first rank whose failure some voter had not acknowledged.

@@ -59,6 +59,9 @@ pub fn configure(settings: &Settings, warn: fn(&str)) {
         kept_mappings: settings.gpu_mappings as usize,
         gdrcopy: settings.gdrcopy.then(|| settings.gdrcopy_library.clone()),
     });
+    if tutti_sys::modules::ensure_loadable("the CUDA driver").is_err() {
+        keep_to_host();
+    }
     let mut setup = SETUP.lock().unwrap();
     let watch = setup.take().map(|setup| setup.watch).unwrap_or_default();
     *setup = Some(Setup { watch, options, warn });

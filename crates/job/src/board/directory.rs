@@ -6,10 +6,10 @@ pub use super::slot::LONGEST_ADDRESS;
 use super::slot::Slot;
 use super::{Job, JobId};
 use serde::{Deserialize, Serialize};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
+use tutti_sys::hash::stable_hash;
 use tutti_sys::{futex, host};
 
 pub const MOST_RANKS: usize = 1 << 24;
@@ -66,16 +66,13 @@ impl JobSpec {
 /// Identifies the node. It is the same for processes that can share memory: one user's, which see each other and each
 /// other's sockets.
 pub fn node_id() -> u64 {
-    let mut hasher = DefaultHasher::new();
     let namespaces = ["net", "pid"].map(|kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).ok());
-    (
+    stable_hash((
         std::fs::read("/proc/sys/kernel/random/boot_id").ok(),
         host::name(),
         namespaces,
         tutti_sys::socket::user(),
-    )
-        .hash(&mut hasher);
-    hasher.finish()
+    ))
 }
 
 /// The part of the directory whose length is fixed. It lies in the board's header.

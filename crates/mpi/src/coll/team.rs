@@ -8,12 +8,12 @@ use crate::endpoint::EndpointId;
 use crate::group::Group;
 use crate::observer::{self, CHECKING, TOLERATING};
 use crate::{endpoint, recovery};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use tutti_collective::recovery::Roster;
 use tutti_collective::{Allreduce, Collective, Operands, Reduction, Team};
 use tutti_datatype::reduce::Operation;
 use tutti_engine::buffer::{Buffer, Kernel};
 use tutti_engine::{Context, Lane};
+use tutti_sys::hash::stable_hash;
 
 #[inline(always)]
 pub fn new(comm: &Comm, Turn { tag, epoch }: Turn) -> Team<'_> {
@@ -66,9 +66,10 @@ pub fn among<R>(group: &Group, rank: usize, place: Context, tag: i32, steps: imp
         return steps(&of_group(group, rank, place.lane(Lane::Subgroup), tag));
     }
     // A failure must end the steps of this group alone, and what they leave must not meet those of the survivors.
-    let mut hasher = DefaultHasher::new();
-    (tag, Vec::from_iter(group.iter().map(|process| endpoint::node().identity(process)))).hash(&mut hasher);
-    let context = place.in_epoch(hasher.finish());
+    let context = place.in_epoch(stable_hash((
+        tag,
+        Vec::from_iter(group.iter().map(|process| endpoint::node().identity(process))),
+    )));
     let roster = Roster { relays_failures: false, ..roster(group.members(), None, false) };
     recovery::with(|recovery, engine| recovery.join(engine, context, roster));
     recovery::adopt(place, context.lane(Lane::Collective));

@@ -10,9 +10,9 @@ use crate::info::Info;
 use crate::progress::block_on;
 use crate::{Arg, Handle, Object, Result, world};
 use std::ffi::CStr;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use tutti_engine::Context;
+use tutti_sys::hash::stable_hash;
 
 /// `MPI_MAX_STRINGTAG_LEN`, in the ABI where it is largest.
 const MAX_STRINGTAG: usize = 1024;
@@ -21,9 +21,7 @@ const MAX_STRINGTAG: usize = 1024;
 fn meeting_place(stringtag: &CStr) -> Result<(Context, i32)> {
     let len = stringtag.count_bytes();
     ensure!(len <= MAX_STRINGTAG, Arg, "stringtag is {len} bytes long, but the limit is {MAX_STRINGTAG}");
-    let mut hasher = DefaultHasher::new();
-    stringtag.hash(&mut hasher);
-    let hash = hasher.finish();
+    let hash = stable_hash(stringtag);
     Ok((Context::new(Context::NOBODY, hash >> 31), hash as i32 & i32::MAX))
 }
 

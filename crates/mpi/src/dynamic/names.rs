@@ -15,12 +15,12 @@ use crate::lock::{self, Guarded};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
+use tutti_sys::hash::stable_hash;
 use tutti_sys::{host, signals, socket, wait};
 use tutti_transport::net::tcp::side;
 
@@ -43,9 +43,7 @@ struct Service {
 
 /// A socket's name is too short for every service name, so it has a hash.
 fn socket_name(service: &CStr) -> String {
-    let mut hasher = DefaultHasher::new();
-    service.hash(&mut hasher);
-    format!("tutti-name-{}-{:016x}", socket::user(), hasher.finish())
+    format!("tutti-name-{}-{:016x}", socket::user(), stable_hash(service))
 }
 
 /// The sockets for a service that this user's processes listen on, but for `own`. Other users' are passed over.

@@ -12,10 +12,10 @@ use crate::endpoint::{EndpointId, node};
 use crate::group::{Group, Process};
 use crate::progress::block_on;
 use crate::{Class, Error, Result, world};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use tutti_engine::Context;
 use tutti_job::{JobId, LONGEST_ADDRESS, Locator, MOST_RANKS};
+use tutti_sys::hash::stable_hash;
 use tutti_sys::host::random_bytes;
 
 /// The words that a leader sends before the contacts: a context, and its half of the secret.
@@ -45,7 +45,7 @@ impl Contact {
     fn own() -> [u64; 11] {
         let (job, rank) = (world::job(), u64::from(world::process()));
         let (JobId { birth, random }, lineage) = (job.id(), job.lineage());
-        let host = BuildHasherDefault::<DefaultHasher>::new().hash_one(job.host_name(job.here()));
+        let host = stable_hash(job.host_name(job.here()));
         // Those who need it will say that it leads nowhere.
         let [holder, descriptor, inode] = job.locator().map(Locator::to_words).unwrap_or_default();
         let (size, net_id) = (job.size() as u64, u64::from(lineage.first_net_id) + rank);

@@ -4,8 +4,8 @@ use crate::Result;
 use crate::coll::Team;
 use crate::progress::block_on;
 use hashbrown::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use tutti_collective::Sequence;
+use tutti_sys::hash::stable_hash;
 
 /// Each collective access sums a word for each aggregator, and one server gains nothing from more writers.
 const MOST_SPREAD: usize = 1024;
@@ -54,10 +54,9 @@ impl Candidates {
 
     /// Collective. Every host's first rank, then every host's second, and so on, as far as each one's allowance goes.
     pub fn by_host(team: &Team, list: &str) -> Result<Self> {
-        let (host, mut hasher) = (tutti_sys::host::name(), DefaultHasher::new());
-        host.hash(&mut hasher);
+        let host = tutti_sys::host::name();
         let allowed = allowance(list, &host).unwrap_or(usize::MAX);
-        let table = block_on(team.table([hasher.finish(), allowed as u64]))?;
+        let table = block_on(team.table([stable_hash(&host), allowed as u64]))?;
         Ok(Self::of_hosts((0..team.size()).map(|rank| table.row(rank)), team.rank))
     }
 

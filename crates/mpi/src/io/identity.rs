@@ -1,8 +1,9 @@
 //! Whether the ranks of one open have found the same file. They may name it differently, and reach it by different mounts.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::path::Path;
 use tutti_sys::caching::Caching;
+use tutti_sys::hash::stable_hash;
 
 #[derive(Clone, Copy)]
 pub struct Identity {
@@ -17,9 +18,7 @@ pub struct Identity {
 }
 
 fn hash(value: impl Hash) -> i64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish() as i64
+    stable_hash(value) as i64
 }
 
 impl Identity {

@@ -4,11 +4,12 @@ use super::notice::{self, Content, Topic};
 use super::{State, is_judging, report, state};
 use crate::caller::{self, Call};
 use hashbrown::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 use tutti_engine::Context;
 use tutti_mpi::comm::Comm;
 use tutti_mpi::group::{Group, Process};
 use tutti_mpi::world;
+use tutti_sys::hash::stable_hash;
 
 /// How many such calls there have been on a communicator, which a slot of the handles' table stands for.
 static TURNS: State<HashMap<usize, (Context, u64)>> = state();
@@ -42,8 +43,7 @@ pub fn compare(comm: &Comm, among: &Group, names: &'static str, values: impl Has
         return;
     }
     let (context, turn) = (comm.context(), take_turn(comm));
-    let (call, hash) =
-        (caller::current().call, BuildHasherDefault::<DefaultHasher>::default().hash_one(values));
+    let (call, hash) = (caller::current().call, stable_hash(values));
     let rank = among.rank_of(world::process()).filter(|_| among.size() > 1);
     if let Some(rank) = rank {
         let next = among.process((rank + 1) % among.size());

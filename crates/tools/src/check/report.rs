@@ -4,10 +4,10 @@ use super::{State, state, suppressed};
 use crate::caller::Call;
 use hashbrown::HashSet;
 use std::ffi::{c_int, c_void};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Once;
 use tutti_mpi::group::Process;
 use tutti_mpi::{Error, report, world};
+use tutti_sys::hash::stable_hash;
 
 const STATUS: c_int = tutti_job::watch::FINDING_STATUS as c_int;
 
@@ -70,7 +70,7 @@ fn is_wanted(label: &'static str, kind: &'static str, call: Call, other: Option<
 /// Whether this process is the first on its host to make the report. If so, it lists it for later runs.
 fn claim(kind: &'static str, call: Call, other: Option<Call>) -> bool {
     // Either of two calls may be the one that comes second.
-    let hash = |call| BuildHasherDefault::<DefaultHasher>::default().hash_one((kind, call));
+    let hash = |call| stable_hash((kind, call));
     let is_first = world::job().diagnostics().claim_finding(hash(Some(call)).wrapping_add(hash(other)));
     if is_first {
         suppressed::write_entry(kind, call, other);

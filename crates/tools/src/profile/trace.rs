@@ -2,7 +2,6 @@
 
 use hashbrown::HashMap;
 use std::fs::File;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Seek};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use tutti_engine::Envelope;
@@ -10,6 +9,7 @@ use tutti_mpi::Result;
 use tutti_mpi::group::Process;
 use tutti_mpi::report::{self, Warning};
 use tutti_profile::{Event, spool};
+use tutti_sys::hash::stable_hash;
 
 const EVENTS_A_BATCH: usize = 8192;
 /// Messages get arrows for so many combinations of communicator, peer and tag.
@@ -65,7 +65,7 @@ impl Trace {
         }
         let count = self.series.entry(key).or_default();
         *count += 1;
-        let number = BuildHasherDefault::<DefaultHasher>::new().hash_one((envelope, receiver, *count));
+        let number = stable_hash((envelope, receiver, *count));
         let (thread, time) = time.map_or_else(|| (0, super::now()), |time| (thread(), time));
         self.add(Event::Arrow { thread, time, number, is_head });
     }
