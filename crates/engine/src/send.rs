@@ -15,7 +15,9 @@ use tutti_transport::{Bytes, Link, Multicast, Process};
 
 /// A fragment costs about as much as writing this many bytes, and the receiver idles while the first is written. For a message
 /// that is alone under way, the sum is least with the square root of their ratio as the number of fragments.
-const BYTES_A_FRAGMENT_COSTS: usize = 7 << 10;
+const BYTES_A_FRAGMENT_COSTS: usize = 4 << 10;
+/// Cutting a message at all costs its receiver a transfer, which a shorter one does not repay.
+const LONGEST_UNCUT: usize = 32 << 10;
 const LINE: usize = 64;
 /// While a backlog drains, a congested peer gets a `BACKLOG` frame after so many sends, to tell it that more are waiting.
 const SENDS_A_NOTICE: usize = 16;
@@ -324,7 +326,8 @@ impl<'a> Engine<'a> {
 
     #[inline]
     fn fewest_fragments(&self, len: usize) -> usize {
-        let may_overlap = self.state.transfers.under_way == 1 && !self.config().is_crowded;
+        let may_overlap =
+            len > LONGEST_UNCUT && self.state.transfers.under_way == 1 && !self.config().is_crowded;
         if may_overlap { ((len / BYTES_A_FRAGMENT_COSTS) as u32).isqrt().max(1) as usize } else { 1 }
     }
 

@@ -6,17 +6,25 @@
 use std::cell::Cell;
 use tutti_sys::arch::ticks;
 
-/// In turns of a spin loop.
-const PAUSES: [u8; 7] = [0, 1, 2, 3, 4, 6, 8];
+/// In turns of [`spin`]. A pause that is a little too short gains nothing, and the best is the shortest of the others.
+const PAUSES: [u8; 11] = [0, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24];
 /// Frames of both directions count, so that the two ends try each pause at the same time.
 const FRAMES_A_SAMPLE: u16 = 32;
-const SAMPLES_A_ROUND: u16 = 1024;
+const SAMPLES_A_ROUND: u16 = 2048;
 /// A pause counts at its best sample, since the ends take a while to fall into step, and any sample may be interrupted.
 const SAMPLES_A_TRIAL: u16 = 4;
 /// A turn must save one part in so many, or chance would choose long pauses for a program that gains nothing by them.
-const WORTH: u64 = 256;
+const WORTH: u64 = 768;
 /// After a pause, so many looks take the line as a store would. Two ends that both kept that up would pull it to and fro.
 const OWNING_LOOKS: u8 = 32;
+
+/// A turn takes some 10 ns. The processor's own pause is too long a step, at up to five times that.
+#[inline(never)]
+fn spin(turns: u8) {
+    for _ in 0..32 * u32::from(turns) {
+        std::hint::black_box(());
+    }
+}
 
 #[derive(Default)]
 pub struct Pacing {
@@ -80,8 +88,8 @@ impl Pacing {
         if looks == 0 {
             return false;
         }
-        for _ in 0..if looks == OWNING_LOOKS { self.pause.get() } else { 0 } {
-            std::hint::spin_loop();
+        if looks == OWNING_LOOKS {
+            spin(self.pause.get());
         }
         self.looks.set(looks - 1);
         true
