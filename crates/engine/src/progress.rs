@@ -9,6 +9,8 @@ use tutti_transport::{Frame, Link};
 
 /// A busy peer cannot keep a poll from the others for longer than this many frames.
 const FRAMES_A_POLL: usize = 128;
+/// Nor can it keep the others from a poll for more than this many tests and waits.
+const FINDS_A_POLL: u8 = 8;
 
 /// Which messages without a receive are copied to the unexpected queue. The others stay with the transport.
 #[derive(Clone, Copy)]
@@ -35,6 +37,7 @@ impl Engine<'_> {
     /// With `spares_collectives`, their frames stay in the rings, where their collective will read them without a copy.
     #[inline]
     pub fn poll(&mut self, spares_collectives: bool) {
+        self.state.finds_without_poll = 0;
         if !spares_collectives {
             self.state.flow.held_back.clear();
         }
@@ -91,7 +94,11 @@ impl Engine<'_> {
         if record.phase == Phase::Posted
             && let Some(link) = self.transport.link(record.peer)
             && link.has_frame_in_ring()
+            && self.state.finds_without_poll < FINDS_A_POLL
+            // Any other transfer has work for a poll.
+            && self.state.transfers.under_way == self.state.posted.len()
         {
+            self.state.finds_without_poll += 1;
             self.accept_posted(link);
         }
     }

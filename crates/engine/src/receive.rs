@@ -129,6 +129,9 @@ impl<'a> Engine<'a> {
         }
         buffer.write(0, payload);
         frame.release();
+        if peer.is_none() {
+            self.transport.pass_turn();
+        }
         Some(status)
     }
 

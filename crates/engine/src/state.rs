@@ -32,6 +32,8 @@ pub(crate) struct State {
     pub last_rendezvous: Option<Id>,
     /// The handles that have come ahead of an `RTS`, by the sender and its send.
     pub ipc_handles: HashMap<(Process, Id), IpcHandle>,
+    /// How many tests have found their message by themselves since the last poll.
+    pub finds_without_poll: u8,
     pub chooser: Chooser,
     pub reduction_chooser: Chooser,
 }
@@ -50,6 +52,7 @@ impl State {
             faults: None,
             last_rendezvous: None,
             ipc_handles: HashMap::new(),
+            finds_without_poll: 0,
             chooser: Chooser::new(long_method),
             reduction_chooser: Chooser::new(long_method),
         }

@@ -230,20 +230,26 @@ impl Transport {
         !self.is_poll_due()
     }
 
-    /// The link of this node that a poll would visit first, if any has a frame. The next poll starts after it.
+    /// The link of this node that a poll would visit first, if any has a frame. The next poll starts with it, unless
+    /// [`Self::pass_turn`] comes between.
     #[inline(always)]
     pub fn first_ready(&self) -> Option<&Link> {
         // SAFETY: the list is not edited meanwhile, and only a link is kept, which does not lie in the slice.
         let (links, mut index) = (unsafe { self.links.local() }, self.first_local.get());
         for _ in 0..links.len() {
-            let link = &*links[index];
-            index = if index + 1 == links.len() { 0 } else { index + 1 };
-            if link.has_frame() {
+            if links[index].has_frame() {
                 self.first_local.set(index);
-                return Some(link);
+                return Some(&links[index]);
             }
+            index = if index + 1 == links.len() { 0 } else { index + 1 };
         }
         None
+    }
+
+    /// Has the next poll start one link later.
+    #[inline(always)]
+    pub fn pass_turn(&self) {
+        self.first_local.update(|index| if index + 1 < self.polled_links() { index + 1 } else { 0 });
     }
 
     /// Whether frames may come, or have come, that [`Self::first_ready`] does not find.
