@@ -84,7 +84,7 @@ impl<'t> Team<'t> {
         buffer: &'a Buffer,
         root: usize,
     ) -> impl Future<Output = Result> + Unpin + use<'a, 't> {
-        let mut sent = 0;
+        let (mut sent, mut failure) = (0, None);
         until(
             #[inline(always)]
             move || {
@@ -102,7 +102,12 @@ impl<'t> Team<'t> {
                             );
                         }
                         while sent < self.size() {
-                            if sent != root {
+                            if let Some(fault) =
+                                engine.probe_error(Some(self.group.process(sent)), self.context)
+                            {
+                                // The frame would be dropped in silence.
+                                failure.get_or_insert(fault);
+                            } else if sent != root {
                                 self.try_put(
                                     engine,
                                     sent,
@@ -113,7 +118,7 @@ impl<'t> Team<'t> {
                             }
                             sent += 1;
                         }
-                        Some(Ok(()))
+                        Some(failure.take().map_or(Ok(()), Err))
                     },
                 )
             },
