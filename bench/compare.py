@@ -7,6 +7,7 @@ import argparse
 import re
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,11 @@ WORK = SOURCES.parents[1] / "build/bench"
 SECONDS_A_JOB = 60
 SECONDS_A_BUILD = 1800
 # These have no rows, and print their own results.
-STUDIES = {"intel": intel.report, "programs": programs.report, "tenfold": growth.report}
+STUDIES: dict[str, Callable[[Mpi, float], None]] = {
+    "intel": lambda mpi, scale: intel.report(mpi, WORK, scale),
+    "programs": lambda mpi, _: programs.report(mpi, WORK),
+    "tenfold": lambda mpi, _: growth.report(mpi, WORK),
+}
 
 
 def build(mpi: Mpi, interface: str) -> list[object] | None:
@@ -169,7 +174,7 @@ def main() -> int:
 
     WORK.mkdir(parents=True, exist_ok=True)
     for name in filter(STUDIES.__contains__, names):
-        STUDIES[name](tutti(options.prefix), WORK)
+        STUDIES[name](tutti(options.prefix), options.scale)
     names = [name for name in names if name in GROUPS]
     return compare(names, options) if names else 0
 

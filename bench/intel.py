@@ -7,7 +7,9 @@ from statistics import geometric_mean, median
 
 from mpis import Mpi, peer
 
-OPTIONS = ["-msglog", "3:22", "-iter", "300,10", "-time", "0.3"]
+OPTIONS = ["-iter", "300,10", "-time", "0.3"]
+# None is a power of two, which an MPI may have been tuned for.
+SIZES = [25 << power >> 1 for power in range(19)]
 TIME_COLUMNS = ["t_pure[usec]", "t_max[usec]", "t[usec]"]
 RUNS = 3
 Row = tuple[str, int]
@@ -31,14 +33,17 @@ def times(output: str) -> Iterator[tuple[Row, float]]:
                 yield (name, size), float(words[column])
 
 
-def report(tutti: Mpi, work: Path) -> None:
-    intel = peer("intel")
+def report(tutti: Mpi, work: Path, scale: float) -> None:
+    intel, sizes = peer("intel"), work / "sizes"
     intel.install()
+    # The reductions need whole floats.
+    sizes.write_text("".join(f"{max(1, int(size * scale) // 4) * 4}\n" for size in SIZES))
+    options = [*OPTIONS, "-msglen", sizes]
     for program in ["IMB-MPI1", "IMB-NBC", "IMB-RMA"]:
         command = ["env", f"LD_LIBRARY_PATH={intel.prefix}/lib", "mpirun", "-n", 2]
         theirs, ours = defaultdict[Row, list[float]](list), defaultdict[Row, list[float]](list)
         for mpi, taken in [(intel, theirs), (tutti, ours)] * RUNS:
-            output = mpi.run([*command, intel.prefix / "bin" / program, *OPTIONS], "node", work, 120)
+            output = mpi.run([*command, intel.prefix / "bin" / program, *options], "node", work, 120)
             for row, time in times(output):
                 taken[row].append(time)
         ratios = [median(theirs[row]) / median(ours[row]) for row in theirs.keys() & ours.keys()]
