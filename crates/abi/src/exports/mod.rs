@@ -4,7 +4,6 @@ mod gpu;
 mod integers;
 mod mpich;
 mod openmpi;
-mod refused;
 mod standard;
 
 /// Includes a file that `build.rs` writes as a module, in which `A` is an ABI.

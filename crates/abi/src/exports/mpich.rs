@@ -102,6 +102,9 @@ sentinels! {
 }
 
 /// `MPI_COMM_DUP_FN` and the like.
+///
+/// # Safety
+/// `copy` and `flag` can be written.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPIR_Dup_fn(
     _object: i32,

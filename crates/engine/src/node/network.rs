@@ -13,7 +13,7 @@ use tutti_transport::{ENDPOINTS, Process, Transport};
 /// If a peer is lost because it has died, its launcher gets this long to say more than this process could.
 const LAUNCHERS_TURN: Duration = Duration::from_secs(1);
 
-/// The same in a job that would go on. The launcher counts a host's silence in whole seconds, and from its own last word.
+/// The same in a job that would go on. The launcher counts a host's silence in whole seconds, from the last message.
 const DEATHS_TURN: Duration = Duration::from_secs(5);
 
 pub fn reach(settings: &Settings) -> Reach {
@@ -22,7 +22,8 @@ pub fn reach(settings: &Settings) -> Reach {
 }
 
 impl Node {
-    /// Rings shrink as a host fills, but a handshake over the network costs the same. Providers too start theirs about here.
+    /// The longest eager message between nodes. It is fixed: rings shrink as a host fills, but a handshake over the network costs
+    /// the same. Providers too start theirs about here.
     pub const NETWORK_EAGER_LIMIT: usize = 128 << 10;
     #[inline]
     pub fn has_network(&self) -> bool {

@@ -89,10 +89,12 @@ impl AddressIndex {
     pub fn offset_of(&self, address: usize, len: usize) -> Option<usize> {
         let mut found = None;
         sync::spin_until(|| {
+            // Pairs with the last update in `replace`.
             let version = self.version.load(Acquire);
             let entries = self.entries(self.count.load(Relaxed));
             let before = &entries[..entries.partition_point(|entry| entry[0].load(Relaxed) <= address)];
             found = before.last().map(|entry| entry.each_ref().map(|word| word.load(Relaxed)));
+            // Pairs with the fence in `replace`.
             fence(Acquire);
             version.is_multiple_of(2) && self.version.load(Relaxed) == version
         });

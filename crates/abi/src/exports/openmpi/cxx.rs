@@ -3,9 +3,12 @@
 
 use super::OpenMpi;
 use crate::abi::Abi;
-use crate::exports::refused::refuse;
-use tutti_mpi::Handle;
 use tutti_mpi::handle::Kind;
+use tutti_mpi::{Handle, error, report};
+
+fn refuse<A: Abi>(call: &str, cause: &str) -> ! {
+    report::fail(call, &error!(UnsupportedOperation, "{cause}"), A::MPI_ERR_UNSUPPORTED_OPERATION)
+}
 
 /// An object of any of the classes.
 #[repr(C)]
