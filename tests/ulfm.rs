@@ -102,6 +102,14 @@ fn spawned_processes_replace_the_dead() {
 }
 
 #[test]
+fn a_death_is_not_told_to_spawned_jobs_that_have_ended() {
+    let parents = Program::compile(source("former_children.c"));
+    for ranks in 2..8 {
+        assert_eq!(expect_deaths(run(&mut tolerant(&parents, ranks)), 1), "survived\n".repeat(ranks - 1));
+    }
+}
+
+#[test]
 fn the_example_recovers_from_its_checkpoint() {
     let example = Program::compile(Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/recover.c"));
     let [whole, recovered] = [(1, 0), (0, 1)].map(|(victim, deaths)| {

@@ -13,6 +13,7 @@ use crate::task::{self, Task};
 use crate::want::{self, Want};
 use crate::{Result, world};
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -209,6 +210,14 @@ pub(crate) fn leave_all() {
 /// Whether the log has deaths that have yet to end the waits that they will end.
 pub(crate) fn is_behind() -> bool {
     TOLERATING.is_on() && CLOSED.get() < world::job().deaths().len()
+}
+
+/// For the processes of a job that has ended, and can no longer be reached. A communicator that has been freed may still have
+/// notices for them.
+pub(crate) fn write_off(processes: Range<Process>) {
+    if MAY_HAVE_FAULTS.is_on() {
+        with(|recovery, engine| recovery.declare(engine, processes, End::Exit));
+    }
 }
 
 /// The processes must have ended. Each comes with whether it has finalised.

@@ -58,8 +58,9 @@ pub(super) fn release_ended() {
             && !is_connected(processes.clone())
             && (has_ended_here.is_some() || processes.clone().any(has_departed))
             && !primary(|engine| engine.has_backlog_for(|peer| processes.contains(&peer)))
+            && EndpointId::PRIMARY.get().with_transport(|transport| node().remove_job(transport, processes))
         {
-            EndpointId::PRIMARY.get().with_transport(|transport| node().remove_job(transport, processes));
+            recovery::write_off(processes.clone());
         }
     }
 }
