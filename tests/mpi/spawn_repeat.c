@@ -16,13 +16,15 @@ static int descriptors(void) {
     return count;
 }
 
-static int shared_mappings(void) {
-    int count = 0;
+/* A count of the mappings would vary, since the kernel merges those that happen to adjoin. */
+static int shared_kibibytes(void) {
+    unsigned long total = 0, from, to;
     char line[4096];
     FILE *maps = fopen("/proc/self/maps", "r");
-    while (fgets(line, sizeof line, maps)) count += strstr(line, "memfd:") != NULL;
+    while (fgets(line, sizeof line, maps))
+        if (strstr(line, "memfd:") && sscanf(line, "%lx-%lx", &from, &to) == 2) total += to - from;
     fclose(maps);
-    return count;
+    return total >> 10;
 }
 
 int main(int argc, char **argv) {
@@ -42,7 +44,7 @@ int main(int argc, char **argv) {
         MPI_Bcast(&pid, 1, MPI_INT, 0, other);
         exercise_merged(other, world_size + 1);
         /* Only this round's child has not ended. */
-        int now[] = {descriptors(), shared_mappings()};
+        int now[] = {descriptors(), shared_kibibytes()};
         if (round == 0) memcpy(first, now, sizeof now);
         CHECK_EQ(now[0], first[0]);
         CHECK_EQ(now[1], first[1]);
