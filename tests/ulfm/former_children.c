@@ -2,6 +2,7 @@
 #include "ulfm.h"
 
 int main(int argc, char **argv) {
+    (void)argc;
     start();
     return_errors();
     MPI_Comm other;
