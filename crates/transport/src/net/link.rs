@@ -52,6 +52,8 @@ pub struct NetworkLink {
     /// Whether the outbox was full after the latest frame.
     is_full: Cell<bool>,
     has_warned: Cell<bool>,
+    /// Whether a frame has been read outside a poll since the latest was sent. The two ends then take turns, and no burst follows.
+    is_own_turn: Cell<bool>,
     input: Input,
     /// This process's reads and writes of the peer's memory.
     pub accesses: RefCell<Tally>,
@@ -59,8 +61,20 @@ pub struct NetworkLink {
 
 impl NetworkLink {
     pub fn new(context: Rc<Context>, id: usize, [job_start, peer]: [Process; 2]) -> Self {
-        let (is_listed, is_dialled, is_full, has_warned, input, accesses) = Default::default();
-        Self { context, id, job_start, peer, is_listed, is_dialled, is_full, has_warned, input, accesses }
+        let (is_listed, is_dialled, is_full, has_warned, is_own_turn, input, accesses) = Default::default();
+        Self {
+            context,
+            id,
+            job_start,
+            peer,
+            is_listed,
+            is_dialled,
+            is_full,
+            has_warned,
+            is_own_turn,
+            input,
+            accesses,
+        }
     }
 
     /// Counts a frame that is sent, which is way 0, or taken. A transfer without a frame counts as one.
@@ -96,7 +110,9 @@ impl NetworkLink {
         let (mut state, has_bulk) = (self.context.shared.lock(), bulk.is_some());
         let endpoint = self.context.endpoint;
         let before = state.returned[endpoint].len();
-        self.is_full.set(!state.send(self.id, |outbox| outbox.push(kind, words, len, fill, bulk)));
+        self.is_full.set(
+            !state.send(self.id, self.is_own_turn.take(), |outbox| outbox.push(kind, words, len, fill, bulk)),
+        );
         let has_left =
             has_bulk && state.returned[endpoint].len() > before && state.outbox(self.id).is_empty();
         let returned = state.returned[endpoint].pop_if(|_| has_left);
@@ -282,6 +298,7 @@ impl RemoteLink for NetworkLink {
     }
 
     fn release(&self) {
+        self.is_own_turn.set(!self.context.is_polling.get());
         if let Arrival::Frame(label) = self.input.arrival.get() {
             let place = self.input.place.take();
             if place.as_ref().map_or(0, |(span, _)| span.len()) != self.bulk_len() {

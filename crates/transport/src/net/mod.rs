@@ -204,7 +204,7 @@ impl Gateway {
         let carrier = thread.primary().lock().carrier.for_endpoint(endpoint);
         let shared = carrier.map_or(thread.primary(), |carrier| thread.add(endpoint, carrier));
         thread.signal.note_answer(endpoint);
-        let (guests, completions, has_loose_ends, frames, missing_receipts, owed_receipts) =
+        let (guests, completions, is_polling, has_loose_ends, frames, missing_receipts, owed_receipts) =
             Default::default();
         let context = Context {
             shared,
@@ -213,6 +213,7 @@ impl Gateway {
             directory,
             guests,
             completions,
+            is_polling,
             has_loose_ends,
             frames,
             missing_receipts,
@@ -233,6 +234,8 @@ struct Context {
     /// The processes of other jobs by their network ids: the numbers of their rank 0 and of themselves, and their addresses.
     guests: RefCell<HashMap<usize, ([Process; 2], Address)>>,
     completions: RefCell<Vec<Completion>>,
+    /// From the start of a poll to its end.
+    is_polling: Cell<bool>,
     /// Whether anything has happened that the end of a poll must see to.
     has_loose_ends: Cell<bool>,
     frames: [Cell<u64>; 2],
@@ -311,6 +314,12 @@ impl Network {
         }
     }
 
+    /// Whether the end of this poll has bulk transfers to report.
+    pub fn has_completions(&self) -> bool {
+        let Context { shared, endpoint, completions, .. } = &*self.context;
+        !completions.borrow().is_empty() || !shared.lock().returned[*endpoint].is_empty()
+    }
+
     /// From now on, frames that nobody fetches ring the progress thread's bell.
     pub fn stand_by(&self) {
         self.context.shared.thread.stands_by.store(true, Relaxed);
@@ -386,6 +395,7 @@ impl RemoteLinks for Network {
     fn poll(&self, peers: &mut Vec<Process>) -> bool {
         let (mut ready, Context { shared, endpoint, .. }) = (self.ready.take(), &*self.context);
         let is_own = |id: &usize| endpoint_of(*id) == *endpoint;
+        self.context.is_polling.set(true);
         let mut state = shared.attend();
         let mut has_news = state.flush(|_| true);
         state.carrier.poll(&mut ready);
@@ -422,6 +432,7 @@ impl RemoteLinks for Network {
 
     fn end_poll(&self, complete: &mut dyn FnMut(Completion)) {
         let Context { shared, endpoint, completions, has_loose_ends, .. } = &*self.context;
+        self.context.is_polling.set(false);
         if !has_loose_ends.take() {
             return;
         }

@@ -19,9 +19,10 @@ const BURST_GAP: Duration = Duration::from_micros(3);
 const FEWEST_PROMPT: u32 = 1;
 /// After so many bursts in a row with several frames, the next is taken to have several too.
 const STREAK_TO_HOLD: u32 = 8;
-/// Held frames leave when they or their bulk transfers are this long.
+/// Held frames leave when they or their bulk transfers are this long. Over a fabric the frames take a send of their own, which
+/// should be little beside that of their data.
 const MOST_HELD: usize = 32 << 10;
-const MOST_HELD_BULKS: usize = 256 << 10;
+const MOST_HELD_BULKS: usize = 2 << 20;
 /// Held frames are overdue when none has joined them for this long.
 const OVERDUE: Duration = Duration::from_micros(200);
 const MISS_REMEMBERED: Duration = Duration::from_secs(1);
@@ -118,9 +119,9 @@ impl Outbox {
     }
 
     /// Decides whether the frame that has just been pushed waits for others.
-    pub fn holds(&mut self, follows_poll: bool) -> bool {
+    pub fn holds(&mut self, begins_burst: bool) -> bool {
         let now = Instant::now();
-        let is_burst = now - std::mem::replace(&mut self.last_frame, now) < BURST_GAP && !follows_poll;
+        let is_burst = now - std::mem::replace(&mut self.last_frame, now) < BURST_GAP && !begins_burst;
         if !is_burst {
             // Data that is in the caller's memory takes the kernel longer than a system call does, and should start early.
             self.streak =

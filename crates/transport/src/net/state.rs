@@ -46,14 +46,15 @@ impl State {
     }
 
     /// Lets `push` add a frame to the peer's outbox, sends it unless it is held, and tells whether there is room for more.
-    pub fn send(&mut self, peer: usize, push: impl FnOnce(&mut Outbox)) -> bool {
+    /// An answer begins a burst, as the first frame after a poll does.
+    pub fn send(&mut self, peer: usize, is_answer: bool, push: impl FnOnce(&mut Outbox)) -> bool {
         let new = || Route { outbox: Outbox::new(), flushes: 0 };
         let Route { outbox, flushes } = self.routes.entry(peer).or_insert_with(new);
         let (was_empty, is_blocked) = (outbox.is_empty(), !outbox.is_empty() && !outbox.is_held());
         push(outbox);
         let may_hold = self.carrier.has_costly_sends(peer);
-        if !(is_blocked || may_hold && outbox.holds(std::mem::replace(flushes, self.flushes) != self.flushes))
-        {
+        let follows_poll = std::mem::replace(flushes, self.flushes) != self.flushes;
+        if !(is_blocked || may_hold && outbox.holds(follows_poll || is_answer)) {
             self.carrier.send(peer, outbox.release(), &mut self.returned[endpoint_of(peer)]);
             if may_hold {
                 outbox.resume_burst();
