@@ -322,6 +322,66 @@ fn a_fabric_has_tags_for_any_number_of_bulk_transfers_of_any_length() {
 }
 
 #[test]
+fn a_long_message_that_goes_at_once_is_still_matched_like_any_other() {
+    let program = program(
+        r#"enum { COUNT = 40000, RUN = 8 };
+        enum { LATE, CANCELLED, TRUNCATED, WITH_GAPS, FATES };
+        static int data[2 * COUNT];
+        int flag;
+        MPI_Request request;
+        MPI_Status status;
+        MPI_Datatype gaps;
+        MPI_Type_vector(COUNT, 1, 2, MPI_INT, &gaps);
+        MPI_Type_commit(&gaps);
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+        /* Each fate follows a run of receives that were posted in time. */
+        for (int round = 0; round < FATES * (RUN + 1); round++) {
+            int fate = round % (RUN + 1) == RUN ? round / (RUN + 1) : FATES;
+            int count = fate == TRUNCATED ? COUNT / 2 : COUNT, step = fate == WITH_GAPS ? 2 : 1;
+            for (int i = 0; i < 2 * COUNT; i++) data[i] = world_rank ? -1 : round + i;
+            if (world_rank == 0) {
+                receive_from(1);
+                MPI_Isend(data, COUNT, MPI_INT, 1, 1, MPI_COMM_WORLD, &request);
+                if (fate == CANCELLED) MPI_Cancel(&request);
+                if (fate == LATE) {
+                    receive_from(1);
+                    MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
+                    CHECK(!flag);
+                    send_to(1);
+                }
+                MPI_Wait(&request, &status);
+                MPI_Test_cancelled(&status, &flag);
+                CHECK_EQ(flag, fate == CANCELLED);
+                send_to(1);
+                continue;
+            }
+            if (fate == LATE) {
+                send_to(0);
+                MPI_Probe(0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+                send_to(0);
+                receive_from(0);
+            }
+            if (fate == WITH_GAPS) MPI_Irecv(data, 1, gaps, 0, 1, MPI_COMM_WORLD, &request);
+            else if (fate != CANCELLED) MPI_Irecv(data, count, MPI_INT, 0, 1, MPI_COMM_WORLD, &request);
+            if (fate != LATE) send_to(0);
+            receive_from(0);
+            if (fate == CANCELLED) {
+                MPI_Iprobe(0, 1, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+                CHECK(!flag);
+                continue;
+            }
+            MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &flag);
+            CHECK_EQ(flag, fate == TRUNCATED ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+            for (int i = 0; i < 2 * COUNT; i++) CHECK_EQ(data[i], i % step || i / step >= count ? -1 : round + i / step);
+        }
+        MPI_Type_free(&gaps);"#,
+    );
+    for transport in [&OVER_TCP[..], &OVER_OFI, &[OVER_OFI[0], ("FI_PROVIDER", "tcp;ofi_rxm")]] {
+        run(program.on(2).envs(transport.iter().copied())).expect_success();
+    }
+}
+
+#[test]
 fn info_and_doctor_name_the_provider_or_say_why_there_is_none() {
     for subcommand in ["info", "doctor"] {
         let said = |interfaces| {

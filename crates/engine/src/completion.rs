@@ -107,7 +107,7 @@ impl Engine<'_> {
 
     pub(crate) fn end_unmatched(&mut self, id: Id, fault: Option<Fault>) {
         let fault = fault.or_else(|| self.closure(self.state.transfers[id].envelope.context));
-        self.complete(id, fault.map_or(Phase::Cancelled, Phase::Failed));
+        self.conclude(id, fault.map_or(Phase::Cancelled, Phase::Failed));
     }
 
     /// Makes the transfer independent of its caller's memory, which is about to go: a send goes on from a copy, and a

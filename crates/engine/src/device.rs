@@ -105,7 +105,7 @@ impl Engine<'_> {
             return false;
         }
         let is_started = handle.is_some_and(|it| self.ask_for_copy(id, it) || self.copy_from_peer(id, &it));
-        if !(is_started || rts.can_send_tagged() && self.prepost_receive(id)) {
+        if !(is_started || rts.can_send_tagged() && self.prepost_receive(id, false)) {
             self.receive_through_host(id);
         }
         true

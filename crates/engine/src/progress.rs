@@ -152,7 +152,11 @@ impl Engine<'_> {
                 }
                 (None, Keep::Nothing) => return false,
                 (None, Keep::PointToPoint) if !envelope.context.is_point_to_point() => return false,
-                (None, Keep::PointToPoint | Keep::WithinBudget) if !self.admits(link.peer()) => return false,
+                (None, Keep::PointToPoint | Keep::WithinBudget)
+                    if self.is_too_soon(&frame) || !self.admits(link.peer()) =>
+                {
+                    return false;
+                }
                 (receive, _) => self.begin_message(link, &frame, receive),
             }
         }
@@ -169,7 +173,11 @@ impl Engine<'_> {
         match frame.kind() {
             wire::EAGER_MORE => self.assemble(peer, frame.payload()),
             wire::CTS => self.answer_cts(link, frame.words()),
-            wire::TAGGED_CTS => self.answer_tagged_cts(frame.words()),
+            wire::TAGGED_CTS => self.answer_tagged_cts(peer, frame.words()),
+            wire::MATCHED => {
+                self.note_match(peer, second != 0);
+                self.conclude(id, Phase::Sent);
+            }
             wire::DATA if frame.bulk_len() > 0 => self.land_data(id, frame),
             wire::DATA => self.accept_fragment(id, wire::unskewed(first, frame.payload()).1),
             wire::EARLY_DATA => self.accept_early_data(peer, wire::unskewed(first, frame.payload()).1),

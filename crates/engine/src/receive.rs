@@ -238,13 +238,16 @@ impl<'a> Engine<'a> {
             (wire::EAGER_SYNC, None) => {
                 self.keep(envelope, body(Content::Synchronous(third as Id, buffer::boxed(payload))));
             }
+            (wire::SYNC_BULK, _) => {
+                self.begin_assembly(peer, envelope, frame.bulk_len(), receive, Some(third as Id));
+                if let Some(id) = receive {
+                    self.control(peer, wire::MATCHED, [third, self.lands_in_place(id).into()]);
+                }
+                self.land_eager(peer, frame);
+            }
             (wire::EAGER_FIRST, _) => {
                 let (len, payload) = wire::unskewed(third, payload);
-                let assembly = match receive {
-                    Some(id) => Assembly::Matched(self.accept(id, peer, envelope, len as usize)),
-                    None => Assembly::Unexpected { envelope, buffer: self.scratch(len as usize), filled: 0 },
-                };
-                self.state.peer(peer).assembly = Some(assembly);
+                self.begin_assembly(peer, envelope, len as usize, receive, None);
                 if frame.bulk_len() > 0 { self.land_eager(peer, frame) } else { self.assemble(peer, payload) }
             }
             (_, receive) => {
@@ -256,6 +259,20 @@ impl<'a> Engine<'a> {
                 }
             }
         }
+    }
+
+    fn begin_assembly(
+        &mut self,
+        peer: Process,
+        envelope: Envelope,
+        len: usize,
+        receive: Option<Id>,
+        send: Option<Id>,
+    ) {
+        self.state.peer(peer).assembly = Some(match receive {
+            Some(id) => Assembly::Matched(self.accept(id, peer, envelope, len)),
+            None => Assembly::Unexpected { envelope, buffer: self.scratch(len), filled: 0, send },
+        });
     }
 
     /// Memory for a message that is on its way already.
@@ -278,8 +295,10 @@ impl<'a> Engine<'a> {
     }
 
     pub(crate) fn end_assembly(&mut self, peer: Process) {
-        if let Some(Assembly::Unexpected { envelope, buffer, .. }) = self.state.peer(peer).assembly.take() {
-            self.deliver_or_keep(envelope, Body::from_peer(peer, Content::Assembled(buffer)));
+        if let Some(Assembly::Unexpected { envelope, buffer, send, .. }) =
+            self.state.peer(peer).assembly.take()
+        {
+            self.deliver_or_keep(envelope, Body::from_peer(peer, Content::Assembled(buffer, send)));
         }
     }
 
@@ -302,7 +321,10 @@ impl<'a> Engine<'a> {
                 (peer, Content::Rendezvous(rts)) => return self.answer_rts(id, peer, envelope, rts, false),
                 (_, Content::Loopback(send, _)) => return self.copy_to_self(send, id, envelope),
                 (peer, Content::Synchronous(send, _)) => self.control(peer, wire::FIN, [send.into()]),
-                (_, Content::Assembled(_)) => {}
+                (peer, Content::Assembled(_, Some(send))) => {
+                    self.control(peer, wire::MATCHED, [send.into(), false.into()])
+                }
+                (_, Content::Assembled(_, None)) => {}
             }
         }
         self.accept_whole(id, envelope, body.bytes().expect("the others have returned"));

@@ -4,6 +4,8 @@
 //!   sides to be in MPI. Where it was the answer last time, the first fragment follows the `RTS` at once, and hides the wait.
 //! * Or it copies the data directly (`copy.rs`): with loads and stores if the buffer is in the shared heap, and by the
 //!   kernel if not. Whether the kernel beats the link is found by timing (`chooser.rs`).
+//!
+//! Between hosts, the data may take the place of the `RTS` (`bulk.rs`).
 
 use crate::buffer::Buffer;
 use crate::chooser::{Chooser, Method};
@@ -60,6 +62,9 @@ impl Engine<'_> {
             region: self.region(&record.buffer),
         };
         self.endpoint.host.observe(Event::Rendezvous { peer, envelope, len });
+        if self.send_unasked(self.link(peer), id) {
+            return;
+        }
         self.control(peer, wire::RTS, rts.to_words(envelope));
         if is_alone && self.state.peer(peer).takes_early_data {
             self.send_early_data(id);
@@ -79,7 +84,7 @@ impl Engine<'_> {
                 Some((source, may_split)) => {
                     self.schedule(DirectCopy::Get { receive: id, source, part: 0..len, may_split })
                 }
-                None if rts.can_send_tagged() && self.prepost_receive(id) => {}
+                None if rts.can_send_tagged() && self.prepost_receive(id, is_fresh) => {}
                 None => {
                     let takes_early_data =
                         is_fresh && len == rts.len && self.state.transfers[id].buffer.device().is_none();
@@ -159,6 +164,9 @@ impl Engine<'_> {
         let [send, receive, len, takes_bulk, takes_early_data] = words;
         let (id, len) = (send as Id, len as usize);
         self.state.peer(link.peer()).takes_early_data = takes_early_data != 0;
+        if link.has_bulk() {
+            self.note_match(link.peer(), takes_early_data != 0 && takes_bulk != 0);
+        }
         let record = &mut self.state.transfers[id];
         let left = if takes_early_data != 0 { record.left } else { len };
         (record.phase, record.moving, record.left, record.ending) = (Phase::Sending, len, left, None);

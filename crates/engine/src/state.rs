@@ -78,6 +78,8 @@ pub(crate) struct Peer {
     pub awaits_early_data: Option<Id>,
     /// Whether the peer would have taken such a fragment in the latest rendezvous that it has answered.
     pub takes_early_data: bool,
+    /// The longest message that may go to it in bulk without a rendezvous (`bulk.rs`).
+    pub earned: usize,
     /// The latest copies on a GPU that the peer has been asked for, and how many it has been asked for in all, which wraps round.
     pub asked: VecDeque<Asked>,
     pub asked_count: u32,
@@ -104,6 +106,8 @@ pub(crate) enum Assembly {
         envelope: Envelope,
         buffer: Buffer,
         filled: usize,
+        /// The send, if it waits to hear of its match.
+        send: Option<Id>,
     },
 }
 

@@ -19,8 +19,8 @@ pub(crate) enum Body {
 }
 
 pub(crate) enum Content {
-    /// An eager message that has come in fragments.
-    Assembled(Buffer),
+    /// An eager message that has come in fragments or in bulk, and its send if that waits to hear of its match.
+    Assembled(Buffer, Option<Id>),
     /// The sender waits to hear of its match.
     Synchronous(Id, Box<Bytes>),
     Rendezvous(Rts),
@@ -49,7 +49,7 @@ impl Body {
             Self::Tiny(len, bytes) => Some(&bytes[..usize::from(*len)]),
             Self::Whole(bytes) => Some(bytes),
             Self::Other(other) => match &other.1 {
-                Content::Assembled(buffer) => Some(buffer.bytes()),
+                Content::Assembled(buffer, _) => Some(buffer.bytes()),
                 Content::Synchronous(_, bytes) => Some(bytes),
                 Content::Rendezvous(_) | Content::Loopback(..) => None,
             },
@@ -64,7 +64,7 @@ impl Body {
             Content::Synchronous(send, _)
             | Content::Rendezvous(Rts { send, .. })
             | Content::Loopback(send, _) => Some((other.0, send)),
-            Content::Assembled(_) => None,
+            Content::Assembled(_, send) => send.map(|send| (other.0, send)),
         }
     }
 

@@ -16,40 +16,45 @@ pub const EAGER: u8 = tutti_transport::FAST_KIND;
 pub const EAGER_SYNC: u8 = 1;
 /// envelope, [`skewed`] length; the first fragment of an eager message, or all of it in bulk
 pub const EAGER_FIRST: u8 = 2;
+/// envelope, send; the whole message in bulk, whose match is answered with `MATCHED`
+pub const SYNC_BULK: u8 = 3;
 /// Ready to send: see [`Rts`].
-pub const RTS: u8 = 3;
+pub const RTS: u8 = 4;
 // The kinds from here on need no matching.
 /// ; the next fragment of the message that the last `EAGER_FIRST` began
-pub const EAGER_MORE: u8 = 4;
+pub const EAGER_MORE: u8 = 5;
 /// Clear to send: send, receive, length, whether the data may come in bulk, whether `EARLY_DATA` is taken
-pub const CTS: u8 = 5;
+pub const CTS: u8 = 6;
 /// [`skewed`] receive; the next fragment, or all in bulk
-pub const DATA: u8 = 6;
+pub const DATA: u8 = 7;
 /// send, receive, region, offset, length: asks the sender to copy that part itself, if it can claim it
-pub const PUT_PART: u8 = 7;
+pub const PUT_PART: u8 = 8;
 /// receive, length, whether the copy worked
-pub const PART_DONE: u8 = 8;
+pub const PART_DONE: u8 = 9;
 /// send: its buffer is no longer needed
-pub const FIN: u8 = 9;
+pub const FIN: u8 = 10;
 /// send: cancel it unless it has been matched
-pub const CANCEL: u8 = 10;
+pub const CANCEL: u8 = 11;
 /// send, the fault that has made the receiver drop it
-pub const CANCELLED: u8 = 11;
+pub const CANCELLED: u8 = 12;
 /// send; what opens its buffer on a GPU. Its `RTS` follows.
-pub const IPC_HANDLE: u8 = 12;
+pub const IPC_HANDLE: u8 = 13;
 /// Tells a peer that holds messages back that several more sends have been started.
-pub const BACKLOG: u8 = 13;
+pub const BACKLOG: u8 = 14;
 /// [`skewed`] 0; the first fragment of a rendezvous, right behind its `RTS`. It is dropped unless the `CTS` says otherwise.
-pub const EARLY_DATA: u8 = 14;
+pub const EARLY_DATA: u8 = 15;
 /// send, receive, length, the request's number; what opens the receive's buffer on a GPU: asks the sender to copy to it, if it
 /// can claim that
-pub const PUT_ON_DEVICE: u8 = 15;
+pub const PUT_ON_DEVICE: u8 = 16;
 /// receive, whether that has worked
-pub const PUT_DONE: u8 = 16;
+pub const PUT_DONE: u8 = 17;
 /// receive: the rest of its data cannot be read from the sender's GPU
-pub const SPOILED: u8 = 17;
-/// send, tag, length: a `CTS` for data that a fabric takes to the pre-posted receive with that tag, with no frame
-pub const TAGGED_CTS: u8 = 18;
+pub const SPOILED: u8 = 18;
+/// send, tag, length, whether the receive was ready: a `CTS` for data that a fabric takes to the pre-posted receive with that
+/// tag, with no frame
+pub const TAGGED_CTS: u8 = 19;
+/// send, whether the receive was ready: posted in time, and with a buffer that the data can land in
+pub const MATCHED: u8 = 20;
 /// Frames of this kind and the later ones go to [`Host::serve`](crate::Host::serve).
 pub const FIRST_ACTIVE_MESSAGE: u8 = 62;
 /// Nobody sends it. The transport tells with it that the bulk data of the frame before is in its place.

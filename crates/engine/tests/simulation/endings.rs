@@ -1,7 +1,7 @@
 //! Transfers that are dropped or detached, and peers that fail, at any step.
 
 use crate::harness::{Job, Memory, Random, for_each_seed};
-use crate::messages::{Message, draw_job, draw_room};
+use crate::messages::{Message, draw_job, draw_room, earn};
 use std::cell::OnceCell;
 use tutti_engine::buffer::Buffer;
 use tutti_engine::{Context, Envelope, Error, ErrorKind, Pending, Process, Status, Transfer};
@@ -119,7 +119,10 @@ impl Pair {
 fn run(seed: u64, fates: &[Fate], has_failure: bool) {
     let (job, random) = (&draw_job(seed), &mut Random(seed));
     let pairs = &Vec::from_iter((0..MESSAGES).map(|tag| Pair::draw(job, random, fates, tag)));
-    let failure = has_failure.then(|| random.below(STEPS));
+    play(job, pairs, has_failure.then(|| random.below(STEPS)));
+}
+
+fn play(job: &Job, pairs: &[Pair], failure: Option<usize>) {
     job.run(|me| async move {
         let mut transfers = [const { [None, None] }; MESSAGES];
         for step in 0..STEPS {
@@ -134,7 +137,7 @@ fn run(seed: u64, fates: &[Fate], has_failure: bool) {
     job.run(|_| async {});
     job.assert_nothing_left();
     for pair in pairs {
-        pair.check(job, has_failure && (pair.send.rank == 0) != (pair.receive.rank == 0));
+        pair.check(job, failure.is_some() && (pair.send.rank == 0) != (pair.receive.rank == 0));
     }
 }
 
@@ -156,6 +159,19 @@ fn a_failure_ends_the_transfers_with_that_peer_and_no_others() {
 #[test]
 fn transfers_can_be_dropped_around_a_failure() {
     for_each_seed(100, |seed| run(seed, &[Fate::Kept, Fate::Dropped], true));
+}
+
+#[test]
+fn a_long_message_that_goes_at_once_can_meet_any_fate() {
+    for_each_seed(300, |seed| {
+        let (job, random) = (&Job::new(&[0, 1], seed), &mut Random(seed));
+        let limit = job.endpoints[0].config().network_eager_limit;
+        let pair = std::iter::repeat_with(|| Pair::draw(job, random, &[Fate::Kept, Fate::Dropped], 0))
+            .find(|pair| pair.send.rank != pair.receive.rank && pair.message.data.len() > limit)
+            .unwrap();
+        earn(job, pair.send.rank, pair.message.data.len());
+        play(job, &[pair], random.one_in(3).then(|| random.below(STEPS)));
+    });
 }
 
 #[test]

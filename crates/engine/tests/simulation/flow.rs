@@ -1,6 +1,7 @@
-//! Flow control: a sender floods a rank that has posted no receive.
+//! Flow control: what a rank keeps of messages for which it has posted no receive.
 
 use crate::harness::{Job, Memory, for_each_seed};
+use crate::messages::earn;
 use tutti_engine::{ANY_TAG, Context, Engine, Envelope, SHORT, SendMode};
 
 const BUDGET: usize = 32 << 20;
@@ -62,4 +63,36 @@ fn unexpected_messages_stay_within_the_budget_until_it_is_raised() {
     for_each_seed(6, |seed| heard += usize::from(flood(seed)));
     // A queue of one frame never has room for the news.
     assert!(heard > 0, "no receiver has heard of a backlog");
+}
+
+#[test]
+fn a_long_message_goes_at_once_only_after_a_run_of_posted_receives() {
+    let mut at_once = 0;
+    for_each_seed(12, |seed| {
+        let job = Job::new(&[0, 1], seed);
+        let [sender, receiver] = &job.endpoints[..] else { unreachable!() };
+        let (envelope, len) =
+            (Envelope::new(Context::new(0, 0), 0, 0), 2 * sender.config().network_eager_limit);
+        let data = Vec::from_iter((0..len).map(|at| at as u8));
+        let is_kept = || {
+            let [memory, room] = [&data, &vec![0; len]].map(|bytes| Memory::new(bytes, false));
+            let send = sender.with(|it| it.send(1, envelope, &memory.buffer(), SendMode::BLOCKING)).unwrap();
+            job.run(|_| async {});
+            assert!(!sender.inspect(|engine| engine.is_over(&send)), "it has not waited for its receive");
+            let is_kept = receiver.inspect(|engine| engine.unexpected_bytes() >= len);
+            let receive = receiver.with(|engine| engine.receive(Some(0), envelope, room.buffer()));
+            job.run(|_| async {});
+            assert!(receiver.inspect(|engine| engine.success(&receive).is_some()) && room.holds(&data));
+            assert!(sender.inspect(|engine| engine.success(&send).is_some()));
+            is_kept
+        };
+        earn(&job, 0, len / 2);
+        assert!(!is_kept());
+        earn(&job, 0, len);
+        at_once += usize::from(is_kept());
+        assert!(!is_kept());
+        job.assert_nothing_left();
+    });
+    // Some links have no bulk transfers.
+    assert!(at_once > 0);
 }

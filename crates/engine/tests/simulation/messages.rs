@@ -2,7 +2,7 @@
 
 use crate::harness::{Job, Memory, Random};
 use std::sync::{Arc, LazyLock};
-use tutti_engine::{Config, Error, ErrorKind, SHORT, SendMode, Status};
+use tutti_engine::{Config, Context, Envelope, Error, ErrorKind, SHORT, SendMode, Status};
 
 /// Each message is another part of this.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -44,6 +44,25 @@ impl Message {
         assert_eq!(error.as_ref().map(Error::kind), (self.data.len() > room).then_some(ErrorKind::Truncated));
         expected.extend(vec![0; room - expected.len()]);
         assert!(memory.holds(&expected), "{} bytes have come wrong into {room}", self.data.len());
+    }
+}
+
+/// In a job of two, one rank sends to posted receives until a message of this length would go at once, if the link has bulk transfers.
+pub fn earn(job: &Job, from: usize, len: usize) {
+    let (sender, receiver) = (&job.endpoints[from], &job.endpoints[1 - from]);
+    let limit = sender.config().network_eager_limit;
+    let envelope = Envelope::new(Context::new(0, 0), from as i32, 0);
+    let [data, room] = [(); 2].map(|()| Memory::new(&NOISE[..limit + 1], false));
+    for _ in 0..len.div_ceil(limit / 4) {
+        receiver.with(|engine| {
+            let transfer = engine.receive(Some(sender.config().me), envelope, room.buffer());
+            engine.detach(transfer);
+        });
+        sender.with(|engine| {
+            let transfer = engine.send(receiver.config().me, envelope, &data.buffer(), SendMode::BLOCKING);
+            engine.detach(transfer.expect("it waits for its match"));
+        });
+        job.run(|_| async {});
     }
 }
 
