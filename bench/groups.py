@@ -72,6 +72,7 @@ EVERY = f"{PLAIN} {VARIED}".split()
 SIZES = "0B 16B 48B 512B 2K 8K 9K 16K 24K 48K 96K 160K 256K 384K 2M 8M 64M 256M"
 LANGUAGE = rows("sendrecv exchange allreduce", "8B 4K 1M")
 OVERLAP = rows("overlapped-exchange overlapped-allreduce overlapped-alltoall", "1M 8M")
+NEW_TYPES = "make-indexed make-gapped make-struct pack-new-indexed pack-new-gapped pack-new-struct"
 WIDE = {
     "sizes": Group(rows("pingpong sendrecv allreduce", SIZES)),
     "modes": Group(
@@ -90,6 +91,7 @@ WIDE = {
     **{f"{ranks}-ranks": Group(["barrier"] + rows(PLAIN, "8B 64K"), ranks) for ranks in (3, 5, 32)},
     "windows": Group(rows("put-dynamic get-dynamic posted-put", "8B 4K 1M")),
     "files": Group(rows("write-at read-at iwrite-at write-shared write-ordered", "512B 1M")),
+    "new-types": Group(rows(NEW_TYPES, "4 64 4096")),
     "growth": Group(rows("deep-queue many-blocks", "1000 10000") + rows("many-comms", "100 1000")),
     "fabric": Group(HEADLINE["tcp"].rows, network="ofi"),
     **{abi: Group(SMALL + rows("pingpong/1M self/8B"), interface=abi) for abi in ("standard", "openmpi")},
