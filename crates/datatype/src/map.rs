@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tutti_sys::arc::BiasedArc;
 
 use crate::bounds::Bounds;
-use crate::plan::{Joiner, Strided, Survey};
+use crate::plan::{Joiner, Strided, Survey, append};
 use crate::signature::Signature;
 use crate::{Class, Named, Plan, counted};
 
@@ -76,36 +76,47 @@ pub struct TypeMap {
     bounds: Bounds,
     pub(crate) signature: Signature,
     plan: BiasedArc<Plan>,
+    /// Whether consecutive elements are one run, which is not empty.
+    is_dense: bool,
     implies_blocks: bool,
 }
 
 impl TypeMap {
+    /// `data` runs only if the bounds fit, and straight into the plan.
     #[inline(always)]
-    fn new(layout: Option<Layout>, signature: Signature, grain: u8) -> Built {
-        let Layout { bounds, data } = layout.ok_or(Error::Overflow)?;
-        let bounds = bounds.padded().ok_or(Error::Overflow)?;
-        let plan = BiasedArc::new_with(
+    fn new(
+        bounds: Option<Bounds>,
+        data: impl FnOnce() -> Strided,
+        signature: impl FnOnce() -> Signature,
+    ) -> Built {
+        let bounds = bounds.and_then(Bounds::padded).ok_or(Error::Overflow)?;
+        Ok(counted(
             #[inline(always)]
-            || Plan::new(data, bounds.upper.at - bounds.lower.at, grain),
-        );
-        Ok(counted(|| Self { bounds, signature, plan, implies_blocks: false }))
+            move || {
+                let signature = signature();
+                let plan = BiasedArc::new_with(
+                    #[inline(always)]
+                    || Plan::new(data(), bounds.upper.at - bounds.lower.at, signature.grain()),
+                );
+                let is_dense = bounds.size > 0 && plan.dense(2).is_some();
+                Self { bounds, signature, plan, is_dense, implies_blocks: false }
+            },
+        ))
+    }
+
+    fn of_layout(layout: Option<Layout>, signature: impl FnOnce() -> Signature) -> Built {
+        let Layout { bounds, data } = layout.ok_or(Error::Overflow)?;
+        Self::new(Some(bounds), || data, signature)
     }
 
     /// A type made only of copies of this one.
-    #[inline(always)]
     pub(crate) fn derive(&self, layout: Option<Layout>) -> Built {
-        Self::new(layout, self.signature.clone(), self.plan.grain())
+        Self::of_layout(layout, || self.signature.clone())
     }
 
     #[inline(always)]
     pub(crate) fn layout(&self) -> Layout {
         Layout { bounds: self.bounds, data: self.plan.element().clone() }
-    }
-
-    /// `length` consecutive elements, starting `offset` bytes in.
-    #[inline(always)]
-    fn block(&self, length: usize, offset: isize) -> Option<Layout> {
-        self.layout().repeated(offset, length, self.extent())
     }
 
     pub fn named(named: Named) -> Rc<Self> {
@@ -122,13 +133,11 @@ impl TypeMap {
                 Some(layout)
             }
         };
-        let signature = Signature::Uniform(named);
-        let grain = signature.grain();
-        Self::new(layout, signature, grain).expect("predefined types are small")
+        Self::of_layout(layout, || Signature::Uniform(named)).expect("predefined types are small")
     }
 
     pub fn contiguous(count: usize, old: &Self) -> Built {
-        old.derive(old.block(count, 0))
+        Self::hvector(1, count, 0, old)
     }
 
     pub fn vector(count: usize, length: usize, stride: isize, old: &Self) -> Built {
@@ -137,17 +146,17 @@ impl TypeMap {
     }
 
     pub fn hvector(count: usize, length: usize, stride: isize, old: &Self) -> Built {
-        let block = old.block(length, 0).ok_or(Error::Overflow)?;
-        old.derive(block.repeated(0, count, stride))
-    }
-
-    /// Whether consecutive elements are one run.
-    #[inline]
-    fn is_dense(&self) -> bool {
-        self.size() > 0 && self.plan.dense(2).is_some()
+        let bounds = old.bounds.repeated(0, length, old.extent()).ok_or(Error::Overflow)?;
+        Self::new(
+            bounds.repeated(0, count, stride),
+            #[inline(always)]
+            || old.plan.element().clone().repeated(length, old.extent()).repeated(count, stride),
+            || old.signature.clone(),
+        )
     }
 
     /// Blocks of any types, each a length, an offset in bytes and the type.
+    #[inline(never)]
     fn join<'a>(blocks: impl Iterator<Item = Option<(usize, isize, &'a Self)>>) -> Option<Layout> {
         let (mut joiner, mut bounds) = (Joiner::with_capacity(blocks.size_hint().0), Bounds::EMPTY);
         for block in blocks {
@@ -159,7 +168,7 @@ impl TypeMap {
     }
 
     /// The bounds of the surveyed blocks of this type. Only the outermost elements decide them.
-    #[inline]
+    #[inline(always)]
     fn bounds_of(&self, survey: &Survey) -> Option<Bounds> {
         let extent = self.extent();
         if survey.size == 0 {
@@ -178,21 +187,32 @@ impl TypeMap {
     fn blocks(&self, blocks: impl Iterator<Item = (usize, isize)> + Clone, unit: isize) -> Built {
         let (element, extent) = (self.plan.element(), self.extent());
         let survey = Survey::of(blocks.clone(), extent.unsigned_abs(), unit);
-        if extent <= 0 || !survey.is_exact {
+        // Runs that overlap or go backwards are rare.
+        if extent <= 0 || extent < self.bounds.size && element.is_run() || !survey.is_exact {
             return self
                 .derive(Self::join(blocks.map(|(length, at)| Some((length, at.checked_mul(unit)?, self)))));
         }
-        let (bounds, is_dense) =
-            (self.bounds_of(&survey).ok_or(Error::Overflow)?, self.is_dense() && survey.size > 0);
-        let data = if is_dense {
-            let blocks = blocks.map(move |(length, at)| (length * extent as usize, at * unit));
-            Strided::of_blocks(blocks, &survey).shifted(self.true_lb())
-        } else {
-            let mut joiner = Joiner::with_capacity(survey.count);
-            blocks.for_each(|(length, at)| joiner.push(element, at * unit, length, extent));
-            joiner.finish()
-        };
-        let mut map = self.derive(Some(Layout { bounds, data }))?;
+        let bounds = self.bounds_of(&survey).ok_or(Error::Overflow)?;
+        let is_dense = self.is_dense && survey.size > 0;
+        let are_runs = is_dense || element.is_run() && survey.longest == extent as usize;
+        let mut map = Self::new(
+            Some(bounds),
+            #[inline(always)]
+            || {
+                if bounds.size == 0 {
+                    Strided::run(0, 0)
+                } else if are_runs {
+                    let survey =
+                        if is_dense { survey } else { Survey::of(blocks.clone(), self.size(), unit) };
+                    let runs = blocks.map(move |(length, at)| (length * self.size(), at * unit));
+                    Strided::of_blocks(runs, &survey).shifted(self.true_lb())
+                } else {
+                    let blocks = blocks.map(move |(length, at)| (length, at * unit));
+                    element.in_blocks(blocks, extent, &survey, bounds.true_upper.abs_diff(bounds.true_lower))
+                }
+            },
+            || self.signature.clone(),
+        )?;
         Rc::get_mut(&mut map).expect("it is new").implies_blocks =
             is_dense && survey.shortest > 0 && (survey.touching == 0 || survey.are_equal());
         Ok(map)
@@ -245,19 +265,23 @@ impl TypeMap {
         })
     }
 
-    /// The members of a struct, if each is a run of bytes that fills its bounds.
+    /// The runs of a struct's members and their alignment, if each member is a run of bytes that fills its bounds.
     #[inline(always)]
-    fn dense_members<'a>(members: impl Iterator<Item = (usize, isize, &'a Self)> + Clone) -> Option<Layout> {
-        let alignment = members.clone().try_fold(1, |alignment, (length, _, old)| {
-            let is_plain = old.is_dense() && !old.bounds.lower.marked && !old.bounds.upper.marked;
-            is_plain.then(|| alignment.max(if length > 0 { old.bounds.alignment } else { 1 }))
-        })?;
-        let blocks =
-            members.map(|(length, at, old)| (length.saturating_mul(old.size()), at.saturating_add(old.lb())));
-        let survey = Some(Survey::of(blocks.clone(), 1, 1)).filter(|it| it.is_exact && it.size > 0)?;
-        let whole = Bounds::of_bytes(survey.end.checked_sub(survey.start)? as usize, alignment as usize);
-        let bounds = Bounds { size: survey.size as isize, ..whole.repeated(survey.start, 1, 0)? };
-        Some(Layout { bounds, data: Strided::of_blocks(blocks, &survey) })
+    fn runs_of<'a>(
+        members: impl Iterator<Item = (usize, isize, &'a Self)>,
+        runs: &mut Vec<(isize, usize)>,
+    ) -> Option<usize> {
+        let (mut size, mut alignment) = (0usize, 1);
+        for (length, at, old) in members {
+            if !old.is_dense | old.bounds.lower.marked | old.bounds.upper.marked {
+                return None;
+            } else if length > 0 {
+                let len = length.checked_mul(old.size())?;
+                (size, alignment) = (size.checked_add(len)?, old.bounds.alignment.max(alignment));
+                append(runs, at.checked_add(old.lb())?, len);
+            }
+        }
+        (size > 0).then_some(alignment as usize)
     }
 
     /// Each member is a length, a displacement and a type.
@@ -265,13 +289,23 @@ impl TypeMap {
         members: impl IntoIterator<Item = (usize, isize, &'a Self), IntoIter: Clone>,
     ) -> Built {
         let members = members.into_iter();
-        let layout = Self::dense_members(members.clone()).or_else(|| Self::join(members.clone().map(Some)));
-        // The sizes below are known to fit only now.
-        let layout = layout.ok_or(Error::Overflow)?;
-        let signature = Signature::join(members.map(|(length, _, old)| (&old.signature, length, old.size())));
-        let signature = signature.unwrap_or(Signature::Uniform(Named::Byte));
-        let grain = signature.grain();
-        Self::new(Some(layout), signature, grain)
+        let signature =
+            || Signature::join(members.clone().map(|(length, _, old)| (&old.signature, length, old.size())));
+        let mut runs = Vec::with_capacity(members.size_hint().0);
+        if let Some(alignment) = Self::runs_of(members.clone(), &mut runs)
+            && let survey @ Survey { is_exact: true, .. } = Survey::of_slice(&runs)
+        {
+            let whole = Bounds::of_bytes(survey.end.abs_diff(survey.start), alignment);
+            let whole = whole.repeated(survey.start, 1, 0).filter(|whole| whole.size > 0);
+            let data = Strided::of_runs(runs.iter().copied(), &survey);
+            drop(runs);
+            return Self::new(
+                whole.map(|whole| Bounds { size: survey.size as isize, ..whole }),
+                || data,
+                signature,
+            );
+        }
+        Self::of_layout(Self::join(members.clone().map(Some)), signature)
     }
 
     pub fn resized(lb: isize, extent: isize, old: &Self) -> Built {

@@ -1,10 +1,11 @@
 //! Type signatures: the predefined types in a packed stream, in order.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use crate::{Class, Named, unlink};
+use crate::{Class, Named, counted, unlink};
 
 /// A period that the signature repeats, so that only a struct of different types needs a new one.
 #[derive(Clone)]
@@ -16,11 +17,31 @@ pub(crate) enum Signature {
 pub(crate) struct Sequence {
     /// Each period, and how often it repeats.
     fields: Vec<(Signature, usize)>,
-    measure: Measure,
+    /// Few types are ever asked for it. Those of the fields are known, so finding it takes no deep recursion.
+    measure: OnceCell<Measure>,
+    /// Whether any field is mixed itself.
+    is_nested: bool,
+}
+
+impl Sequence {
+    #[inline(never)]
+    fn measure(&self) -> Measure {
+        *self.measure.get_or_init(|| {
+            let mut measure = Measure::default();
+            for (field, count) in &self.fields {
+                measure.add(*count, field.period()).expect("a type's size fits");
+            }
+            measure
+        })
+    }
 }
 
 impl Drop for Sequence {
+    #[inline]
     fn drop(&mut self) {
+        if !self.is_nested {
+            return;
+        }
         unlink(self, Rc::into_inner, |sequence, orphans| {
             orphans.extend(sequence.fields.drain(..).filter_map(|(field, _)| match field {
                 Signature::Uniform(_) => None,
@@ -61,14 +82,25 @@ impl Measure {
 }
 
 impl Signature {
-    /// The signature of a struct, from that of each member, its length and its type's size. `None` if it has no data.
-    pub fn join<'a>(members: impl Iterator<Item = (&'a Signature, usize, usize)>) -> Option<Self> {
+    /// The signature of a struct whose size fits, from that of each member, its length and its type's size. One with no data is
+    /// of bytes.
+    #[inline(never)]
+    pub fn join<'a>(members: impl Iterator<Item = (&'a Signature, usize, usize)>) -> Self {
         let mut fields = Vec::<(Signature, usize)>::with_capacity(members.size_hint().0);
-        let mut measure = Measure::default();
-        for (member, length, size) in members.filter(|&(_, length, size)| length > 0 && size > 0) {
-            let period = member.period();
-            let count = if size == period.bytes { length } else { size / period.bytes * length };
-            measure.add(count, period)?;
+        let mut is_nested = false;
+        for (member, length, size) in members {
+            let bytes = length * size;
+            if bytes == 0 {
+                continue;
+            }
+            let period = match member {
+                Self::Uniform(named) => MEASURES[*named as usize].bytes,
+                Self::Mixed(sequence) => {
+                    is_nested = true;
+                    sequence.measure().bytes
+                }
+            };
+            let count = if size == period { length } else { bytes / period };
             match fields.last_mut() {
                 Some((last, repeats)) if last.is(member) => *repeats += count,
                 // Made in its place: copying a value that has just been written stalls the processor.
@@ -76,24 +108,32 @@ impl Signature {
             }
         }
         match fields.len() {
-            0 | 1 => fields.pop().map(|(only, _)| only),
+            0 | 1 => fields.pop().map_or(Self::Uniform(Named::Byte), |(only, _)| only),
             len => {
-                if len < fields.capacity() / 2 {
+                // Shrinking is slow, and a short list wastes little.
+                if 2 * len + 16 < fields.capacity() {
                     fields.shrink_to_fit();
                 }
-                Some(Self::Mixed(Rc::new(Sequence { fields, measure })))
+                Self::Mixed(counted(|| Sequence { fields, measure: OnceCell::new(), is_nested }))
             }
         }
     }
 
     /// What the length of any whole number of basic elements is a multiple of.
+    #[inline]
     pub fn grain(&self) -> u8 {
-        match *self {
-            Self::Uniform(named) if !matches!(named.class(), Class::Pair(..)) => {
-                named.scalar().size().max(1) as u8
+        static GRAINS: [u8; Named::ALL.len()] = {
+            let (mut grains, mut index) = ([1; _], 0);
+            while index < grains.len() {
+                let named = Named::ALL[index];
+                if !matches!(named.class(), Class::Pair(..)) {
+                    grains[index] = named.scalar().size() as u8;
+                }
+                index += 1;
             }
-            _ => 1,
-        }
+            grains
+        };
+        if let Self::Uniform(named) = *self { GRAINS[named as usize] } else { 1 }
     }
 
     #[inline]
@@ -105,10 +145,10 @@ impl Signature {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn period(&self) -> Measure {
         match *self {
-            Self::Mixed(ref sequence) => sequence.measure,
+            Self::Mixed(ref sequence) => sequence.measure(),
             Self::Uniform(named) => MEASURES[named as usize],
         }
     }

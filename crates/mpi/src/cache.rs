@@ -45,7 +45,7 @@ type Values<V> = Vec<Option<(Handle, Rc<V>)>>;
 pub struct Entries<V> {
     /// The count of removals that they are valid for.
     removals: Cell<u64>,
-    /// It is only looked at in place, and taken out for any change.
+    /// No reference to it lives while a value is made or dropped.
     values: UnsafeCell<Values<V>>,
 }
 
@@ -76,13 +76,14 @@ impl<V: Send> Entries<V> {
         unsafe { self.values.get().replace(values) }
     }
 
+    #[inline]
     fn set(&self, handle: Handle, value: Option<Rc<V>>) {
-        let mut values = self.replace(Vec::new());
+        // SAFETY: as in `find`. The old value, whose drop may run other code, outlives the reference.
+        let values = unsafe { &mut *self.values.get() };
         if values.len() <= handle.index() {
             values.resize_with(handle.index() + 1, || None);
         }
-        let _old = std::mem::replace(&mut values[handle.index()], value.map(|value| (handle, value)));
-        self.replace(values);
+        drop(std::mem::replace(&mut values[handle.index()], value.map(|value| (handle, value))));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Packing into the user's own buffers, natively and as external32.
 
-use crate::buffer::{Buffer, Data, Image, committed_map};
-use crate::datatype::{Datatype, Named, or_undefined};
-use crate::{Address, Arg, Object, Result};
+use crate::buffer::{Buffer, Data, Image, committed_map, of_type};
+use crate::datatype::{Committed, Datatype, Named, or_undefined};
+use crate::{Address, Arg, Result};
 use std::ffi::CStr;
 use tutti_datatype::external32::{self, Converter};
 use tutti_transport::start_of;
@@ -40,10 +40,8 @@ impl Packed<'_> {
         if len == 0 {
             return Ok(Buffer::EMPTY);
         }
-        let datatypes = Datatype::registry().borrow();
-        let byte = datatypes.get(Arg { name: "MPI_BYTE", value: Datatype::predefined(Named::Byte) })?;
-        let bytes =
-            crate::buffer::of_map(address, 0, size as usize, byte.map())?.slice(*position as usize, len);
+        let whole = of_type(address, 0, size as usize, &Committed::Plain(Named::Byte, 1))?;
+        let bytes = whole.slice(*position as usize, len);
         // Whether they are written or read, MemorySanitizer would not see it.
         tutti_sys::sanitizer::define(address.value.pointer().addr() + *position as usize, len);
         *position += len as i64;

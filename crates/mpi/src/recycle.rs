@@ -68,10 +68,11 @@ impl Recycler {
     #[inline(always)]
     fn classify(layout: Layout) -> (Option<usize>, Layout) {
         let class = layout.size().wrapping_sub(1) / STEP;
-        match Layout::from_size_align((class.wrapping_add(1)).wrapping_mul(STEP), ALIGNMENT) {
-            Ok(rounded) if class < CLASSES && layout.align() <= ALIGNMENT => (Some(class), rounded),
-            _ => (None, layout),
+        if class >= CLASSES || layout.align() > ALIGNMENT {
+            return (None, layout);
         }
+        // SAFETY: the alignment is a power of two, and the size is small.
+        (Some(class), unsafe { Layout::from_size_align_unchecked((class + 1) * STEP, ALIGNMENT) })
     }
 }
 

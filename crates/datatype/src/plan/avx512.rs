@@ -31,7 +31,7 @@ pub(super) unsafe fn transfer<const PACK: bool>(stretch: &Stretch, memory: *mut 
             None if several_fit && supported() => {
                 periodic::<PACK>(first(stretch.unit), stretch, memory, packed)
             }
-            Some(table) if supported() => match table.windows.get_or_init(|| Windows::new(table)) {
+            Some(table) if supported() => match table.windows(stretch.len) {
                 Some(Windows { masks, .. }) if masks.len() == 1 => {
                     periodic::<PACK>(masks[0].1, stretch, memory, packed)
                 }

@@ -3,7 +3,8 @@
 //! The bodies come first, each once and after those inside it, and then the extent and the element.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+
+use tutti_sys::arc::BiasedArc;
 
 use super::Plan;
 use super::strided::{Body, Parts, Strided};
@@ -17,8 +18,8 @@ const ELEMENT: u64 = 2;
 fn identity(body: &Body) -> usize {
     match body {
         Body::Run => 0,
-        Body::Table(table) => Arc::as_ptr(table).addr(),
-        Body::Nested(parts) => Arc::as_ptr(parts).addr(),
+        Body::Table(table) => std::ptr::from_ref::<Table>(table).addr(),
+        Body::Nested(parts) => std::ptr::from_ref::<Parts>(parts).addr(),
     }
 }
 
@@ -75,11 +76,11 @@ impl Plan {
             let body = match (next(), next()) {
                 (TABLE, len) => {
                     let runs: Vec<_> = (0..len).map(|_| (next() as isize, next() as usize)).collect();
-                    Body::Table(Arc::new(Table::of_slice(&runs)))
+                    Body::Table(BiasedArc::new(Table::of_slice(&runs)))
                 }
                 (NESTED, len) => {
                     let parts = (0..len).map(|_| (next() as usize, node(&mut next, &bodies)));
-                    Body::Nested(Arc::new(Parts(parts.collect())))
+                    Body::Nested(BiasedArc::new(Parts(parts.collect())))
                 }
                 (_, extent) => return Self::new(node(&mut next, &bodies), extent as isize, 1),
             };

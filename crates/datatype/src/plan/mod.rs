@@ -21,7 +21,7 @@ use std::sync::OnceLock;
 
 use cursor::Cursor;
 pub use cursor::Runs;
-pub(crate) use strided::{Joiner, Strided};
+pub(crate) use strided::{Joiner, Strided, append};
 pub use strided_run::StridedRun;
 pub(crate) use survey::Survey;
 
@@ -55,11 +55,6 @@ impl Plan {
     #[inline]
     pub fn splits_element(&self, len: usize) -> bool {
         len & (usize::from(self.grain) - 1) != 0
-    }
-
-    #[inline]
-    pub(crate) fn grain(&self) -> u8 {
-        self.grain
     }
 
     #[inline]

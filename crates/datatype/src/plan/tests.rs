@@ -250,6 +250,17 @@ impl Memory {
     }
 }
 
+/// Has the tables of a range build their windows, as if they had been used often.
+fn hasten_windows(plan: &Plan, at: usize, len: usize) {
+    for _table in plan.cursor(at, len).filter_map(|stretch| stretch.table) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("bmi2") {
+            // SAFETY: every processor with BMI2 can count bits too.
+            unsafe { _table.windows(usize::MAX) };
+        }
+    }
+}
+
 fn check_range(model: &Model, offsets: &[isize], at: usize) {
     let (plan, len) = (model.map.plan(), offsets.len());
     let mut runs = Vec::<(isize, usize)>::new();
@@ -277,6 +288,7 @@ fn check_range(model: &Model, offsets: &[isize], at: usize) {
                     to = to.add(stretch.len);
                 }
             } else {
+                hasten_windows(plan, at, len);
                 plan.pack(full.base(), at, packed.as_mut_ptr(), len);
                 plan.unpack(memory.base(), at, stream.as_ptr(), len);
             }
@@ -399,6 +411,65 @@ fn long_lists_of_blocks() {
         for at in (0..offsets.len() / 2).step_by(offsets.len() / 29) {
             check_range(&model, &offsets[at..at + offsets.len() / 2], at);
         }
+    }
+}
+
+#[test]
+fn lists_of_elements_with_gaps() {
+    let byte = Model::named(Named::Byte);
+    let element = |runs: &[(usize, isize)], extent| {
+        let copies = runs.iter().flat_map(|&(len, at)| byte.block(len, at)).collect();
+        let plain =
+            Model::of(TypeMap::hindexed(runs.iter().copied(), &byte.map), format!("{runs:?}"), copies);
+        Model { map: TypeMap::resized(0, extent, &plain.map).unwrap(), ..plain }.marked(0, extent)
+    };
+    let evenly = |count| (0..count).map(|i| (2, 3 * i)).collect::<Vec<_>>();
+    // One run, equal ones and unequal ones; elements that touch, that lie apart and that reach into each other.
+    let elements = [
+        element(&[(3, 1)], 5),
+        element(&[(3, 1)], 2),
+        element(&evenly(2), 5),
+        element(&evenly(3), 2),
+        element(&evenly(20), 61),
+        element(&[(1, 2), (7, 4), (5, 13)], 16),
+        element(&[(1, 2), (7, 4), (5, 13)], 19),
+        element(&[(7, 9), (2, -1)], 17),
+    ];
+    for old in &elements {
+        for (lengths, gaps) in [0..2, 1..2, 0..4, 1..7].into_iter().flat_map(|it| [(it.clone(), 1), (it, 3)])
+        {
+            let mut end = -4;
+            let block = |i: usize| {
+                let length = lengths.start + i * i % 11 % lengths.len();
+                end += (i * i % 7 % gaps + length) as isize;
+                (length, end - length as isize)
+            };
+            let blocks: Vec<_> = (0..19).map(block).collect();
+            let copies = blocks.iter().flat_map(|&(length, at)| old.block(length, at * old.map.extent()));
+            let entries = copies
+                .flat_map(|(_, at)| old.entries.iter().map(move |&(named, offset)| (named, at + offset)));
+            let map = TypeMap::indexed(blocks.iter().copied(), &old.map).unwrap();
+            let model = Model { map, entries: entries.collect(), ..old.clone() };
+            let offsets = model.offsets(2);
+            assert_eq!(2 * model.map.size(), offsets.len());
+            for at in [0, offsets.len() / 3] {
+                check_range(&model, &offsets[at..], at);
+            }
+        }
+    }
+    let far = TypeMap::hindexed([(2, 0), (1, 1 << 40)], &elements[0].map).unwrap();
+    assert_eq!(far.plan().runs(0, 9).collect::<Vec<_>>(), [(1, 3), (6, 3), ((1 << 40) + 1, 3)]);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn windows_are_built_only_for_a_table_that_is_used_again() {
+    let map = TypeMap::hindexed_block(1, [0, 3, 10], &TypeMap::named(Named::Byte)).unwrap();
+    let table = map.plan().cursor(0, 3).find_map(|stretch| stretch.table).unwrap();
+    if is_x86_feature_detected!("bmi2") {
+        // SAFETY: every processor with BMI2 can count bits too.
+        let has_windows = || unsafe { table.windows(3) }.is_some();
+        assert!(!has_windows() && (0..100).any(|_| has_windows()) && has_windows());
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Datatype;
 use super::recipe::{Built, Combiner, Number, register};
 use crate::{Handle, Object, Result};
+use smallvec::SmallVec;
 use std::rc::Rc;
 use std::slice::from_ref;
 use tutti_datatype::TypeMap;
@@ -41,13 +42,14 @@ fn check_length(blocklength: i64) -> Result<usize> {
 }
 
 /// Pairs each length with its displacement.
+#[inline(always)]
 fn blocks<L: Number, P: Number>(
     lengths: &[L],
     places: &[P],
 ) -> Result<impl Iterator<Item = (usize, isize)> + Clone> {
     let numbers = || lengths.iter().map(|&length| length.into());
     // A loop that cannot end early takes many at a time.
-    if numbers().fold(0, |bits, length| bits | length) < 0
+    if lengths.iter().fold(L::default(), |bits, &length| bits | length).into() < 0
         && let Some((i, length)) = numbers().enumerate().find(|&(_, length)| length < 0)
     {
         return Err(error!(Arg, "array_of_blocklengths[{i}] is {length}, but must not be negative"));
@@ -117,18 +119,25 @@ pub fn indexed_block(
     unit.register(map, forms, &[places.len() as i64, length], (&places[..0], places), old, large)
 }
 
+#[inline(never)]
+fn members(types: &[Handle]) -> Result<Vec<Rc<Datatype>>> {
+    let (datatypes, mut olds) = (Datatype::registry().borrow(), Vec::with_capacity(types.len()));
+    for (i, &handle) in types.iter().enumerate() {
+        match datatypes.find(handle) {
+            Some(old) => olds.push(old.clone()),
+            None => return Err(datatypes.explain(&format!("array_of_types[{}]", { i }), handle)),
+        }
+    }
+    Ok(olds)
+}
+
 pub fn structure(
     lengths: &[impl Number],
     places: &[impl Number],
     types: &[Handle],
     large: bool,
 ) -> Result<Handle> {
-    let (datatypes, mut olds) = (Datatype::registry().borrow(), Vec::with_capacity(types.len()));
-    for (i, &handle) in types.iter().enumerate() {
-        let explain = || datatypes.explain(&format!("array_of_types[{i}]"), handle);
-        olds.push(datatypes.find(handle).ok_or_else(explain)?.clone());
-    }
-    drop(datatypes);
+    let olds = members(types)?;
     let blocks = blocks(lengths, places)?;
     // Members of one type are an indexed type, unless they have no data, which makes a struct one of bytes.
     let are_alike = !types.is_empty() && types.iter().all(|&handle| handle == types[0]);
@@ -137,7 +146,7 @@ pub fn structure(
         _ => TypeMap::structure(blocks.zip(&olds).map(|((length, place), old)| (length, place, &*old.map))),
     };
     register(map, Combiner::Struct, large, &[], |recipe| {
-        recipe.datatypes = olds.into();
+        recipe.datatypes = SmallVec::from_vec(olds);
         recipe.counts(&[types.len() as i64]).blocks(lengths, places)
     })
 }

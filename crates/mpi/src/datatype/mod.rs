@@ -118,6 +118,7 @@ impl Datatype {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn free(datatype: Arg<&mut Handle>) -> Result {
         let this = Self::get(datatype.peek())?;
         ensure!(

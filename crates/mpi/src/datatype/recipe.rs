@@ -4,6 +4,7 @@ use super::{Datatype, Distribution, Order};
 use crate::{Handle, Object, Output, Result};
 use smallvec::SmallVec;
 use std::borrow::Cow;
+use std::ops::BitOr;
 use std::rc::Rc;
 use tutti_datatype::{TypeMap, counted};
 
@@ -38,7 +39,7 @@ pub enum Integer {
 }
 
 /// An item of a constructor's array, in either of its widths.
-pub trait Number: Copy + Into<i64> {}
+pub trait Number: Copy + Default + BitOr<Output = Self> + Into<i64> {}
 impl Number for i32 {}
 impl Number for i64 {}
 
@@ -98,12 +99,13 @@ impl Recipe {
     }
 
     /// Records the arrays of an indexed type or a struct, which come last.
+    #[inline]
     pub fn blocks(&mut self, lengths: &[impl Number], places: &[impl Number]) -> &mut Self {
         let [narrow, wide] = self.widths(lengths.len(), places.len());
         let (lengths, places) = (lengths.iter().map(|&it| it.into()), places.iter().map(|&it| it.into()));
         let (mut listed, mut wides) =
             (Vec::with_capacity(narrow), Vec::with_capacity(self.wide.len() + wide));
-        wides.extend_from_slice(&self.wide);
+        self.wide.iter().for_each(|&count| wides.push(count));
         if self.large {
             wides.extend(lengths)
         } else {
@@ -114,7 +116,7 @@ impl Recipe {
         } else {
             listed.extend(places.map(|it| it as i32))
         }
-        (self.listed, self.wide) = (listed.into(), wides.into());
+        (self.listed, self.wide) = (listed.into(), SmallVec::from_vec(wides));
         self
     }
 

@@ -1,5 +1,6 @@
 //! Runs at irregular offsets.
 
+pub(super) mod copies;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod windows;
 
@@ -15,9 +16,9 @@ pub(super) struct Table {
     /// The length of every run, if they are equal.
     pub width: Option<usize>,
     pub words: Words,
-    /// The same bytes for processors with byte masks, if that suits them. Built on first use.
+    /// The same bytes for processors with byte masks, if that suits them.
     #[cfg(target_arch = "x86_64")]
-    pub windows: std::sync::OnceLock<Option<windows::Windows>>,
+    windows: windows::Lazy,
 }
 
 /// Each run's offset from the first. Unless the runs are equal, the packed position of each follows, and then their size.
@@ -74,28 +75,34 @@ fn words<W: Word>(
     match width {
         Some(width) if !survey.are_equal() => {
             // A second piece is written whether or not there is one, since a branch on that would be mispredicted.
-            words.resize(len + 1, W::new(0));
-            let (slots, mut index) = (&mut words[..], 0);
+            let (slots, mut index) = (words.spare_capacity_mut(), 0);
             for (offset, len) in runs {
                 let piece = |at| W::new(offset.wrapping_add_unsigned(at));
-                (slots[index + 1], slots[index]) = (piece(width), piece(0));
+                slots[index + 1].write(piece(width));
+                slots[index].write(piece(0));
                 index += 1 + usize::from(len > width);
                 let mut at = 2 * width;
                 while at < len {
-                    slots[index] = piece(at);
+                    slots[index].write(piece(at));
                     (index, at) = (index + 1, at + width);
                 }
             }
+            // SAFETY: the index has passed only slots that are written.
+            unsafe { words.set_len(index) };
         }
         Some(_) => words.extend(runs.map(|(offset, _)| W::new(offset))),
         None => {
-            words.extend(runs.clone().map(|(offset, _)| W::new(offset)));
-            words.push(W::new(0));
-            let mut end = 0;
-            words.extend(runs.map(move |(_, len)| {
-                end += len;
-                W::new(end as isize)
-            }));
+            let (offsets, starts) = words.spare_capacity_mut()[..2 * len + 1].split_at_mut(len);
+            let (mut written, mut end) = (0, 0);
+            starts[0].write(W::new(0));
+            for (((offset, len), to), next) in runs.zip(offsets).zip(&mut starts[1..]) {
+                (written, end) = (written + 1, end + len);
+                to.write(W::new(offset));
+                next.write(W::new(end as isize));
+            }
+            assert!(written == len);
+            // SAFETY: that many offsets are written, and one start more.
+            unsafe { words.set_len(2 * len + 1) };
         }
     }
     words
@@ -117,16 +124,22 @@ impl Table {
             false => (count, None),
         };
         let is_narrow = survey.is_exact && survey.end.abs_diff(survey.start).max(size) <= i32::MAX as usize;
+        let words = match is_narrow {
+            true => Words::Narrow(words(runs, survey, len, width)),
+            false => Words::Wide(words(runs, survey, len, width)),
+        };
+        Self::of_words(len, size, width, words)
+    }
+
+    #[inline(always)]
+    fn of_words(len: usize, size: usize, width: Option<usize>, words: Words) -> Self {
         Self {
             len,
             size,
             width,
-            words: match is_narrow {
-                true => Words::Narrow(words(runs, survey, len, width)),
-                false => Words::Wide(words(runs, survey, len, width)),
-            },
+            words,
             #[cfg(target_arch = "x86_64")]
-            windows: std::sync::OnceLock::new(),
+            windows: windows::Lazy::default(),
         }
     }
 

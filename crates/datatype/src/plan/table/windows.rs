@@ -1,6 +1,9 @@
 //! A table's bytes as windows: 64 bytes of the user's buffer and a mask of those that hold data. `avx512` copies them.
 
 use std::hint::select_unpredictable;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{FEW_RUNS, Table};
 
@@ -9,6 +12,37 @@ pub const WINDOW: usize = 64;
 const GROUP: usize = 16;
 /// So many runs show whether it is worth looking at the rest.
 const SAMPLE: usize = 4 * FEW_RUNS;
+
+/// Building a table's windows costs about as much as copying its runs so many times, and then so many runs more.
+const COST_IN_PASSES: usize = 4;
+const COST_IN_RUNS: usize = 64;
+
+/// Windows that are built once the table has been used enough, since many types serve only one message.
+#[derive(Default)]
+pub(super) struct Lazy {
+    windows: OnceLock<Option<Windows>>,
+    /// The bytes that have been copied without them. Relaxed: a lost update only delays them.
+    copied: AtomicUsize,
+}
+
+impl Table {
+    /// The windows for a copy of `len` bytes, unless it should go run by run.
+    #[inline]
+    #[target_feature(enable = "bmi2,popcnt")]
+    pub fn windows(&self, len: usize) -> Option<&Windows> {
+        let Lazy { windows, copied } = &self.windows;
+        if let Some(windows) = windows.get() {
+            return windows.as_ref();
+        }
+        let bytes = copied.load(Relaxed).saturating_add(len);
+        let cost = COST_IN_PASSES * self.len() + COST_IN_RUNS;
+        if bytes.saturating_mul(self.len()) < self.size().saturating_mul(cost) {
+            copied.store(bytes, Relaxed);
+            return None;
+        }
+        windows.get_or_init(|| Windows::new(self)).as_ref()
+    }
+}
 
 /// A table's bytes, as windows.
 pub struct Windows {
@@ -27,7 +61,7 @@ pub fn first(count: usize) -> u64 {
 impl Windows {
     /// `None` if copying run by run is as good.
     #[target_feature(enable = "bmi2,popcnt")]
-    pub(in crate::plan) fn new(table: &Table) -> Option<Self> {
+    fn new(table: &Table) -> Option<Self> {
         if table.size() > 4 * WINDOW * table.len() {
             return None;
         }
