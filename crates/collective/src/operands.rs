@@ -95,14 +95,22 @@ impl Operands {
     }
 
     /// `output = input op output`, on this process alone.
-    pub fn reduce_locally(&self) -> Result {
-        let Self { reduction, input, output } = self;
-        if self.as_dense().is_some() {
-            return reduction.combine(output.bytes(), input.bytes(), output.bytes());
+    #[inline(always)]
+    pub fn reduce_locally(self) -> Result {
+        match self.as_dense() {
+            Some(Dense { reduction, input, output }) => {
+                reduction.combine(output.bytes(), input.bytes(), output.bytes())
+            }
+            None => Self::reduce_with_gaps(self.reduction, self.input, self.output),
         }
+    }
+
+    /// The operands come apart, so that the caller's stay in registers.
+    #[inline(never)]
+    fn reduce_with_gaps(reduction: Reduction, input: Buffer, output: Buffer) -> Result {
         if reduction
             .kernel()
-            .is_some_and(|kernel| kernel.apply_on_device(output, &[input.clone(), output.clone()]))
+            .is_some_and(|kernel| kernel.apply_on_device(&output, &[input.clone(), output.clone()]))
         {
             return Ok(());
         }

@@ -145,7 +145,7 @@ pub fn scan<'a>(
     )
 }
 
-#[inline]
+#[inline(always)]
 pub fn reduce_local(data: Data, inoutbuf: Arg<Address>, op: &Op) -> Result {
     let count = check_count(data.count)?;
     let element = &Committed::get(data.datatype)?;
