@@ -64,9 +64,9 @@ impl File {
     }
 
     /// Fails where the kernel would send `SIGXFSZ`.
+    #[inline(always)]
     fn ensure_within_limit(&self, end: usize) -> io::Result<()> {
-        let is_beyond = getrlimit(Resource::Fsize).current.is_some_and(|limit| end as u64 > limit);
-        if is_beyond && self.is_regular { Err(Errno::FBIG.into()) } else { Ok(()) }
+        if self.is_regular && end as u64 > size_limit() { Err(Errno::FBIG.into()) } else { Ok(()) }
     }
 
     /// ext4 accounts for a write's new space block by block, while other writers wait. It reserves a range much faster.
@@ -80,7 +80,7 @@ impl File {
     }
 
     /// Runs `transfers`, which go in `direction` and stay within `offsets`.
-    #[inline]
+    #[inline(always)]
     pub fn access<T>(
         &self,
         direction: Direction,
@@ -90,11 +90,11 @@ impl File {
         if direction == Direction::Write {
             self.ensure_within_limit(offsets.end)?;
         }
-        let transfers = || transfers(&Transfers { file: self, direction });
+        let right = &Transfers { file: self, direction };
         if self.caching == Caching::Unknown {
-            self.guarded(direction, offsets, transfers)
+            self.guarded(direction, offsets, || transfers(right))
         } else {
-            transfers()
+            transfers(right)
         }
     }
 
@@ -191,6 +191,18 @@ impl File {
     }
 }
 
+/// What `ulimit -f` allows now: the program may change it at any time.
+#[inline(always)]
+fn size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // The C library's `getrlimit` calls `prlimit64`, which serves other processes too and takes twice as long.
+    // SAFETY: the call writes only `limit`.
+    match unsafe { libc::syscall(libc::SYS_getrlimit, libc::RLIMIT_FSIZE, &raw mut limit) } {
+        0 => limit.rlim_cur,
+        _ => getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX),
+    }
+}
+
 /// Makes a file or a directory durable.
 pub fn sync(file: &fs::File) -> io::Result<()> {
     unless_unsupported(file.sync_all())
@@ -212,6 +224,7 @@ impl Transfers<'_> {
     ///
     /// # Safety
     /// The memory is valid for that.
+    #[inline(always)]
     pub unsafe fn run(&self, offset: usize, memory: *mut u8, len: usize) -> io::Result<usize> {
         let (&Self { file, direction }, fd, mut done) = (self, self.file.file.as_raw_fd(), 0);
         if direction == Direction::Write && len >= LONG_WRITE {

@@ -81,6 +81,9 @@ struct Load {
     etypes: i64,
 }
 
+/// The checked data, and the position of its first byte.
+type Placed = Result<(Load, usize)>;
+
 impl Load {
     const EMPTY: Self = Self { memory: Buffer::EMPTY, typed: None, len: 0, etypes: 0 };
 }
@@ -90,20 +93,24 @@ impl Call<'_> {
         Self { is_collective: true, ..self }
     }
 
+    #[inline(always)]
     pub fn run(self, status: &mut Option<Status>) -> Result {
-        let access = self.prepare(Thread::Caller)?;
-        match access.plain_offset() {
-            Some(offset) => access.plainly(offset),
-            None => block_on(access.perform()),
+        #[inline(never)]
+        fn in_full(call: Call, view: Rc<View>, placed: Placed) -> Result<Outcome> {
+            Ok(block_on(call.access(Thread::Caller, view, placed)?.perform()))
         }
-        .deliver(status)
+        let (view, placed) = self.place();
+        match self.plainly(&view, &placed, usize::MAX) {
+            Some(outcome) => outcome.deliver(status),
+            None => in_full(self, view, placed)?.deliver(status),
+        }
     }
 
     pub fn start(self) -> Result<Handle> {
-        let (access, owner) = (self.prepare(Thread::Worker)?, self.file.handle.get());
-        match access.plain_offset().filter(|_| access.load.len <= BRIEF && !self.file.device.is_cached()) {
-            Some(offset) => request::spawn(std::future::ready(access.plainly(offset)), owner),
-            None => request::spawn(access.perform(), owner),
+        let ((view, placed), owner) = (self.place(), self.file.handle.get());
+        match self.plainly(&view, &placed, if self.file.device.is_cached() { 0 } else { BRIEF }) {
+            Some(outcome) => request::spawn(std::future::ready(outcome), owner),
+            None => request::spawn(self.access(Thread::Worker, view, placed)?.perform(), owner),
         }
     }
 
@@ -112,27 +119,53 @@ impl Call<'_> {
             self.file.split.set(Some(split));
             return Err(error!(Io, "fh has a split collective under way: end it before another begins"));
         }
-        let task = Task::spawn(self.prepare(Thread::Worker)?.perform());
+        let task = Task::spawn(self.prepare()?.perform());
         self.file.split.set(Some(Split { kind: (self.direction, discriminant(&self.place)), task }));
         Ok(())
     }
 
-    /// A rank with a bad argument still does its part in a collective, in the background, so that the others end.
     #[inline(always)]
-    fn prepare(&self, thread: Thread) -> Result<Access> {
-        let Self { file, direction, is_collective, .. } = *self;
-        let (view, is_atomic) = (file.view(), file.is_atomic());
+    fn place(&self) -> (Rc<View>, Placed) {
+        let view = self.file.view();
         let load = self.load(&view);
         let at = self.advance(&view, load.as_ref().unwrap_or(&Load::EMPTY));
-        // Ordered accesses do not interleave, and atomic ones take turns.
-        let is_joint =
-            is_collective && !is_atomic && !matches!(self.place, Place::Shared) && file.comm.size() > 1;
+        (view, load.and_then(|load| Ok((load, at?))))
+    }
+
+    /// Whether the ranks work together. Ordered accesses do not interleave, and atomic ones take turns.
+    #[inline(always)]
+    fn is_joint(&self) -> bool {
+        let file = self.file;
+        self.is_collective
+            && !file.is_atomic()
+            && !matches!(self.place, Place::Shared)
+            && file.comm.size() > 1
+    }
+
+    /// Makes the access if it is one system call of at most `longest` bytes.
+    #[inline(always)]
+    fn plainly(&self, view: &View, placed: &Placed, longest: usize) -> Option<Outcome> {
+        let (Load { memory, typed: None, len, .. }, at) = placed.as_ref().ok()? else { return None };
+        let is_plain = !self.is_joint() && !self.file.is_atomic() && (1..=longest).contains(len);
+        let offset = memory.dense().filter(|_| is_plain).and_then(|_| view.gapless_offset(*at))?;
+        Some(outcome(self.file.device.transfer_run(self.direction, offset, memory.bytes())))
+    }
+
+    fn prepare(&self) -> Result<Access> {
+        let (view, placed) = self.place();
+        self.access(Thread::Worker, view, placed)
+    }
+
+    /// A rank with a bad argument still does its part in a collective, in the background, so that the others end.
+    fn access(&self, thread: Thread, view: Rc<View>, placed: Placed) -> Result<Access> {
+        let Self { file, direction, .. } = *self;
+        let (is_atomic, is_joint) = (file.is_atomic(), self.is_joint());
         let call = if direction == Direction::Read { FileCall::Read } else { FileCall::Write };
         let later = || file.comm.next_nonblocking_collective();
         let tags = is_joint.then(|| [agree::first_tag(&file.comm, call), later(), later(), later()]);
         let (file, hints) = (file.clone(), file.hints());
         let idle = Access { file, view, hints, direction, thread, is_atomic, tags, load: Load::EMPTY, at: 0 };
-        match load.and_then(|load| Ok((load, at?))) {
+        match placed {
             Ok((load, at)) => Ok(Access { load, at, ..idle }),
             Err(error) => {
                 if is_joint {
@@ -185,7 +218,7 @@ impl File {
     /// Takes part in a collective access with no data, and fails with `error`.
     pub(super) fn idle_through(self: &Rc<Self>, direction: Direction, place: Place, error: Error) -> Result {
         let call = Call { file: self, direction, place, data: Err(error), is_collective: true };
-        call.prepare(Thread::Worker).map(drop)
+        call.prepare().map(drop)
     }
 
     fn advance_in_rank_order(&self, direction: Direction, etypes: i64) -> Result<i64> {
@@ -211,24 +244,12 @@ impl File {
     }
 }
 
+#[inline(always)]
 fn outcome(moved: Result<usize>) -> Outcome {
     moved.map_or_else(|error| Err(error).into(), |bytes| Status { bytes, ..Status::EMPTY }.into())
 }
 
 impl Access {
-    /// Where it starts in the file, if it is no more than one system call.
-    #[inline(always)]
-    fn plain_offset(&self) -> Option<usize> {
-        let Load { memory, typed, len, .. } = &self.load;
-        let is_plain = self.tags.is_none() && !self.is_atomic && typed.is_none() && *len > 0;
-        memory.dense().filter(|_| is_plain).and_then(|_| self.view.gapless_offset(self.at))
-    }
-
-    #[inline(always)]
-    fn plainly(&self, offset: usize) -> Outcome {
-        outcome(self.file.device.transfer_run(self.direction, offset, self.load.memory.bytes()))
-    }
-
     async fn perform(self) -> Outcome {
         outcome(if self.is_atomic && self.load.len > 0 {
             self.file.shared.exclusively(&self.file.comm, self.in_parts()).await

@@ -197,14 +197,22 @@ impl Device {
     }
 
     /// The same for one run of the file, on the caller's thread.
-    #[inline]
+    #[inline(always)]
     pub fn transfer_run(&self, direction: Direction, offset: usize, memory: &Bytes) -> Result<usize> {
         let (file, start, len) = (&self.file, start_of(memory).expose_provenance(), memory.len());
-        let moved = lock::unlocked(|| {
-            let start = std::ptr::with_exposed_provenance_mut(start);
-            // SAFETY: the memory is borrowed.
-            file.access(direction, offset..offset + len, |it| unsafe { it.run(offset, start, len) })
-        });
+        let moved = lock::unlocked(
+            #[inline(always)]
+            || {
+                let start = std::ptr::with_exposed_provenance_mut(start);
+                // SAFETY: the memory is borrowed.
+                file.access(
+                    direction,
+                    offset..offset + len,
+                    #[inline(always)]
+                    |it| unsafe { it.run(offset, start, len) },
+                )
+            },
+        );
         moved.map_err(|cause| self.failure(direction, cause))
     }
 

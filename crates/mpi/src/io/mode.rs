@@ -44,6 +44,7 @@ impl Mode {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn ensure_allows(self, direction: Direction) -> Result {
         match direction {
             Direction::Read => ensure!(!self.has(Self::WRONLY), Access, "fh was opened with MPI_MODE_WRONLY"),
@@ -54,6 +55,7 @@ impl Mode {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn ensure_random_access(self) -> Result {
         ensure!(
             !self.has(Self::SEQUENTIAL),

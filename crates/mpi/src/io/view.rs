@@ -91,6 +91,7 @@ impl View {
     }
 
     /// The etypes in `len` bytes.
+    #[inline]
     pub fn etypes(&self, len: usize) -> Result<i64> {
         let unit = self.unit;
         ensure!(
@@ -102,6 +103,7 @@ impl View {
     }
 
     /// The position of the etype at `offset`, if `len` bytes from there on lie within the largest possible file.
+    #[inline]
     pub fn position(&self, offset: i64, len: usize) -> Result<usize> {
         ensure!(offset >= 0, Arg, "offset is {offset}, but must not be negative");
         let (tile, at) = (&self.tile, offset as i128 * self.unit as i128);
