@@ -1,7 +1,7 @@
 //! Long messages: the sender sends an `RTS`, and the receiver chooses how the bytes move once it has a receive.
 //!
 //! * It answers with a `CTS`, and the data comes over the link. That works everywhere and for any datatype, and needs both
-//!   sides to be in MPI. Where it was the answer last time, the first fragment follows the `RTS` at once, and hides the wait.
+//!   sides to be in MPI. Where it was the answer last time, the first fragments follow the `RTS` at once, and hide the wait.
 //! * Or it copies the data directly (`copy.rs`): with loads and stores if the buffer is in the shared heap, and by the
 //!   kernel if not. Whether the kernel beats the link is found by timing (`chooser.rs`).
 //!
@@ -155,7 +155,7 @@ impl Engine<'_> {
     }
 
     pub(crate) fn accept_early_data(&mut self, peer: Process, fragment: &Bytes) {
-        if let Some(id) = self.state.peer(peer).awaits_early_data.take() {
+        if let Some(id) = self.state.peer(peer).awaits_early_data {
             self.accept_fragment(id, fragment);
         }
     }

@@ -11,6 +11,7 @@ use crate::state::Queued;
 use crate::transfer::{Phase, SendMode, Transfer};
 use crate::wire::{self, Id, SHORT};
 use std::cell::Cell;
+use tutti_transport::bounce::MOST_BLOCKS_A_BUFFER;
 use tutti_transport::{Bytes, Link, Multicast, Process};
 
 /// A fragment costs about as much as writing this many bytes, and the receiver idles while the first is written. For a message
@@ -273,15 +274,15 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Sends the first fragment of a rendezvous whose `RTS` has just left, if there is room and it is not the only one.
+    /// Sends the first fragments of a rendezvous whose `RTS` has just left, as far as there is room, and never the last.
     pub(crate) fn send_early_data(&mut self, send: Id) {
         let record = &self.state.transfers[send];
         let (link, len) = (self.link(record.peer), record.len);
         let is_wanted = !link.has_bulk() && !link.is_congested() && record.buffer.device().is_none();
         if is_wanted && self.is_clear(link.peer()) {
+            let most = self.config().max_payload.min(len.saturating_sub(1));
             self.send_fragments(link, send, |at, skew, fragment, fill| {
-                at == 0
-                    && fragment < len
+                at + fragment - skew <= most
                     && link.post(wire::EARLY_DATA, [wire::skewed(0, skew)], fragment, fill)
             });
         }
@@ -297,21 +298,19 @@ impl<'a> Engine<'a> {
     ) -> bool {
         let record = &self.state.transfers[id];
         let (len, dense) = (record.moving, record.buffer.dense());
+        let block = link.bounce_block_len();
+        let longest = block.map_or(self.config().fragment_len(), |block| block * MOST_BLOCKS_A_BUFFER);
+        // Fragments that fill their blocks lie end to end.
+        let (unit, fewest) = (block.unwrap_or(LINE), self.fewest_fragments(len));
+        let usual = if fewest > 1 { (len / fewest / unit * unit).clamp(unit, longest) } else { longest };
         // A copy to a bounce buffer is faster if both sides lie alike in their cache lines. That is not worth a second frame.
-        let (longest, fewest) =
-            (link.bounce_len().unwrap_or(self.config().fragment_len()), self.fewest_fragments(len));
-        let is_padded = link.bounce_len().is_some() && (fewest > 1 || len > longest);
-        let skew = dense.filter(|_| is_padded).map_or(0, |start| start.addr() % LINE);
-        let all_lines = (skew + len).div_ceil(LINE);
-        let most_lines = all_lines.div_ceil(all_lines.div_ceil(longest / LINE).max(fewest)).max(1);
+        let skew = dense.filter(|_| block.is_some() && len > usual).map_or(0, |start| start.addr() % LINE);
         loop {
             let record = &mut self.state.transfers[id];
             let at = len - record.left;
             let skew = if at == 0 { skew } else { 0 };
-            // Fragments of one length suit the bounce buffers, which come back in the opposite order. These differ by a line at most.
-            let lines = (skew + record.left).div_ceil(LINE);
-            let each = lines.div_ceil(lines.div_ceil(most_lines).max(1)) * LINE;
-            let fragment = record.left.min(each - skew);
+            let is_last = skew + record.left <= longest.min(usual + usual / 2);
+            let fragment = if is_last { record.left } else { usual - skew };
             if !post(at, skew, skew + fragment, &|out| record.buffer.read(at, &out[skew..])) {
                 return false;
             }

@@ -74,9 +74,9 @@ pub(crate) struct Peer {
     /// Where the bulk data is going that the peer's later frames wait for.
     pub landing: Option<Landing>,
     pub rendezvous_count: u64,
-    /// The receive that takes the fragment behind the peer's latest `RTS`, if there is one.
+    /// The receive that takes the fragments behind the peer's latest `RTS`, if there is one.
     pub awaits_early_data: Option<Id>,
-    /// Whether the peer would have taken such a fragment in the latest rendezvous that it has answered.
+    /// Whether the peer would have taken such fragments in the latest rendezvous that it has answered.
     pub takes_early_data: bool,
     /// The longest message that may go to it in bulk without a rendezvous (`bulk.rs`).
     pub earned: usize,

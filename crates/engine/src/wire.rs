@@ -41,7 +41,7 @@ pub const CANCELLED: u8 = 12;
 pub const IPC_HANDLE: u8 = 13;
 /// Tells a peer that holds messages back that several more sends have been started.
 pub const BACKLOG: u8 = 14;
-/// [`skewed`] 0; the first fragment of a rendezvous, right behind its `RTS`. It is dropped unless the `CTS` says otherwise.
+/// [`skewed`] 0; one of the first fragments of a rendezvous, right behind its `RTS`. It is dropped unless the `CTS` says otherwise.
 pub const EARLY_DATA: u8 = 15;
 /// send, receive, length, the request's number; what opens the receive's buffer on a GPU: asks the sender to copy to it, if it
 /// can claim that

@@ -1,6 +1,6 @@
 //! Frames in both directions between two processes, in order: two rings, a fast box and bounce buffers.
 
-use crate::bounce::{BOUNCE_BUFFERS, BounceBuffers};
+use crate::bounce::{BOUNCE_BLOCKS, Blocks, BounceBuffers};
 use crate::fast_box::{self, FastBox};
 
 use crate::ring::{self, Payload, Reader, Ring, Words, Writer};
@@ -50,7 +50,7 @@ enum Source {
     Ring,
     /// The ring, although the frame would have fitted the fast box.
     RingForFastBox,
-    BounceBuffer(u8),
+    BounceBuffer(Blocks),
 }
 
 impl Channel {
@@ -88,7 +88,7 @@ impl Channel {
             return true;
         }
         self.reader.end_burst();
-        let bounce = self.bounce_buffers.next(len).filter(|_| len > ring::inline_room(N));
+        let bounce = if len > ring::inline_room(N) { self.bounce_buffers.next(len) } else { None };
         let elsewhere = bounce.map(|bounce| (bounce, self.bounce_buffers.payload(bounce, len)));
         if let Some((_, [.., last])) = elsewhere {
             // If the payload before was a line shorter, the peer still has this one, and the frame would wait for it.
@@ -97,8 +97,8 @@ impl Channel {
         if !self.writer.write([kind, self.fast_box.sent()], words, len, elsewhere, fill) {
             return false;
         }
-        if let Some((_, payload)) = elsewhere {
-            self.bounce_buffers.pass();
+        if let Some((first, payload)) = elsewhere {
+            self.bounce_buffers.pass(self.bounce_buffers.blocks(first, len));
             if len <= HANDED_OVER {
                 self.expected.set(payload);
                 payload.iter().step_by(64).for_each(|byte| tutti_sys::arch::hand_over(byte));
@@ -116,13 +116,13 @@ impl Channel {
             [kind, self.fast_box.sent()],
             words,
             len,
-            Some((BOUNCE_BUFFERS + place, &[])),
+            Some((BOUNCE_BLOCKS + place, &[])),
             |_| (),
         )
     }
 
-    pub fn bounce_len(&self) -> usize {
-        self.bounce_buffers.len
+    pub fn bounce_block_len(&self) -> usize {
+        self.bounce_buffers.block_len()
     }
 
     /// A number that changes as frames pass, either way.
@@ -151,11 +151,12 @@ impl Channel {
             }
             let kind = head.marks[0];
             let (payload, source) = match head.payload {
-                Payload::Elsewhere { place, len } if place < BOUNCE_BUFFERS => {
-                    (Payload::Here(self.bounce_buffers.payload(place, len)), Source::BounceBuffer(place))
+                Payload::Elsewhere { place, len } if place < BOUNCE_BLOCKS => {
+                    let blocks = self.bounce_buffers.blocks(place, len);
+                    (Payload::Here(self.bounce_buffers.payload(place, len)), Source::BounceBuffer(blocks))
                 }
                 Payload::Elsewhere { place, len } => {
-                    (Payload::Elsewhere { place: place - BOUNCE_BUFFERS, len }, Source::Ring)
+                    (Payload::Elsewhere { place: place - BOUNCE_BLOCKS, len }, Source::Ring)
                 }
                 here if head.len <= fast_box::LONGEST && kind == FAST_KIND && head.inline_after == 2 => {
                     (here, Source::RingForFastBox)
@@ -186,8 +187,8 @@ impl Channel {
         if let Source::FastBox = source {
             return self.fast_box.release();
         }
-        if let Source::BounceBuffer(number) = source {
-            self.bounce_buffers.keep(number);
+        if let Source::BounceBuffer(blocks) = source {
+            self.bounce_buffers.keep(blocks);
         } else if let Source::RingForFastBox = source {
             self.fast_box.learn_taken([head.words[0].get(), head.words[1].get()]);
         }

@@ -214,10 +214,10 @@ impl Link {
         self.remote().expect("the link has bulk transfers").post_bulk(kind, &words, data, token)
     }
 
-    /// The longest payload that can go in a bounce buffer, while the link has any.
+    /// The unit of the bounce buffers, while the link has any.
     #[inline]
-    pub fn bounce_len(&self) -> Option<usize> {
-        self.rings.outgoing().map(Channel::bounce_len)
+    pub fn bounce_block_len(&self) -> Option<usize> {
+        self.rings.outgoing().map(Channel::bounce_block_len)
     }
 
     /// Whether the peer asks that long messages be held back.

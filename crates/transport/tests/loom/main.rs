@@ -10,7 +10,7 @@ use loom::thread;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use tutti_transport::bounce::{BOUNCE_BUFFERS, BounceBuffers};
+use tutti_transport::bounce::{BOUNCE_BLOCKS, BounceBuffers};
 use tutti_transport::channel::{Channel, FAST_KIND};
 use tutti_transport::doorbell::Doorbell;
 use tutti_transport::fast_box::{FastBox, Line};
@@ -24,7 +24,7 @@ use tutti_transport::{Bytes, ENDPOINTS, LONGEST_PAYLOAD, bytes_at, start_of};
 const LINE: usize = 64;
 const SLOTS: usize = 2;
 const BUFFER: usize = 4 * LINE;
-const BOUNCE_LEN: usize = BOUNCE_BUFFERS as usize * LINE;
+const BOUNCE_LEN: usize = BOUNCE_BLOCKS as usize * LINE;
 
 #[repr(C)]
 struct Raw {
