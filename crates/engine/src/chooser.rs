@@ -3,10 +3,11 @@
 //! Either can be three times as fast as the other. It depends on the processor, on the distance between the cores, and on
 //! whose cache the program has left its buffers in. So each is timed for a few samples, and the faster serves until the next
 //! trial. A *sample* lasts while any timed transfer is under way. Trials come at fixed counts of samples, so the two sides of
-//! an exchange try the same method at the same time.
+//! an exchange try the same method at the same time. The first samples meet cold memory and tell nothing, so the pipeline has them.
 //!
 //! A method also decides whose cache has the data afterwards, which the program pays for. So a sample is charged with the time
-//! until the next one begins, up to a few times its own.
+//! until the next one begins, up to a few times its own. One of several transfers is not: the other method may take those one
+//! by one, and only its last sample would pay.
 
 use std::time::Duration;
 
@@ -14,19 +15,20 @@ use std::time::Duration;
 const CLASSES: usize = 11;
 /// A method counts at its best sample, since the first is cold and any may be interrupted.
 const SAMPLES_A_TRIAL: u32 = 4;
-/// A long sample counts once for each so many bytes.
+/// A sample of so many bytes counts as several.
 const LONG_SAMPLE: usize = 4 << 20;
-/// From one trial to the next. The second comes sooner, since the first may have met cold memory.
+/// From one trial to the next. The second comes sooner, since the first may have met the program's set-up.
 const SAMPLES_A_ROUND: u32 = 2048;
-const SECOND_TRIAL: u32 = 32;
+const SECOND_TRIAL: u32 = 256;
 /// If every sample in the second half of so many is much worse than the chosen method was in its trial, and nearer to the other,
 /// the program has changed, and a trial follows.
 const SAMPLES_A_WINDOW: u32 = 4 * SAMPLES_A_TRIAL;
 /// A longer time until the next sample is mostly the program's own, and would drown the difference.
 const LONGEST_CHARGE: u32 = 16;
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub enum Method {
+    #[default]
     Pipeline,
     Kernel,
 }
@@ -35,25 +37,28 @@ pub enum Method {
 #[derive(Clone, Copy, Default)]
 struct History {
     samples: u32,
+    chosen: Method,
     /// Each method's best picoseconds a byte in the latest trial.
     best: [u64; 2],
-    /// The best in this half of the window.
+    /// The best in this half of the window, and in the last half of the window before.
     recent: u64,
-    is_outdated: bool,
+    earlier: u64,
+    is_trial_due: bool,
 }
 
 impl History {
     /// The method that is on trial, if any.
     fn trial(&self) -> Option<Method> {
-        let window = self.samples - self.samples % SAMPLES_A_WINDOW;
-        let is_due = window.is_multiple_of(SAMPLES_A_ROUND) || window == SECOND_TRIAL || self.is_outdated;
-        let turn = (self.samples - window) / SAMPLES_A_TRIAL;
-        [Method::Kernel, Method::Pipeline].get(turn as usize).copied().filter(|_| is_due)
+        let turn = self.samples % SAMPLES_A_WINDOW / SAMPLES_A_TRIAL;
+        let method = *[Method::Kernel, Method::Pipeline].get(turn as usize).filter(|_| self.is_trial_due)?;
+        let is_hopeless = method != self.chosen
+            && self.samples % SAMPLES_A_TRIAL >= SAMPLES_A_TRIAL / 2
+            && self.best[method as usize] > self.earlier + self.earlier / 2;
+        (!is_hopeless).then_some(method)
     }
 
     fn method(&self) -> Method {
-        let [pipeline, kernel] = self.best;
-        self.trial().unwrap_or(if kernel < pipeline { Method::Kernel } else { Method::Pipeline })
+        self.trial().unwrap_or(self.chosen)
     }
 
     fn add(&mut self, bytes: usize, time: Duration) {
@@ -64,13 +69,22 @@ impl History {
         }
         self.recent =
             if self.samples.is_multiple_of(SAMPLES_A_WINDOW / 2) { time } else { time.min(self.recent) };
-        // A trial has at least two samples, and no step passes over the start of one.
-        let weight = if bytes >= LONG_SAMPLE && self.samples.is_multiple_of(2) { 2 } else { 1 };
-        self.samples = self.samples.wrapping_add(weight);
-        if self.samples.is_multiple_of(SAMPLES_A_WINDOW) {
-            let [pipeline, kernel] = self.best;
-            let chosen = pipeline.min(kernel);
-            self.is_outdated = self.recent > (chosen + chosen / 4).max(pipeline.midpoint(kernel));
+        // Long samples reach the first trial after two, and a trial has two of them. No step passes over the start of one.
+        let weight = match self.samples {
+            _ if bytes < LONG_SAMPLE => 1,
+            ..SAMPLES_A_WINDOW => SAMPLES_A_WINDOW / 2,
+            _ => SAMPLES_A_TRIAL / 2,
+        };
+        self.samples = (self.samples - self.samples % weight).wrapping_add(weight);
+        let [pipeline, kernel] = self.best;
+        if self.samples % SAMPLES_A_WINDOW == 2 * SAMPLES_A_TRIAL {
+            self.chosen = if kernel < pipeline { Method::Kernel } else { Method::Pipeline };
+        } else if self.samples.is_multiple_of(SAMPLES_A_WINDOW) {
+            let chosen = self.best[self.chosen as usize];
+            self.earlier = self.recent;
+            self.is_trial_due = self.samples.is_multiple_of(SAMPLES_A_ROUND)
+                || [SAMPLES_A_WINDOW, SECOND_TRIAL].contains(&self.samples)
+                || self.recent > (chosen + chosen / 4).max(pipeline.midpoint(kernel));
         }
     }
 }
@@ -81,6 +95,7 @@ struct Sample {
     is_exchange: bool,
     began: Duration,
     bytes: usize,
+    transfers: usize,
     under_way: usize,
 }
 
@@ -103,8 +118,8 @@ impl Chooser {
     /// The method for `len` bytes, whose arrival [`end`](Self::end) must be told of. In an exchange, as much goes out as comes in.
     pub fn begin(&mut self, len: usize, is_exchange: bool, now: Duration) -> Method {
         if let Some((sample, lasted)) = self.ended.take() {
-            self.histories[sample.history]
-                .add(sample.bytes, (now - sample.began).min(lasted * LONGEST_CHARGE));
+            let most = if sample.transfers > 1 { lasted } else { lasted * LONGEST_CHARGE };
+            self.histories[sample.history].add(sample.bytes, (now - sample.began).min(most));
         }
         let history =
             2 * ((len / Self::SHORTEST).max(1).ilog2() as usize).min(CLASSES - 1) + usize::from(is_exchange);
@@ -115,9 +130,11 @@ impl Chooser {
             is_exchange,
             began: now,
             bytes: 0,
+            transfers: 0,
             under_way: 0,
         });
         sample.bytes += len;
+        sample.transfers += 1;
         sample.under_way += 1;
         sample.method
     }
@@ -167,6 +184,32 @@ mod tests {
         assert!(kernels_share(chooser, 300, 150) > 3700);
         // The loser can become the faster unnoticed, but only for a round.
         assert!(kernels_share(chooser, 100, 150) < 2100);
+    }
+
+    #[test]
+    fn a_method_that_is_far_slower_gets_half_of_each_trial() {
+        let trials = 3;
+        assert_eq!(kernels_share(&mut Chooser::new(None), 100, 300), trials * SAMPLES_A_TRIAL as usize / 2);
+    }
+
+    #[test]
+    fn a_pause_after_several_messages_counts_against_neither_method() {
+        let (mut chooser, mut now, mut kernel_copies) = (Chooser::new(None), Duration::ZERO, 0);
+        for _ in 0..1000 {
+            let mut in_pipeline = 0;
+            for _ in 0..6 {
+                if chooser.begin(1 << 18, true, now) == Method::Kernel {
+                    (now, kernel_copies) = (now + Duration::from_micros(20), kernel_copies + 1);
+                    chooser.end(now);
+                } else {
+                    in_pipeline += 1;
+                }
+            }
+            now += Duration::from_micros(10) * in_pipeline;
+            (0..in_pipeline).for_each(|_| chooser.end(now));
+            now += Duration::from_millis(1);
+        }
+        assert!(kernel_copies < 20, "{kernel_copies}");
     }
 
     #[test]
