@@ -1,12 +1,14 @@
 //! The step that passes whole buffers, by the protocols of point-to-point.
 
 use crate::frames::Fit;
+use crate::local_copy::LocalCopy;
 use crate::steps::until;
 use crate::team::Team;
+use smallvec::SmallVec;
 use std::iter::{empty, once};
 use std::mem::ManuallyDrop;
 use tutti_engine::buffer::Buffer;
-use tutti_engine::{Engine, Pending, Result, SHORT, SendMode};
+use tutti_engine::{Endpoint, Engine, Pending, Result, SHORT, SendMode};
 
 /// A block avoids the ring if it is this long, and those of all ranks add up to that much.
 const SHORTEST_DIRECT: usize = 32 << 10;
@@ -59,16 +61,31 @@ pub(crate) fn with_buffers(
     )
 }
 
-/// The transfers of an exchange, each with the length that it receives. Most exchanges have none, and pay nothing for the list.
-struct Transfers<'a>(ManuallyDrop<Option<Vec<(usize, Pending<'a>)>>>);
+/// What an exchange has under way. Most have nothing, and pay nothing for it.
+struct Transfers<'a>(ManuallyDrop<Option<Box<UnderWay<'a>>>>);
+
+#[derive(Default)]
+struct UnderWay<'a> {
+    /// Each with the length that it receives.
+    transfers: SmallVec<[(usize, Pending<'a>); 4]>,
+    local: Option<LocalCopy>,
+}
+
+impl UnderWay<'_> {
+    #[inline(never)]
+    fn defers(&mut self, endpoint: &Endpoint, from: Buffer, to: Buffer) -> bool {
+        self.local = LocalCopy::defer(endpoint, from, to);
+        self.local.is_some()
+    }
+}
 
 impl Drop for Transfers<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn drop_list<T>(_: Vec<T>) {}
-        if let Some(list) = self.0.take() {
-            drop_list(list);
+        fn drop_all(_: Box<UnderWay>) {}
+        if let Some(all) = self.0.take() {
+            drop_all(all);
         }
     }
 }
@@ -77,11 +94,12 @@ impl<'a> Transfers<'a> {
     #[inline(always)]
     fn push(&mut self, room: usize, transfer: Pending<'a>) {
         #[inline(never)]
-        fn pushed<T>(mut list: Vec<T>, item: T) -> Vec<T> {
-            list.push(item);
-            list
+        fn pushed<'a>(all: Option<Box<UnderWay<'a>>>, item: (usize, Pending<'a>)) -> Box<UnderWay<'a>> {
+            let mut all = all.unwrap_or_default();
+            all.transfers.push(item);
+            all
         }
-        self.0 = ManuallyDrop::new(Some(pushed(self.0.take().unwrap_or_default(), (room, transfer))));
+        self.0 = ManuallyDrop::new(Some(pushed(self.0.take(), (room, transfer))));
     }
 }
 
@@ -131,7 +149,11 @@ impl<'a> Team<'a> {
                 }
             },
         );
-        let mut failure = local.and_then(|(from, to)| self.copy_local(from, to).err());
+        let mut failure = local.and_then(|(from, to)| {
+            let is_deferred =
+                transfers.0.as_mut().is_some_and(|all| all.defers(self.endpoint, from.clone(), to.clone()));
+            if is_deferred { None } else { self.copy_local(from, to).err() }
+        });
         let (mut receives, fit) =
             (receives, if pairing == Pairing::Exact { Fit::Exact } else { Fit::MayBeShort });
         // It goes on after a failure, so that no message is left over.
@@ -176,11 +198,8 @@ impl<'a> Team<'a> {
     }
 
     #[inline(never)]
-    fn try_finish(
-        &self,
-        transfers: &mut Vec<(usize, Pending)>,
-        failure: &mut Option<tutti_engine::Error>,
-    ) -> Option<()> {
+    fn try_finish(&self, all: &mut UnderWay, failure: &mut Option<tutti_engine::Error>) -> Option<()> {
+        let UnderWay { transfers, local } = all;
         // Receives come first in the list, and are what a report should name.
         let ended = transfers.iter_mut().map_while(|(room, transfer)| {
             let (status, error) = transfer.try_finish()?;
@@ -190,6 +209,11 @@ impl<'a> Team<'a> {
         });
         let ended = ended.count();
         transfers.drain(..ended);
+        match local {
+            Some(local) if transfers.is_empty() => local.finish(),
+            Some(local) => local.fill_pause(self.endpoint),
+            None => {}
+        }
         transfers.is_empty().then_some(())
     }
 

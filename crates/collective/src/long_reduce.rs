@@ -6,7 +6,7 @@
 use crate::fold::Fold;
 use crate::operands::{Dense, Destination};
 use crate::reduction::Reduction;
-use crate::steps::{poll_once, until};
+use crate::steps::{poll_once, until, yield_now};
 use crate::team::{Ranks, Team};
 use std::cell::Cell;
 use std::ops::Range;
@@ -205,8 +205,7 @@ impl Team<'_> {
             let Some(all) = self.expose(own, work.to).await? else { return Ok(None) };
             exposed.set(Some(all));
             // The share is reduced in this pause, so that a function that throws leaves this future whole.
-            let mut has_paused = false;
-            until(|| std::mem::replace(&mut has_paused, true).then_some(())).await;
+            yield_now().await;
             let reports = self.swap_words(own_report.get().map(|it| it as u64)).await?;
             Result::Ok(Some(reports.map(|report| report.map(|it| it as usize)).collect::<Vec<_>>()))
         });

@@ -32,6 +32,12 @@ pub fn until<T>(ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> + U
     Until(ready)
 }
 
+/// Goes on at the next poll.
+pub fn yield_now() -> impl Future<Output = ()> + Unpin {
+    let mut has_yielded = false;
+    until(move || std::mem::replace(&mut has_yielded, true).then_some(()))
+}
+
 /// Runs two futures side by side, until both have ended well or one has failed.
 pub(crate) async fn try_both(a: impl Future<Output = Result>, b: impl Future<Output = Result>) -> Result {
     let mut futures: [Option<Pin<&mut dyn Future<Output = Result>>>; 2] = [Some(pin!(a)), Some(pin!(b))];
