@@ -55,14 +55,17 @@ pub struct Task {
 }
 
 /// A future whose state is guarded by the object lock.
-struct UnderLock<F>(Guarded<Pin<Box<F>>>);
+struct UnderLock<F>(Guarded<F>);
 
 impl<F: Future<Output = Outcome>> Future for UnderLock<F> {
     type Output = Outcome;
 
-    fn poll(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Outcome> {
-        let future = &mut self.0;
-        lock::hold(|| poll_once(future.as_mut())).map_or(Poll::Pending, Poll::Ready)
+    fn poll(self: Pin<&mut Self>, _: &mut Context) -> Poll<Outcome> {
+        // SAFETY: the future is never moved out of its wrappers, which drop it where it lies.
+        let future = unsafe { &mut self.get_unchecked_mut().0 };
+        // SAFETY: as above.
+        let poll = || poll_once(unsafe { Pin::new_unchecked(&mut **future) });
+        lock::hold(poll).map_or(Poll::Pending, Poll::Ready)
     }
 }
 
@@ -89,7 +92,7 @@ impl Task {
     }
 
     pub fn spawn_on(endpoint: EndpointId, future: impl Future<Output = Outcome> + 'static) -> Self {
-        Self::start(endpoint, Box::pin(UnderLock(Guarded::new(Box::pin(future)))), true)
+        Self::start(endpoint, Box::pin(UnderLock(Guarded::new(future))), true)
     }
 
     /// The same without the lock, on whichever thread polls the endpoint.

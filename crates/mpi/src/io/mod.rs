@@ -40,7 +40,7 @@ use crate::errhandler::{self, Errhandler};
 use crate::handle::Kind;
 use crate::info::Info;
 use crate::lock::Guarded;
-use crate::progress::until;
+use crate::progress::yield_now;
 use crate::table::Registry;
 use crate::{Arg, Handle, Object, Result};
 use access::Split;
@@ -77,9 +77,8 @@ pub(crate) fn comm_with_context(context: Context) -> Option<BiasedArc<Comm>> {
 
 /// Gives whatever else this rank has to do a turn.
 fn pause() -> impl Future<Output = ()> {
-    let mut has_paused = false;
     note_activity();
-    until(move || std::mem::replace(&mut has_paused, true).then_some(()))
+    yield_now()
 }
 
 pub struct File {

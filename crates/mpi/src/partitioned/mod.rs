@@ -10,18 +10,20 @@ mod sender;
 pub use {receiver::recv_init, sender::send_init};
 
 use crate::arg::{ANY_SOURCE, ANY_TAG, PROC_NULL};
-use crate::buffer::{Buffer, Data, check_count};
+use crate::buffer::{Buffer, Data, check_count, copy_bytes};
 use crate::comm::Comm;
+use crate::endpoint::EndpointId;
 use crate::group::Process;
-use crate::lock::Guarded;
+use crate::lock::{self, Guarded};
 use crate::progress;
-use crate::request::{self, Round, Work};
+use crate::request::{self, Persistent, Work};
 use crate::status::Outcome;
 use crate::task::Task;
 use crate::{Arg, Handle, Result, p2p};
 use receiver::Receiver;
 use sender::Sender;
 use std::any::Any;
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use tutti_engine::{Context, Envelope, Lane};
@@ -116,28 +118,44 @@ impl Run {
     fn write_header(&self, frame: &Bytes) {
         let word =
             (self.bytes.start as u128) << 64 | (self.bytes.len() as u128) << 1 | u128::from(self.is_long);
-        frame.iter().zip(word.to_le_bytes()).for_each(|(cell, byte)| cell.set(byte));
+        copy_bytes(&frame[..Self::HEADER], Cell::from_mut(&mut word.to_le_bytes()[..]).as_slice_of_cells());
     }
 
     fn read_header(frame: &Bytes) -> Self {
-        let word = u128::from_le_bytes(std::array::from_fn(|at| frame[at].get()));
+        let header: &[_; Self::HEADER] = frame.first_chunk().expect("a run starts with its header");
+        let word = u128::from_le_bytes(header.each_ref().map(Cell::get));
         let (start, len) = ((word >> 64) as usize, word as u64 as usize >> 1);
         Self { bytes: start..start + len, is_long: word & 1 != 0 }
     }
 }
 
-/// Both sides work on the primary endpoint, under the object lock.
-fn begin(end: Rc<dyn Any>, work: impl Future<Output = Outcome> + 'static) -> Result<Work> {
-    crate::recovery::poll_if_due();
-    Ok(Work::Partitioned(Box::new(Round { task: Task::spawn(work), end: Guarded::new(end) })))
+/// A sender or a receiver, and what makes the steps of one message. Both work on the primary endpoint, under the object lock.
+struct End<T, F>(Guarded<(Rc<T>, F)>);
+
+impl<T: Any, F, W> Persistent for End<T, F>
+where
+    F: Fn(Rc<T>) -> W + 'static,
+    W: Future<Output = Outcome> + 'static,
+{
+    fn start(&self) -> Result<Work> {
+        lock::hold(|| {
+            crate::recovery::poll_if_due();
+            let (end, run) = &*self.0;
+            Ok(Work::Partitioned(Task::spawn(run(end.clone()))))
+        })
+    }
+
+    #[inline]
+    fn partitioned_end(&self) -> Option<Rc<dyn Any>> {
+        Some(self.0.0.clone())
+    }
 }
 
-fn publish(start: impl Fn() -> Result<Work> + 'static, comm: &Comm) -> Result<Handle> {
-    request::publish_persistent(
-        crate::endpoint::EndpointId::PRIMARY,
-        request::under_lock(start),
-        comm.handle(),
-    )
+fn publish<T: Any, W>(end: T, run: impl Fn(Rc<T>) -> W + 'static, comm: &Comm) -> Result<Handle>
+where
+    W: Future<Output = Outcome> + 'static,
+{
+    request::publish_persistent(EndpointId::PRIMARY, End(Guarded::new((Rc::new(end), run))), comm.handle())
 }
 
 #[inline]

@@ -1,11 +1,11 @@
 //! The receiving side. It unpacks runs straight out of their frames, and counts the bytes that each partition lacks.
 
-use super::{Channel, Run, Side, begin, greeting, publish};
+use super::{Channel, Run, Side, greeting, publish};
 use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
 use crate::endpoint::{EndpointId, note_activity, primary};
 use crate::group::Process;
-use crate::progress::{finished, until};
+use crate::progress::{finished, until, yield_now};
 use crate::recovery;
 use crate::status::Outcome;
 use crate::want::{self, Want};
@@ -40,9 +40,8 @@ pub fn recv_init(data: Data, partitions: usize, source: i32, tag: i32, comm: &Co
     let matching = side
         .peer
         .map(|peer| primary(|engine| engine.receive(Some(peer), greeting(comm, peer, tag), words.clone())));
-    let receiver =
-        Rc::new(Receiver { side, greeting: words, matching: matching.into(), missing: RefCell::default() });
-    publish(move || begin(receiver.clone(), receiver.clone().run(source, tag)), comm)
+    let receiver = Receiver { side, greeting: words, matching: matching.into(), missing: RefCell::default() };
+    publish(receiver, move |receiver| receiver.run(source, tag), comm)
 }
 
 impl Receiver {
@@ -53,8 +52,12 @@ impl Receiver {
     async fn run(self: Rc<Self>, source: i32, tag: i32) -> Outcome {
         let Some(peer) = self.side.peer else { return Status::PROC_NULL.into() };
         self.missing.borrow_mut().resize(self.side.partitions, self.side.partition_len.max(1));
+        // The program may have partitions of its own to send first, and its peer would wait while this end copies.
+        yield_now().await;
         // A greeting that has failed leaves zeros, and its fault lasts, so that each later start finds it below.
-        finished(EndpointId::PRIMARY, self.matching.take()).await;
+        if let Some(matching) = self.matching.take() {
+            finished(EndpointId::PRIMARY, Some(matching)).await;
+        }
         if let Some(fault) = primary(|engine| engine.probe_error(Some(peer), self.side.context)) {
             return Err(fault.into()).into();
         }
@@ -62,13 +65,7 @@ impl Receiver {
             (Channel(Context(self.greeting.item(0)), peer), self.greeting.item::<u64>(1) as usize);
         let (room, received) = (self.side.buffer.len(), self.receive(peer, channel, len).await);
         self.missing.borrow_mut().clear();
-        let misfit = (len != room).then(|| {
-    let class = if len > room { Class::Truncate } else { Class::Count };
-    let cause = format_args!(
-        "the partitions from rank {source} have {len} bytes, but the receive buffer holds {room}: both sides must give the same total size"
-    );
-    Error::new(class, cause)
-});
+        let misfit = (len != room).then(|| misfit(source, len, room));
         Outcome {
             status: Status { source, tag, bytes: len.min(room), cancelled: false, is_void: false },
             error: misfit.or(received.err()),
@@ -89,8 +86,9 @@ impl Receiver {
                     Some(Taken::Failed(error)) => (unannounced, result) = (0, Err(error.into())),
                     _ => break,
                 }
+                // Their bytes come before the next frame, and would need another copy if they found no receive.
+                long_runs.drain(..).for_each(|bytes| fetches.push_back(self.fetch(channel, bytes)));
             }
-            fetches.extend(long_runs.drain(..).map(|bytes| self.fetch(channel, bytes)));
             while let Some(outcome) = fetches.front_mut().and_then(|fetch| fetch.transfer.try_finish()) {
                 let fetch = fetches.pop_front().expect("it has just ended");
                 result = result.clone().and(Outcome::from(outcome).deliver(&mut None));
@@ -146,6 +144,15 @@ impl Receiver {
             }
         }
     }
+}
+
+#[cold]
+fn misfit(source: i32, len: usize, room: usize) -> Error {
+    let cause = format_args!(
+        "the partitions from rank {source} have {len} bytes, but the receive buffer holds {room}: \
+         both sides must give the same total size"
+    );
+    Error::new(if len > room { Class::Truncate } else { Class::Count }, cause)
 }
 
 impl Drop for Receiver {

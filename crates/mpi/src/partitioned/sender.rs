@@ -1,6 +1,6 @@
 //! The sending side. Ready partitions that touch become one run, and short runs share a frame.
 
-use super::{Channel, Run, Side, begin, greeting, publish};
+use super::{Channel, Run, Side, greeting, publish};
 use crate::arg::List;
 use crate::buffer::{Buffer, Data};
 use crate::comm::{self, Comm};
@@ -17,7 +17,7 @@ use std::rc::Rc;
 use tutti_engine::{Engine, SHORT, SendMode, Transfer};
 
 /// Fewer ready bytes than this wait for company, until the last partition is ready or the process makes progress.
-const WORTH_A_FRAME: usize = 32 << 10;
+const WORTH_A_FRAME: usize = 64 << 10;
 
 pub(super) struct Sender {
     pub side: Side,
@@ -46,10 +46,9 @@ pub fn send_init(data: Data, partitions: usize, dest: i32, tag: i32, comm: &Comm
             sent.into_iter().for_each(|transfer| engine.detach(transfer));
         });
     }
-    let sender =
-        Rc::new(Sender { side, channel: Channel(context, world::process()), state: RefCell::default() });
+    let sender = Sender { side, channel: Channel(context, world::process()), state: RefCell::default() };
     crate::recovery::adopt(sender.side.context, sender.channel.frames().context);
-    publish(move || begin(sender.clone(), sender.clone().run()), comm)
+    publish(sender, Sender::run, comm)
 }
 
 impl Sender {
@@ -128,8 +127,8 @@ impl Sender {
         let (mut runs, mut len) = (List::new(), 0);
         for bytes in &state.waiting {
             let Some(left @ 1..) = room.checked_sub(len + Run::HEADER) else { break };
-            // The receiver can fetch a long run by itself while this process computes.
-            let is_long = bytes.len() > config.eager_limit() && buffer.plan().is_none();
+            // A message of its own is aligned and pipelined, and the receiver can fetch a long one while this process computes.
+            let is_long = bytes.len() > config.fragment_len() && buffer.plan().is_none();
             let end = if is_long { bytes.end } else { bytes.end.min(bytes.start + left) };
             let run = Run { bytes: bytes.start..end, is_long };
             len += Run::HEADER + run.inline_len();

@@ -21,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use tutti_collective::poll_once;
-pub use tutti_collective::until;
+pub use tutti_collective::{until, yield_now};
 use tutti_engine::{Pending, Transfer};
 use tutti_sys::arch::OwnLines;
 

@@ -81,7 +81,7 @@ fn complete_plain_in<R>(
             *work = Work::Inactive;
             Plain::Completed(see(Status::EMPTY))
         }
-        Work::Task(task) => match task.take_success() {
+        Work::Task(task) | Work::Partitioned(task) => match task.take_success() {
             Some(Some(status)) => {
                 // The task holds nothing any more.
                 std::mem::forget(std::mem::replace(work, Work::Inactive));

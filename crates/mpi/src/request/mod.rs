@@ -9,7 +9,7 @@ mod work;
 pub use completion::{Action, Requests, get_status, test, wait};
 pub use generalized::{complete_generalized, start_generalized};
 pub use surround::{complete_early, is_cancelled, is_pending, is_transfer, surround};
-pub use work::{CancelFn, FreeFn, QueryFn, Round, Work};
+pub use work::{CancelFn, FreeFn, QueryFn, Work};
 
 use crate::endpoint::{ENDPOINTS, EndpointId, EndpointSet};
 use crate::handle::Kind;
@@ -40,8 +40,24 @@ static TABLES: [Lock<RequestTable>; ENDPOINTS] = {
 /// other MPIs.
 const SENT: Handle = Handle::predefined(Kind::Request, 0);
 
-/// Starts the operation of a persistent request.
-type Start = Box<dyn Fn() -> Result<Work> + Send>;
+/// What a persistent request keeps between its operations.
+pub trait Persistent: Send + 'static {
+    fn start(&self) -> Result<Work>;
+
+    /// The sender or the receiver of a partitioned one.
+    fn partitioned_end(&self) -> Option<Rc<dyn Any>> {
+        None
+    }
+}
+
+impl<F: Fn() -> Result<Work> + Send + 'static> Persistent for F {
+    #[inline(always)]
+    fn start(&self) -> Result<Work> {
+        self()
+    }
+}
+
+type Start = Box<dyn Persistent>;
 
 /// It is dropped outside its table's lock, since that may take the object lock.
 struct Request {
@@ -103,11 +119,7 @@ pub fn publish_send(endpoint: EndpointId, transfer: Option<Transfer>, owner: Han
     }
 }
 
-pub fn publish_persistent(
-    endpoint: EndpointId,
-    start: impl Fn() -> Result<Work> + Send + 'static,
-    owner: Handle,
-) -> Result<Handle> {
+pub fn publish_persistent(endpoint: EndpointId, start: impl Persistent, owner: Handle) -> Result<Handle> {
     // What is not inserted is dropped after the table's guard.
     let mut start = Some(Box::new(start) as Start);
     table(endpoint).insert_with(|_| Request { work: Work::Inactive, owner, start: start.take() })
@@ -138,9 +150,9 @@ pub(crate) fn with_partitioned<T>(
     act: impl FnOnce(Option<&dyn Any>) -> Result<T>,
 ) -> Result<T> {
     let requests = table_of(request.value);
-    let Request { work, owner, .. } = requests.get(request)?;
+    let Request { work, owner, start } = requests.get(request)?;
     let (owner, is_inactive) = (*owner, matches!(work, Work::Inactive));
-    let end = if let Work::Partitioned(round) = work { Some(Rc::clone(&round.end)) } else { None };
+    let end = start.as_ref().and_then(|start| start.partitioned_end());
     drop(requests);
     act((!is_inactive).then(|| end.as_deref().unwrap_or(&()))).map_err(|error| error.on(owner))
 }
@@ -192,7 +204,7 @@ pub fn start(request: Arg<Handle>) -> Result {
         }
     };
     crate::buffer::await_copies();
-    let work = start();
+    let work = start.start();
     let mut requests = table_of(request.value);
     let started = requests.get_mut(request)?;
     started.start = Some(start);

@@ -20,7 +20,7 @@ pub fn surround(request: Handle, before: impl Fn() + 'static, after: impl Fn() +
     if let Some(start) = change(request, |it| it.start.take()) {
         let start = under_lock(move || {
             before();
-            Ok(followed(endpoint, start()?, after.clone()))
+            Ok(followed(endpoint, start.start()?, after.clone()))
         });
         change(request, |it| it.start = Some(Box::new(start)));
     } else {

@@ -1,13 +1,11 @@
 //! What a request stands for.
 
 use crate::endpoint::EndpointId;
-use crate::lock::{self, Guarded};
+use crate::lock;
 use crate::status::Outcome;
 use crate::task::Task;
 use crate::want::{self, Want};
 use crate::{Error, Result, Status};
-use std::any::Any;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,15 +29,8 @@ pub enum Work {
         receive: Option<Transfer>,
     },
     Task(Task),
-    Partitioned(Box<Round>),
+    Partitioned(Task),
     Generalized(Arc<Generalized>),
-}
-
-/// One start of a partitioned request.
-pub struct Round {
-    pub task: Task,
-    /// The sender or the receiver.
-    pub end: Guarded<Rc<dyn Any>>,
 }
 
 /// An operation of the user's own.
@@ -76,8 +67,7 @@ impl Work {
             Self::Sent | Self::ProcNull => true,
             Self::Transfer(transfer) => engine.has_ended(transfer),
             Self::Both { send, receive } => receive.iter().chain([send]).all(|half| engine.has_ended(half)),
-            Self::Task(task) => or_want(task.is_over(), Want::Task),
-            Self::Partitioned(round) => or_want(round.task.is_over(), Want::Task),
+            Self::Task(task) | Self::Partitioned(task) => or_want(task.is_over(), Want::Task),
             Self::Generalized(generalized) => or_want(generalized.is_complete(), Want::Generalized),
         };
         if is_over { State::Over } else { State::Pending }
@@ -96,8 +86,7 @@ impl Work {
         match self {
             Self::Transfer(transfer) => engine.has_fault(transfer),
             Self::Both { send, receive } => receive.iter().chain([send]).any(|half| engine.has_fault(half)),
-            Self::Task(task) => task.has_fault(),
-            Self::Partitioned(round) => round.task.has_fault(),
+            Self::Task(task) | Self::Partitioned(task) => task.has_fault(),
             _ => false,
         }
     }
@@ -113,8 +102,7 @@ impl Work {
                 let received = receive.as_ref().map_or(Status::PROC_NULL.into(), of);
                 Outcome { status: received.status, error: received.error.or(of(send).error) }
             }
-            Self::Task(task) => task.outcome(),
-            Self::Partitioned(round) => round.task.outcome(),
+            Self::Task(task) | Self::Partitioned(task) => task.outcome(),
             Self::Generalized(generalized) => generalized.query(),
         }
     }
