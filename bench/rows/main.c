@@ -80,7 +80,8 @@ static void measure(const char *label, const struct row *row, long n, double sec
     double wall;
     wrong = 0;
     batch(row, 1, n, &wall); /* First touch, connections and caches. */
-    while (batch(row, reps, n, &wall), wall < seconds / 3) reps *= 4;
+    /* Twice, since a cost that comes only once may end the first search early. */
+    EACH(search, 2) if (!search || wall < 10 * seconds) while (batch(row, reps, n, &wall), wall < seconds / 3) reps *= 4;
     if (wall < seconds) reps *= seconds / wall + 1;
     int batches = wall > 10 * seconds ? 1 : BATCHES;
     EACH(b, batches) {
