@@ -62,6 +62,19 @@ pub fn ticks() -> u64 {
     }
 }
 
+/// The same, once the loads before it are complete. They would otherwise count as part of what is timed next.
+#[inline(always)]
+pub fn ticks_after_loads() -> u64 {
+    // SAFETY: a barrier has no effect that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("lfence", options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("dsb ld; isb", options(nostack, preserves_flags));
+    }
+    ticks()
+}
+
 /// The address of a symbol, or 0 in a process without it. The loader has looked it up already.
 macro_rules! weak_address {
     ($symbol:literal) => {{
@@ -192,6 +205,34 @@ pub(crate) unsafe extern "C" fn call_on_stack(number: i32, work: extern "C" fn(i
         "ret",
         ".cfi_endproc",
     );
+}
+
+/// DWARF's numbers for the two registers.
+pub(crate) const STACK_POINTER: u16 = if cfg!(target_arch = "x86_64") { 7 } else { 31 };
+pub(crate) const FRAME_POINTER: u16 = if cfg!(target_arch = "x86_64") { 6 } else { 29 };
+
+/// What a function goes on with when a call has returned.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Registers {
+    pub address: usize,
+    pub stack: usize,
+    pub frame: usize,
+}
+
+/// Those of the caller, after this very call.
+#[unsafe(naked)]
+pub(crate) extern "C" fn read_registers(registers: &mut Registers) {
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rax, [rsp]; mov [rdi], rax",
+        "lea rax, [rsp + 8]; mov [rdi + 8], rax",
+        "mov [rdi + 16], rbp; ret",
+        ".cfi_endproc",
+    );
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!(".cfi_startproc", "mov x1, sp; stp x30, x1, [x0]; str x29, [x0, #16]; ret", ".cfi_endproc");
 }
 
 /// Starts fetching a cache line that will be read soon. Any address will do.

@@ -43,5 +43,7 @@ mod symbols;
 pub mod sync;
 pub mod threads;
 mod trace;
+mod unwind_tables;
+mod unwinder;
 pub mod variables;
 pub mod wait;

@@ -2,6 +2,7 @@
 
 use crate::arch;
 use crate::hash::stable_hash;
+use crate::unwind_tables::UnwindTables;
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::io;
 use std::ops::Range;
@@ -23,17 +24,18 @@ pub struct Module {
     pub(crate) hash: u32,
     name: String,
     is_installed: OnceLock<bool>,
+    pub(crate) unwind_tables: Option<UnwindTables>,
 }
 
 /// The modules, listed again only when the dynamic loader has changed them.
 #[derive(Default)]
 pub(crate) struct Loaded {
-    changes: u64,
-    modules: Vec<Module>,
+    pub changes: u64,
+    pub modules: Vec<Module>,
 }
 
 impl Loaded {
-    pub fn modules(&mut self) -> &[Module] {
+    pub fn refresh(&mut self) {
         unsafe extern "C" fn count(info: *mut libc::dl_phdr_info, _: usize, changes: *mut c_void) -> c_int {
             // SAFETY: the loader describes one module, and `changes` is the number below.
             unsafe { changes.cast::<u64>().write((*info).dlpi_adds + (*info).dlpi_subs) };
@@ -45,7 +47,6 @@ impl Loaded {
         if self.modules.is_empty() || changes != self.changes {
             *self = Self { changes, modules: Module::all() };
         }
-        &self.modules
     }
 }
 
@@ -53,7 +54,16 @@ impl Module {
     fn new(path: PathBuf, bias: usize, addresses: Range<usize>, is_program: bool) -> Self {
         let hash = stable_hash(path.as_os_str()) as u32;
         let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default().into();
-        Self { path, bias, addresses, is_program, hash, name, is_installed: OnceLock::new() }
+        Self {
+            path,
+            bias,
+            addresses,
+            is_program,
+            hash,
+            name,
+            is_installed: OnceLock::new(),
+            unwind_tables: None,
+        }
     }
 
     pub fn all() -> Vec<Self> {
@@ -76,7 +86,8 @@ impl Module {
                 [] => std::env::current_exe().unwrap_or_default(),
                 name => OsStr::from_bytes(name).into(),
             };
-            all.push(Module::new(path, bias, bias + start..bias + end, all.is_empty()));
+            let module = Module::new(path, bias, bias + start..bias + end, all.is_empty());
+            all.push(Module { unwind_tables: UnwindTables::of(headers, bias), ..module });
             0
         }
         let mut all = Vec::<Self>::new();

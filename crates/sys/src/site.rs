@@ -2,16 +2,18 @@
 //!
 //! Unwinding takes microseconds. It is done once for each chain of return addresses, and shows where on the stack each
 //! of them lies. From then on the stack is compared with that list. No load depends on another's result, which matters
-//! because the program has usually emptied the cache since its last call.
+//! because the program has usually emptied the cache since its last call. For the same reason, the chain that came next last time is
+//! tried first, which takes no search.
 
 use crate::caller::Stack;
 use crate::hash::stable_hash;
 use crate::modules::{Loaded, Module};
 use crate::trace::{self, DEPTH, Trace};
+use crate::unwinder::{Unwinder, word_at};
 use crate::{arch, python, symbols};
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
-use std::ptr::with_exposed_provenance;
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const WORD: usize = size_of::<usize>();
@@ -94,12 +96,26 @@ enum Step {
         offset: u32,
         address: usize,
     },
-    End {
-        /// That of the user's first frame.
-        offset: u32,
-        site: Site,
-        is_in_script: bool,
-    },
+    /// With the chain's number.
+    End(u32),
+}
+
+/// What a chain stands for.
+#[derive(Clone, Copy, PartialEq)]
+struct End {
+    /// That of the user's first frame.
+    offset: u32,
+    site: Site,
+    is_in_script: bool,
+}
+
+struct Chain {
+    root: Fork,
+    /// Among the steps.
+    frames: Range<u32>,
+    end: End,
+    /// The chain that has most lately come after it.
+    next: u32,
 }
 
 /// A place where a run of steps begins.
@@ -126,49 +142,118 @@ impl Fork {
     }
 }
 
-/// Chains that begin alike share those steps.
+/// Each chain has all its steps in a row. A search comes to them where they part from those of an older chain.
 #[derive(Default)]
 struct Chains {
     steps: Vec<Step>,
     forks: HashMap<Fork, usize>,
+    chains: Vec<Chain>,
+    /// The latest chain, and its `next`.
+    latest: u32,
+    expected: u32,
 }
 
 impl Chains {
     /// Gives the end of the chain that `word` shows. It is asked for an offset only once all the frames before have matched.
     #[inline(always)]
-    fn follow(&self, root: Fork, word: impl Fn(u32) -> usize) -> Option<Step> {
-        let mut at = *self.forks.get(&root)?;
-        while let Step::Frame { offset, address } = self.steps[at] {
-            let found = word(offset);
-            if found == address {
-                at += 1;
-            } else {
-                let fork = self.forks.get(&Fork::by_address(at, found));
-                at = *fork.or_else(|| self.forks.get(&Fork::by_size(at)))?;
-            }
+    fn follow(&mut self, root: Fork, word: impl Fn(u32) -> usize) -> Option<End> {
+        let Chain { root: expected_root, frames, .. } = self.chains.get(self.expected as usize)?;
+        let matches =
+            |step: &Step| matches!(*step, Step::Frame { offset, address } if word(offset) == address);
+        if *expected_root != root
+            || !self.steps[frames.start as usize..frames.end as usize].iter().all(matches)
+        {
+            self.expected = self.search(root, word)?;
+            self.chains[self.latest as usize].next = self.expected;
         }
-        Some(self.steps[at])
+        let chain = &self.chains[self.expected as usize];
+        self.latest = std::mem::replace(&mut self.expected, chain.next);
+        arch::prefetch_to_read(self.chains.as_ptr().wrapping_add(chain.next as usize));
+        Some(chain.end)
     }
 
-    fn add(&mut self, root: Fork, chain: &[Step]) {
+    #[inline(always)]
+    fn search(&self, root: Fork, word: impl Fn(u32) -> usize) -> Option<u32> {
+        let mut at = *self.forks.get(&root)?;
+        loop {
+            at = match self.steps[at] {
+                Step::End(chain) => return Some(chain),
+                Step::Frame { offset, address } => match word(offset) {
+                    found if found == address => at + 1,
+                    found => {
+                        let fork = self.forks.get(&Fork::by_address(at, found));
+                        *fork.or_else(|| self.forks.get(&Fork::by_size(at)))?
+                    }
+                },
+            };
+        }
+    }
+
+    fn add(&mut self, root: Fork, frames: &[Step], end: End) {
         if self.steps.len() > MOST_STEPS {
             *self = Self::default();
         }
-        let (mut fork, mut rest) = (root, chain);
+        let (first, number) = (self.steps.len(), self.chains.len() as u32);
+        self.steps.extend(frames.iter().chain(&[Step::End(number)]));
+        let (mut fork, mut own) = (root, first);
         while let Some(&start) = self.forks.get(&fork) {
-            let Some(same) = self.steps[start..].iter().zip(rest).position(|(old, new)| old != new) else {
-                return;
-            };
+            let mut pairs = self.steps[start..].iter().zip(&self.steps[own..]);
+            let same = pairs.position(|(old, new)| old != new).expect("no two ends are equal");
             let at = start + same;
-            (fork, rest) = match (self.steps[at], rest[same]) {
+            (fork, own) = match (self.steps[at], self.steps[own + same]) {
+                (Step::End(_), _) => return self.steps.truncate(first),
                 (Step::Frame { offset: old, .. }, Step::Frame { offset, address }) if old == offset => {
-                    (Fork::by_address(at, address), &rest[same + 1..])
+                    (Fork::by_address(at, address), own + same + 1)
                 }
-                _ => (Fork::by_size(at), &rest[same..]),
+                _ => (Fork::by_size(at), own + same),
             };
         }
-        self.forks.insert(fork, self.steps.len());
-        self.steps.extend(rest);
+        self.forks.insert(fork, own);
+        self.chains.push(Chain {
+            root,
+            frames: first as u32..(first + frames.len()) as u32,
+            end,
+            next: number,
+        });
+    }
+}
+
+/// The frames that an unwinder has shown so far.
+struct Walk<'a> {
+    modules: &'a [Module],
+    anchor: usize,
+    /// The next return address lies above this.
+    floor: usize,
+    frames: Vec<Step>,
+    /// The offset of the user's first frame, and the addresses from there on.
+    first: Option<u32>,
+    users: Vec<usize>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(modules: &'a [Module], anchor: usize) -> Self {
+        let (frames, users) = (Vec::with_capacity(DEPTH), Vec::with_capacity(DEPTH));
+        Self { modules, anchor, floor: anchor, frames, first: None, users }
+    }
+
+    /// Tells whether more are needed.
+    fn take(&mut self, address: usize, top: usize) -> bool {
+        if top <= self.anchor {
+            return self.frames.is_empty();
+        }
+        let Some(offset) =
+            slot_of(address, self.floor, top).and_then(|it| u32::try_from(it - self.anchor).ok())
+        else {
+            return false;
+        };
+        self.floor = self.anchor + offset as usize + WORD;
+        self.frames.push(Step::Frame { offset, address });
+        let module = Module::at(self.modules, address);
+        if self.first.is_some() || !module.is_some_and(Module::is_ours) {
+            self.first.get_or_insert(offset);
+            self.users.push(address);
+        }
+        self.users.len() < DEPTH && !module.is_some_and(python::is_interpreter)
     }
 }
 
@@ -176,6 +261,7 @@ impl Chains {
 pub struct Finder {
     chains: Chains,
     loaded: Loaded,
+    unwinder: Unwinder,
     /// By the site below the interpreter, and the fingerprint of Python's frames.
     scripts: HashMap<(Site, u64), Site>,
 }
@@ -188,46 +274,32 @@ impl Finder {
         // SAFETY: this thread's stack has reached up to there before, from this very place and through the same functions.
         let word = |offset| unsafe { word_at(anchor + offset as usize) };
         match self.chains.follow(Fork::root(anchor), word).or_else(|| self.learn(anchor)) {
-            Some(Step::End { offset, site, is_in_script }) => Caller {
+            Some(End { offset, site, is_in_script }) => Caller {
                 site: if is_in_script { self.in_script(site) } else { site },
                 stack: anchor + offset as usize,
             },
-            _ => Caller { site: Site::UNKNOWN, stack: anchor },
+            None => Caller { site: Site::UNKNOWN, stack: anchor },
         }
     }
 
     /// Gives the end of this thread's chain.
     #[cold]
-    fn learn(&mut self, anchor: usize) -> Option<Step> {
-        let modules = self.loaded.modules();
-        let (mut chain, mut users) = (Vec::with_capacity(DEPTH), Vec::with_capacity(DEPTH));
-        let (mut floor, mut first) = (anchor, None);
-        trace::unwind(|frame| {
-            let (address, top) = (frame.ip().addr(), frame.sp().addr());
-            if top <= anchor {
-                return chain.is_empty();
-            }
-            let Some(offset) = slot_of(address, floor, top).and_then(|it| u32::try_from(it - anchor).ok())
-            else {
-                return false;
-            };
-            floor = anchor + offset as usize + WORD;
-            chain.push(Step::Frame { offset, address });
-            let module = Module::at(modules, address);
-            if first.is_some() || !module.is_some_and(Module::is_ours) {
-                first.get_or_insert(offset);
-                users.push(address);
-            }
-            users.len() < DEPTH && !module.is_some_and(python::is_interpreter)
-        });
+    fn learn(&mut self, anchor: usize) -> Option<End> {
+        self.loaded.refresh();
+        let modules = &self.loaded.modules;
+        let mut walk = Walk::new(modules, anchor);
+        if self.unwinder.walk(&self.loaded, |address, top| walk.take(address, top)).is_none() {
+            walk = Walk::new(modules, anchor);
+            trace::unwind(|frame| walk.take(frame.ip().addr(), frame.sp().addr()));
+        }
+        let Walk { frames, first, users, .. } = walk;
         let (offset, telling) = (first?, trace::telling(&users, modules).max(1));
-        let end = Step::End {
+        let end = End {
             offset,
             site: Site::of(Trace::new(&users[..telling], modules)),
             is_in_script: Module::at(modules, users[telling - 1]).is_some_and(python::is_interpreter),
         };
-        chain.splice(chain.len() - (users.len() - telling).., [end]);
-        self.chains.add(Fork::root(anchor), &chain);
+        self.chains.add(Fork::root(anchor), &frames[..frames.len() - (users.len() - telling)], end);
         Some(end)
     }
 
@@ -250,14 +322,6 @@ fn slot_of(address: usize, floor: usize, top: usize) -> Option<usize> {
     (floor.max(top - reach)..top).step_by(WORD).rfind(|&slot| unsafe { word_at(slot) } == address)
 }
 
-/// # Safety
-/// The address lies in this thread's stack.
-#[inline(always)]
-unsafe fn word_at(address: usize) -> usize {
-    // SAFETY: the caller's contract.
-    unsafe { with_exposed_provenance::<usize>(address).read_volatile() }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -273,13 +337,16 @@ mod tests {
             &[(8, 100), (24, 203)],
         ];
         let (mut chains, root) = (Chains::default(), Fork::root(1 << 20));
-        let end = |number: usize| Step::End { offset: 8, site: Site(number as u64), is_in_script: false };
+        let end = |number: usize| End { offset: 8, site: Site(number as u64), is_in_script: false };
         for (latest, stack) in stacks.iter().enumerate() {
             let frames = stack.iter().map(|&(offset, address)| Step::Frame { offset, address });
-            chains.add(root, &Vec::from_iter(frames.chain([end(latest)])));
-            for (number, stack) in stacks.iter().enumerate() {
+            chains.add(root, &Vec::from_iter(frames), end(latest));
+            // In the same order a chain is expected, and in another a wrong one is.
+            for number in (0..6).chain(0..6).chain((0..6).rev()) {
+                let stack = stacks[number];
                 let word = |offset| stack.iter().find(|it| it.0 == offset).map_or(999, |it| it.1);
                 assert!(chains.follow(root, word) == (number <= latest).then(|| end(number)), "{number}");
+                assert!(chains.follow(Fork::root(1 << 21), word).is_none());
             }
         }
     }
