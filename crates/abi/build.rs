@@ -16,6 +16,8 @@ use tutti_api::kind::{Family, Kind};
 
 /// The value of a constant that an ABI lacks.
 const ABSENT: &str = "0x80000000";
+/// How the name of a poll's copy starts.
+const SKIPPED: &str = "skipped_";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -110,14 +112,22 @@ fn generics(kind: Kind) -> String {
 }
 
 /// `body` is the function whose shared body serves this one, if any. A hot function passes on to a general twin unless
-/// the call is plain.
+/// the call is plain. A poll has a copy between the two, for when the profile skips it.
 fn entries(function: &Function, abi: &str, body: Option<&Function>) -> String {
     let exported = format!("#[unsafe(export_name = {:?})]\n", function.symbol(abi));
     if !function.hot {
         return exported + &entry(function, body);
     }
     let twin = Function { name: format!("hooked_{}", function.name), hot: false, ..function.clone() };
-    format!("{exported}{}#[cold]\n#[inline(never)]\n{}", entry(function, None), entry(&twin, body))
+    let copy = Function { name: format!("{SKIPPED}{}", function.name), ..function.clone() };
+    let copy =
+        join(is_poll(function).then_some(copy), |it| format!("#[inline(never)]\n{}", entry(&it, None)));
+    format!("{exported}{}{copy}#[cold]\n#[inline(never)]\n{}", entry(function, None), entry(&twin, body))
+}
+
+/// Among the hot functions, only tests and probes have a flag.
+fn is_poll(function: &Function) -> bool {
+    function.parameters.iter().any(|it| it.name == "flag")
 }
 
 /// The handles that a call gives to the program.
@@ -187,8 +197,13 @@ fn entry(function: &Function, body: Option<&Function>) -> String {
             let closures = format!("move || {owner}, move || {{\n{decode}{work}Ok(())\n}}");
             let call = if function.hot {
                 let arguments = join(parameters, |it| format!("{}_,", it.name));
+                let (test, next, run) = match name.strip_prefix(SKIPPED) {
+                    Some(name) => ("skips_poll", format!("hooked_{name}"), "skipped"),
+                    None if is_poll(function) => ("is_plain", format!("{SKIPPED}{name}"), "plain"),
+                    None => ("is_plain", format!("hooked_{name}"), "plain"),
+                };
                 format!(
-                    "if !hook::is_plain() {{ return hooked_{name}({arguments}); }}\nentry::plain::<A>({number}, {concurrent}, {closures})"
+                    "if !hook::{test}() {{ return {next}({arguments}); }}\nentry::{run}::<A>({number}, {concurrent}, {closures})"
                 )
             } else {
                 let (anytime, made) = (function.anytime, made(function));

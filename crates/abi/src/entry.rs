@@ -72,6 +72,27 @@ pub fn plain<A: Abi>(
     }
 }
 
+/// The same for a test or a probe, which the hook skips.
+#[inline(always)]
+pub fn skipped<A: Abi>(
+    number: u32,
+    is_concurrent: bool,
+    owner: impl FnOnce() -> Option<Handle>,
+    work: impl FnOnce() -> Result,
+) -> i32 {
+    plain::<A>(
+        number,
+        is_concurrent,
+        owner,
+        #[inline(always)]
+        || {
+            let result = work();
+            hook::leave_skipped(number);
+            result
+        },
+    )
+}
+
 /// Runs a function of the tool interface.
 #[inline(always)]
 pub fn tool<A: Abi>(number: u32, work: impl FnOnce() -> tutti_tools::tool::Result) -> i32 {

@@ -109,11 +109,6 @@ pub trait Observer: Sync {
         0
     }
 
-    /// Only while [`MEASURING`]: whether this test is one that goes unmeasured, and so must not advance anything.
-    fn skips_poll(&self) -> bool {
-        false
-    }
-
     /// Only while [`CHECKING`], in place of a warning: this thread may not make the call with this number.
     fn thread_misused(&self, call: u32, why: String) {}
 
@@ -182,16 +177,6 @@ pub(crate) fn measure(measurement: impl FnOnce() -> Measurement) {
     if MEASURING.is_on() {
         tell(measurement);
     }
-}
-
-#[inline(always)]
-pub(crate) fn skips_poll() -> bool {
-    #[cold]
-    #[inline(never)]
-    fn ask() -> bool {
-        lock::is_held() && get().skips_poll()
-    }
-    MEASURING.is_on() && ask()
 }
 
 #[cold]

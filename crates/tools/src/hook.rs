@@ -6,10 +6,13 @@ use crate::caller::{self, Call, is_poll, locate};
 use crate::{check, profile, replay};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use tutti_mpi::{Handle, Result, world};
+use tutti_mpi::progress::skipping::{self, Skipped};
+use tutti_mpi::{Handle, Result, lock, world};
 use tutti_sys::sanitizer;
 
 static IS_PLAIN: AtomicBool = AtomicBool::new(false);
+/// Only the profile is hooked in. Relaxed, for the same reason.
+static ONLY_MEASURES: AtomicBool = AtomicBool::new(false);
 
 /// What an entry point keeps from [`enter`] to [`leave`].
 #[repr(u8)]
@@ -30,7 +33,24 @@ pub fn is_plain() -> bool {
 
 /// For when MPI, the checker or the profile has started or stopped running.
 pub(crate) fn update() {
-    IS_PLAIN.store(world::is_running() && !check::is_on() && !profile::is_on() && !replay::is_on(), Relaxed);
+    let is_free = world::is_running() && !check::is_on() && !replay::is_on();
+    IS_PLAIN.store(is_free && !profile::is_on(), Relaxed);
+    ONLY_MEASURES.store(is_free && profile::is_on(), Relaxed);
+}
+
+/// For a poll that is not plain: whether it may go without [`enter`], and without the lock. It then ends with [`leave_skipped`].
+#[inline(always)]
+pub fn skips_poll() -> bool {
+    ONLY_MEASURES.load(Relaxed) && skipping::begin()
+}
+
+#[inline(always)]
+pub fn leave_skipped(number: u32) {
+    match skipping::end() {
+        Skipped::InVain => {}
+        Skipped::Last(time) => count(number, Some(time)),
+        Skipped::Found => count(number, None),
+    }
 }
 
 /// The start of a call that is not plain. There is no stay if it only runs outside the life of MPI.
@@ -49,7 +69,8 @@ pub fn enter(number: u32, anytime: bool, stay: &mut Option<Stay>) -> Result {
 
 #[inline(never)]
 fn measure(number: u32, stay: &mut Option<Stay>) -> Result {
-    if profile::polls::skips(is_poll(number)) {
+    skipping::interrupt();
+    if is_poll(number) && skipping::begin() {
         *stay = Some(Stay::Skipped(number));
     } else {
         begin(number, stay);
@@ -92,8 +113,7 @@ fn begin(number: u32, stay: &mut Option<Stay>) {
 pub fn leave(stay: &Stay, made: &[Option<Handle>]) {
     match *stay {
         Stay::Located(call, ref interrupted) => end(call, interrupted, made),
-        Stay::Skipped(number) if profile::polls::take_success() => count(number),
-        Stay::Skipped(_) => {}
+        Stay::Skipped(number) => leave_skipped(number),
         Stay::Unlocated => leave_sanitizer(),
     }
 }
@@ -116,7 +136,8 @@ fn leave_sanitizer() {
     sanitizer::leave();
 }
 
+#[cold]
 #[inline(never)]
-fn count(number: u32) {
-    profile::count(locate(number).call);
+fn count(number: u32, vain_for: Option<u64>) {
+    lock::hold(|| profile::count(locate(number).call, vain_for));
 }

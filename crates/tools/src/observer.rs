@@ -59,10 +59,6 @@ impl Observer for Tools {
         profile::now()
     }
 
-    fn skips_poll(&self) -> bool {
-        profile::polls::take_skipped()
-    }
-
     fn thread_misused(&self, call: u32, why: String) {
         check::report_thread(call, || why);
     }

@@ -5,6 +5,7 @@
 mod flood;
 mod idle;
 pub(crate) mod overlap;
+pub mod skipping;
 pub(crate) mod watch;
 
 pub(crate) use flood::double_budgets;
@@ -197,7 +198,7 @@ fn advance_for_test(focus: EndpointSet) -> bool {
 pub fn has_news(focus: EndpointSet) -> bool {
     // Programs test in their innermost loops, and mostly in vain.
     overlap::note_poll();
-    if !observer::skips_poll() {
+    if !skipping::take_failure() {
         if !is_still() && advance_for_test(focus) {
             return true;
         }

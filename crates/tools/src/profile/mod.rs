@@ -3,16 +3,14 @@
 //! If the ranks never meet there, each leaves its measurements with the launcher, which reports.
 
 mod collect;
-
-pub(crate) mod polls;
+mod polls;
 mod trace;
 
 use crate::caller::{self, Call};
-
 use hashbrown::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,9 +34,7 @@ use tutti_sys::host::nanoseconds;
 static IS_TRACED: AtomicBool = AtomicBool::new(false);
 static METER: Guarded<RefCell<Option<Box<Meter>>>> = guarded!(RefCell::new(None));
 
-thread_local! {
-    static SPAN: RefCell<Option<Span>> = const { RefCell::new(None) };
-}
+per_thread!(static SPAN: Cell<Option<Span>> = Cell::new(None));
 
 struct Meter {
     /// In nanoseconds, and by [`now`].
@@ -65,8 +61,8 @@ pub struct Span {
     bytes: u64,
     /// The time of the calls that callbacks have made inside it.
     nested: u64,
-    /// It has tested for something, and found nothing to do.
-    is_in_vain: bool,
+    /// How often it has tested for something, and found nothing to do. With a flag, a span would be copied in odd pieces, slowly.
+    vain_tests: u64,
 }
 
 #[inline(always)]
@@ -98,7 +94,12 @@ fn with_trace(work: impl FnOnce(&mut Trace)) {
 }
 
 fn change_span(change: impl FnOnce(&mut Span)) {
-    SPAN.with_borrow_mut(|span| span.as_mut().map(change));
+    SPAN.with(|cell| {
+        if let Some(mut span) = cell.get() {
+            change(&mut span);
+            cell.set(Some(span));
+        }
+    });
 }
 
 fn is_wanted(settings: &Settings) -> bool {
@@ -212,33 +213,36 @@ impl Meter {
 
 /// Gives the span that this one interrupts, which [`leave`] takes back.
 ///
-/// Both read the clock next to the call itself, or a measured poll would multiply their own time by its weight.
+/// Both read the clock next to the call itself, so that their own time does not count as the call's.
 pub(crate) fn enter(call: Call) -> Option<Span> {
-    let thread = trace::thread();
-    SPAN.with_borrow_mut(|span| {
-        let mut meter = METER.borrow_mut();
-        let (outer, began) = (*span, now());
+    let mut meter = METER.borrow_mut();
+    // Only a trace tells threads apart.
+    let thread = if IS_TRACED.load(Relaxed) { trace::thread() } else { 0 };
+    SPAN.with(|span| {
+        let (outer, began) = (span.get(), now());
         meter
             .iter_mut()
             .for_each(|meter| meter.unfinished = Some(((call.number, call.site.0), thread, began)));
-        *span = Some(Span { began, ..Span::default() });
+        span.set(Some(Span { began, ..Span::default() }));
         outer
     })
 }
 
 pub(crate) fn leave(call: Call, outer: &Option<Span>) {
     let ended = now();
-    let Some(span) = SPAN.replace(*outer) else { return };
+    let Some(span) = SPAN.with(|span| span.replace(*outer)) else { return };
     with_meter(|meter| {
         let (lasted, place) = (ended.saturating_sub(span.began), (call.number, call.site.0));
         meter.unfinished.take_if(|it| it.0 == place);
         if outer.is_some() {
             change_span(|outer| outer.nested += lasted);
         }
-        let calls = if span.is_in_vain && caller::is_poll(call.number) { polls::weight() } else { 1 };
-        let time = lasted.saturating_sub(span.nested) * calls;
-        let waiting = if span.is_in_vain { time } else { span.waiting.min(time) };
-        let cost = Cost { calls, time, waiting, bytes: span.bytes };
+        let (is_in_vain, time) = (span.vain_tests > 0, lasted.saturating_sub(span.nested));
+        if is_in_vain && caller::is_poll(call.number) {
+            polls::note_measured();
+        }
+        let waiting = if is_in_vain { time } else { span.waiting.min(time) };
+        let cost = Cost { calls: 1, time, waiting, bytes: span.bytes };
         *meter.costs.entry(place).or_default() += cost;
         if let Some(trace) = &mut meter.trace {
             let cost = Cost { time: lasted, ..cost };
@@ -247,9 +251,10 @@ pub(crate) fn leave(call: Call, outer: &Option<Span>) {
     });
 }
 
-/// Counts a call that has not been timed.
-pub(crate) fn count(call: Call) {
-    with_meter(|meter| meter.costs.entry((call.number, call.site.0)).or_default().calls += 1);
+/// Counts a skipped poll: one that has found something, or the last of a run, which has been in vain for that long.
+pub(crate) fn count(call: Call, vain_for: Option<u64>) {
+    let cost = vain_for.map_or(Cost { calls: 1, ..Cost::default() }, polls::end_run);
+    with_meter(|meter| *meter.costs.entry((call.number, call.site.0)).or_default() += cost);
 }
 
 pub(crate) fn note(measurement: Measurement) {
@@ -260,14 +265,12 @@ pub(crate) fn note(measurement: Measurement) {
             if envelope.context.is_point_to_point() {
                 note_size(Traffic::PointToPoint, len);
                 // The message may have arrived by now, so its arrow starts just inside the call.
-                let time = SPAN.with_borrow(|span| span.map(|span| span.began + 1));
+                let time = SPAN.with(Cell::get).map(|span| span.began + 1);
                 with_trace(|trace| trace.add_arrow(envelope, peer, false, time));
             }
         }
         Measurement::Traffic(Matched { message: envelope, .. }) if envelope.context.is_point_to_point() => {
-            with_trace(|trace| {
-                trace.add_arrow(envelope, me, true, SPAN.with_borrow(|span| span.map(|_| now())))
-            })
+            with_trace(|trace| trace.add_arrow(envelope, me, true, SPAN.with(Cell::get).map(|_| now())))
         }
         Measurement::Traffic(Matched { .. }) => {}
         Measurement::Traffic(Copied { from, to, len }) => note_flow(from, to, len),
@@ -278,7 +281,7 @@ pub(crate) fn note(measurement: Measurement) {
             note_flow(target, me, fetched);
         }
         Measurement::Waited(time) => change_span(|span| span.waiting += time),
-        Measurement::VainTest => change_span(|span| span.is_in_vain = true),
+        Measurement::VainTest => change_span(|span| span.vain_tests += 1),
     }
 }
 

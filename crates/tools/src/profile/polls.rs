@@ -2,64 +2,47 @@
 
 use super::IS_TRACED;
 use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use tutti_mpi::lock::Guarded;
-use tutti_mpi::progress;
+use tutti_mpi::progress::skipping;
+use tutti_profile::Cost;
+use tutti_sys::arch::ticks;
 
-/// So many are all measured.
+/// So many of a thread's are all measured.
 const FIRST: u64 = 10_000;
-/// Of the later ones, one in so many is. It is a prime, so that places which take turns get their shares.
-const PERIOD: u64 = 61;
+/// Of the later ones, one in so many is. They are primes, so that places which take turns get their shares.
+const PERIODS: [u32; 3] = [61, 251, 1021];
+/// After so many samples, the next period serves.
+const SAMPLES: u64 = 4000;
 
-struct Counts {
-    measured: Cell<u64>,
-    /// Those that the next measured one stands for.
-    skipped: Cell<u64>,
-    most_skipped: Cell<u64>,
-}
+per_thread!(static MEASURED: Cell<u64> = Cell::new(0));
+per_thread!(static SAMPLED: Cell<u64> = Cell::new(0));
 
-static COUNTS: Guarded<Counts> =
-    guarded!(Counts { measured: Cell::new(0), skipped: Cell::new(0), most_skipped: Cell::new(0) });
-/// Relaxed: it is set only under the object lock, and others only find it unset.
-static IS_SKIPPING: AtomicBool = AtomicBool::new(false);
-
-/// For the start of every call. Tells whether it is a poll that goes unmeasured, and so must not advance anything.
-#[inline(always)]
-pub(crate) fn skips(is_poll: bool) -> bool {
-    let Counts { skipped, most_skipped, .. } = &*COUNTS;
-    let skips = is_poll && skipped.get() < most_skipped.get() && progress::is_still();
-    IS_SKIPPING.store(skips, Relaxed);
-    skips
-}
-
-/// Whether this call is such a poll, which has now been in vain.
-#[inline(always)]
-pub(crate) fn take_skipped() -> bool {
-    if !IS_SKIPPING.load(Relaxed) || !tutti_mpi::lock::is_held() {
-        return false;
+/// For one that has been measured as any other call is.
+pub(super) fn note_measured() {
+    if MEASURED.with(|polls| polls.replace(polls.get() + 1)) + 1 == FIRST && !IS_TRACED.load(Relaxed) {
+        skipping::start_run(period(0));
     }
-    COUNTS.skipped.update(|polls| polls + 1);
-    IS_SKIPPING.store(false, Relaxed);
-    true
 }
 
-/// For the end of such a poll: whether it has found something that was over already.
-#[inline(always)]
-pub(crate) fn take_success() -> bool {
-    let was_skipping = IS_SKIPPING.load(Relaxed);
-    if was_skipping {
-        IS_SKIPPING.store(false, Relaxed);
-    }
-    was_skipping
+/// The cost of the run whose last poll has taken `time`. It starts the next.
+pub(super) fn end_run(time: u64) -> Cost {
+    let samples = SAMPLED.with(|samples| samples.replace(samples.get() + 1));
+    skipping::start_run(period(samples + 1));
+    // Reading the clock takes about as long as such a poll.
+    let [first, second, third] = [ticks(), ticks(), ticks()];
+    let reading = second.saturating_sub(first).min(third.saturating_sub(second));
+    let calls = period(samples).into();
+    let time = time.saturating_sub(reading) * calls;
+    Cost { calls, time, waiting: time, bytes: 0 }
 }
 
-/// How many polls a measured one that was in vain stands for.
-pub(super) fn weight() -> u64 {
-    let Counts { measured, skipped, most_skipped } = &*COUNTS;
-    measured.update(|polls| polls + 1);
-    if measured.get() == FIRST && !IS_TRACED.load(Relaxed) {
-        most_skipped.set(PERIOD - 1);
-    }
-    1 + skipped.take()
+fn period(samples: u64) -> u32 {
+    PERIODS[((samples / SAMPLES) as usize).min(PERIODS.len() - 1)]
+}
+
+#[test]
+fn a_sample_stands_for_more_polls_as_they_go_on() {
+    let calls = Vec::from_iter((0..4 * SAMPLES).map(|_| end_run(0).calls));
+    assert_eq!([calls[0], calls[3999], calls[4000], calls[7999], calls[8000]], [61, 61, 251, 251, 1021]);
+    assert_eq!(calls.iter().sum::<u64>(), 4000 * (61 + 251 + 2 * 1021));
 }
