@@ -14,22 +14,54 @@ pub(crate) enum Signature {
     Mixed(Rc<Sequence>),
 }
 
+/// The same, borrowed.
+#[derive(Clone, Copy)]
+enum Period<'a> {
+    Uniform(Named),
+    Mixed(&'a Sequence),
+}
+
+/// A period, and how often it repeats. It is packed, since a struct may have very many.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Field {
+    count: usize,
+    /// `None` stands for the next of the nested sequences.
+    named: Option<Named>,
+}
+
 pub(crate) struct Sequence {
-    /// Each period, and how often it repeats.
-    fields: Vec<(Signature, usize)>,
-    /// Few types are ever asked for it. Those of the fields are known, so finding it takes no deep recursion.
+    fields: Vec<Field>,
+    nested: Vec<Rc<Sequence>>,
+    /// Few types are ever asked for it. Those of the nested ones are known, so finding it takes no deep recursion.
     measure: OnceCell<Measure>,
-    /// Whether any field is mixed itself.
-    is_nested: bool,
+}
+
+/// The fields of a sequence that have not been visited.
+struct Fields<'a>(&'a [Field], &'a [Rc<Sequence>]);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = (Period<'a>, usize);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let &Field { count, named } = self.0.split_off_first()?;
+        let nested = || Period::Mixed(self.1.split_off_first().expect("each has its sequence"));
+        Some((named.map_or_else(nested, Period::Uniform), count))
+    }
 }
 
 impl Sequence {
+    fn fields(&self) -> Fields<'_> {
+        Fields(&self.fields, &self.nested)
+    }
+
     #[inline(never)]
     fn measure(&self) -> Measure {
         *self.measure.get_or_init(|| {
             let mut measure = Measure::default();
-            for (field, count) in &self.fields {
-                measure.add(*count, field.period()).expect("a type's size fits");
+            for (field, count) in self.fields() {
+                measure.add(count, field.measure()).expect("a type's size fits");
             }
             measure
         })
@@ -39,15 +71,19 @@ impl Sequence {
 impl Drop for Sequence {
     #[inline]
     fn drop(&mut self) {
-        if !self.is_nested {
-            return;
+        if !self.nested.is_empty() {
+            unlink(self, Rc::into_inner, |sequence, orphans| orphans.append(&mut sequence.nested));
         }
-        unlink(self, Rc::into_inner, |sequence, orphans| {
-            orphans.extend(sequence.fields.drain(..).filter_map(|(field, _)| match field {
-                Signature::Uniform(_) => None,
-                Signature::Mixed(inner) => Some(inner),
-            }));
-        });
+    }
+}
+
+impl Period<'_> {
+    #[inline]
+    fn measure(self) -> Measure {
+        match self {
+            Self::Mixed(sequence) => sequence.measure(),
+            Self::Uniform(named) => MEASURES[named as usize],
+        }
     }
 }
 
@@ -86,35 +122,37 @@ impl Signature {
     /// of bytes.
     #[inline(never)]
     pub fn join<'a>(members: impl Iterator<Item = (&'a Signature, usize, usize)>) -> Self {
-        let mut fields = Vec::<(Signature, usize)>::with_capacity(members.size_hint().0);
-        let mut is_nested = false;
-        for (member, length, size) in members {
-            let bytes = length * size;
-            if bytes == 0 {
-                continue;
-            }
-            let period = match member {
-                Self::Uniform(named) => MEASURES[*named as usize].bytes,
-                Self::Mixed(sequence) => {
-                    is_nested = true;
-                    sequence.measure().bytes
-                }
+        let mut fields = Vec::<Field>::with_capacity(members.size_hint().0);
+        let mut nested = Vec::<Rc<Sequence>>::new();
+        for (member, length, size) in members.filter(|&(_, length, size)| length * size > 0) {
+            let (named, period) = match member {
+                &Self::Uniform(named) => (Some(named), MEASURES[named as usize].bytes),
+                Self::Mixed(sequence) => (None, sequence.measure().bytes),
             };
-            let count = if size == period { length } else { bytes / period };
-            match fields.last_mut() {
-                Some((last, repeats)) if last.is(member) => *repeats += count,
-                // Made in its place: copying a value that has just been written stalls the processor.
-                _ => fields.extend(std::iter::once_with(|| (member.clone(), count))),
+            let count = if size == period { length } else { size / period * length };
+            match (fields.last_mut().filter(|last| last.named == named), member) {
+                (Some(last), Self::Uniform(_)) => last.count += count,
+                (Some(last), Self::Mixed(sequence))
+                    if nested.last().is_some_and(|it| Rc::ptr_eq(it, sequence)) =>
+                {
+                    last.count += count
+                }
+                (_, Self::Uniform(_)) => fields.push(Field { count, named }),
+                (_, Self::Mixed(sequence)) => {
+                    nested.push(sequence.clone());
+                    fields.push(Field { count, named });
+                }
             }
         }
-        match fields.len() {
-            0 | 1 => fields.pop().map_or(Self::Uniform(Named::Byte), |(only, _)| only),
-            len => {
+        match fields[..] {
+            [] => Self::Uniform(Named::Byte),
+            [only] => only.named.map_or_else(|| Self::Mixed(nested.remove(0)), Self::Uniform),
+            _ => {
                 // Shrinking is slow, and a short list wastes little.
-                if 2 * len + 16 < fields.capacity() {
+                if 2 * fields.len() + 16 < fields.capacity() {
                     fields.shrink_to_fit();
                 }
-                Self::Mixed(counted(|| Sequence { fields, measure: OnceCell::new(), is_nested }))
+                Self::Mixed(counted(|| Sequence { fields, nested, measure: OnceCell::new() }))
             }
         }
     }
@@ -137,45 +175,36 @@ impl Signature {
     }
 
     #[inline]
-    fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Uniform(a), Self::Uniform(b)) => a == b,
-            (Self::Mixed(a), Self::Mixed(b)) => Rc::ptr_eq(a, b),
-            _ => false,
-        }
-    }
-
-    #[inline(always)]
-    fn period(&self) -> Measure {
-        match *self {
-            Self::Mixed(ref sequence) => sequence.measure(),
-            Self::Uniform(named) => MEASURES[named as usize],
+    fn period(&self) -> Period<'_> {
+        match self {
+            Self::Mixed(sequence) => Period::Mixed(sequence),
+            &Self::Uniform(named) => Period::Uniform(named),
         }
     }
 
     /// Measures the prefix that is `length` long in `unit`. `None` if it ends inside a basic element.
     pub fn prefix(&self, length: usize, unit: impl Fn(Measure) -> usize) -> Option<Measure> {
         let mut done = Measure::default();
-        let mut signature = self;
+        let mut period = self.period();
         loop {
-            let period = signature.period();
-            done.add((length - unit(done)).checked_div(unit(period)).unwrap_or(0), period)?;
+            let measure = period.measure();
+            done.add((length - unit(done)).checked_div(unit(measure)).unwrap_or(0), measure)?;
             if unit(done) == length {
                 return Some(done);
             }
-            match *signature {
-                Self::Uniform(named) => {
+            match period {
+                Period::Uniform(named) => {
                     let Class::Pair(value, _) = named.class() else { return None };
-                    done.add(1, Self::Uniform(value).period())?;
+                    done.add(1, Period::Uniform(value).measure())?;
                     return (unit(done) == length).then_some(done);
                 }
-                Self::Mixed(ref sequence) => {
-                    for (field, count) in &sequence.fields {
-                        signature = field;
-                        if count * unit(field.period()) > length - unit(done) {
+                Period::Mixed(sequence) => {
+                    for (field, count) in sequence.fields() {
+                        period = field;
+                        if count * unit(field.measure()) > length - unit(done) {
                             break;
                         }
-                        done.add(*count, field.period())?;
+                        done.add(count, field.measure())?;
                     }
                 }
             }
@@ -184,14 +213,14 @@ impl Signature {
 
     /// The basic types of the endless stream, each with how many of it follow one another.
     pub fn basics(&self) -> Basics<'_> {
-        Basics { root: self, stack: SmallVec::new(), pair: None }
+        Basics { root: self.period(), stack: SmallVec::new(), pair: None }
     }
 }
 
 pub(crate) struct Basics<'a> {
-    root: &'a Signature,
-    /// For each open sequence: its fields, the next one, and the repetitions left.
-    stack: SmallVec<[(&'a Sequence, usize, usize); 4]>,
+    root: Period<'a>,
+    /// For each open sequence: the rest of its fields, and the repetitions left.
+    stack: SmallVec<[(&'a Sequence, Fields<'a>, usize); 4]>,
     /// For an open pair type: the next half, the one after, and the halves left.
     pair: Option<(Named, Named, usize)>,
 }
@@ -205,19 +234,20 @@ impl Basics<'_> {
             }
             let (field, count) = match self.stack.last_mut() {
                 None => (self.root, usize::MAX / 2),
-                Some((sequence, next, left)) => {
-                    let (field, count) = &sequence.fields[*next];
-                    *next = (*next + 1) % sequence.fields.len();
-                    *left -= usize::from(*next == 0);
+                Some((sequence, rest, left)) => {
+                    let field = rest.next().expect("there are fields");
+                    if rest.0.is_empty() {
+                        (*rest, *left) = (sequence.fields(), *left - 1);
+                    }
                     if *left == 0 {
                         self.stack.pop();
                     }
-                    (field, *count)
+                    field
                 }
             };
-            match *field {
-                Signature::Mixed(ref sequence) => self.stack.push((sequence, 0, count)),
-                Signature::Uniform(named) => match named.class() {
+            match field {
+                Period::Mixed(sequence) => self.stack.push((sequence, sequence.fields(), count)),
+                Period::Uniform(named) => match named.class() {
                     Class::Pair(value, index) if value == index => return (value, 2 * count),
                     Class::Pair(value, index) => self.pair = Some((value, index, 2 * count)),
                     _ => return (named, count),
