@@ -3,7 +3,7 @@
 use crate::endpoint::Engine;
 use crate::envelope::{ANY_SOURCE, ANY_TAG, Context, Envelope};
 use crate::error::Error;
-use crate::state::DirectCopy;
+use crate::state::{Assembly, DirectCopy};
 use crate::transfer::{ANY_PEER, Fault, Phase, Transfer};
 use crate::wire::Id;
 use smallvec::SmallVec;
@@ -18,7 +18,11 @@ impl Engine<'_> {
         let is_remote = self.transport.link(peer).is_some_and(Link::needs_polls);
         self.state.faults.get_or_insert_default().failed.insert(peer);
         self.transport.note_death(peer);
-        self.state.peers.remove(&peer);
+        if let Some(Assembly::Unexpected { buffer, .. }) =
+            self.state.peers.remove(&peer).and_then(|it| it.assembly)
+        {
+            self.end_reservation(buffer.len());
+        }
         self.state.backlogged.retain(|&other| other != peer);
         for id in self.transfers_where(|other, _| other == peer) {
             if self.state.transfers[id].phase == Phase::Posted {

@@ -3,6 +3,7 @@
 //! Past its budget an endpoint leaves messages without a receive with the transport, which makes their senders wait.
 //! Whether the program can go on without them is for the layer above to judge, which then raises the budget.
 
+use crate::buffer::Buffer;
 use crate::endpoint::Engine;
 use crate::envelope::Envelope;
 use crate::transfer::ANY_PEER;
@@ -38,6 +39,17 @@ impl Engine<'_> {
         let (envelope, body) = self.state.unexpected.take(pattern)?;
         self.count_taken(body.footprint());
         Some(Message { envelope, body })
+    }
+
+    /// Memory for an unexpected message that is on its way. It counts from now on, or many peers could all begin one.
+    pub(crate) fn reserve(&mut self, len: usize) -> Buffer {
+        self.set_kept(self.state.flow.kept + len);
+        self.scratch(len)
+    }
+
+    /// For when that message is whole, or never will be.
+    pub(crate) fn end_reservation(&mut self, len: usize) {
+        self.set_kept(self.state.flow.kept - len);
     }
 
     /// Drops the message of a send that waits for its match. Tells whether it was still there.

@@ -269,10 +269,11 @@ impl<'a> Engine<'a> {
         receive: Option<Id>,
         send: Option<Id>,
     ) {
-        self.state.peer(peer).assembly = Some(match receive {
+        let assembly = match receive {
             Some(id) => Assembly::Matched(self.accept(id, peer, envelope, len)),
-            None => Assembly::Unexpected { envelope, buffer: self.scratch(len), filled: 0, send },
-        });
+            None => Assembly::Unexpected { envelope, buffer: self.reserve(len), filled: 0, send },
+        };
+        self.state.peer(peer).assembly = Some(assembly);
     }
 
     /// Memory for a message that is on its way already.
@@ -298,7 +299,10 @@ impl<'a> Engine<'a> {
         if let Some(Assembly::Unexpected { envelope, buffer, send, .. }) =
             self.state.peer(peer).assembly.take()
         {
+            let len = buffer.len();
             self.deliver_or_keep(envelope, Body::from_peer(peer, Content::Assembled(buffer, send)));
+            // Only now, since a dip below the budget would undo its raises.
+            self.end_reservation(len);
         }
     }
 

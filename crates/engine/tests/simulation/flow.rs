@@ -2,6 +2,9 @@
 
 use crate::harness::{Job, Memory, for_each_seed};
 use crate::messages::earn;
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::Poll;
 use tutti_engine::{ANY_TAG, Context, Engine, Envelope, SHORT, SendMode};
 
 const BUDGET: usize = 32 << 20;
@@ -95,4 +98,30 @@ fn a_long_message_goes_at_once_only_after_a_run_of_posted_receives() {
     });
     // Some links have no bulk transfers.
     assert!(at_once > 0);
+}
+
+#[test]
+fn a_message_counts_against_the_budget_while_it_arrives() {
+    let seen_arriving = &Cell::new(0);
+    for_each_seed(12, |seed| {
+        let job = &Job::new(&[0, 1], seed);
+        let [sender, receiver] = &job.endpoints[..] else { unreachable!() };
+        let len = sender.config().eager_limit().min(sender.config().network_eager_limit);
+        let (envelope, memory) = (Envelope::new(Context::new(0, 0), 0, 0), Memory::new(&vec![1; len], true));
+        let send = sender.with(|engine| engine.send(1, envelope, &memory.buffer(), SendMode::NONBLOCKING));
+        send.into_iter().for_each(|send| sender.with(|engine| engine.detach(send)));
+        job.run(|_| {
+            poll_fn(|_| match receiver.inspect(|it| (it.unexpected_messages(), it.unexpected_bytes())) {
+                (0, 0) => Poll::Pending,
+                (0, bytes) => {
+                    assert_eq!(bytes, len);
+                    seen_arriving.update(|count| count + 1);
+                    Poll::Ready(())
+                }
+                _ => Poll::Ready(()),
+            })
+        });
+        assert!((len..len + 256).contains(&receiver.inspect(|engine| engine.unexpected_bytes())));
+    });
+    assert!(seen_arriving.get() > 0);
 }
