@@ -23,8 +23,8 @@ type Stamp = [u8; 64];
 
 const SEGMENT_NAME: &str = "tutti-job";
 
-/// Counts the changes to the board's layout.
-const LAYOUT: u32 = 11;
+/// Counts the changes to the board's layout, and to what else the ranks share.
+const LAYOUT: u32 = 12;
 
 /// All launchers and libraries of one job must have the same.
 pub fn full_version() -> String {
