@@ -73,7 +73,7 @@ struct UnderWay<'a> {
 
 impl UnderWay<'_> {
     #[inline(never)]
-    fn defers(&mut self, endpoint: &Endpoint, from: Buffer, to: Buffer) -> bool {
+    fn try_defer(&mut self, endpoint: &Endpoint, from: Buffer, to: Buffer) -> bool {
         self.local = LocalCopy::defer(endpoint, from, to);
         self.local.is_some()
     }
@@ -150,8 +150,10 @@ impl<'a> Team<'a> {
             },
         );
         let mut failure = local.and_then(|(from, to)| {
-            let is_deferred =
-                transfers.0.as_mut().is_some_and(|all| all.defers(self.endpoint, from.clone(), to.clone()));
+            let is_deferred = transfers
+                .0
+                .as_mut()
+                .is_some_and(|all| all.try_defer(self.endpoint, from.clone(), to.clone()));
             if is_deferred { None } else { self.copy_local(from, to).err() }
         });
         let (mut receives, fit) =

@@ -40,7 +40,7 @@ impl Engine<'_> {
     }
 
     /// Tells whether a long message goes at once. Where other transfers are under way, they hide its round trip.
-    pub(crate) fn send_unasked(&mut self, link: &Link, id: Id) -> bool {
+    pub(crate) fn send_sync_bulk(&mut self, link: &Link, id: Id) -> bool {
         let record = &self.state.transfers[id];
         let ([context, rest], len) = (record.envelope.to_words(), record.len);
         link.has_bulk()

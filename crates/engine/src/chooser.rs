@@ -5,6 +5,9 @@
 //! trial. A *sample* lasts while any timed transfer is under way. Trials come at fixed counts of samples, so the two sides of
 //! an exchange try the same method at the same time. The first samples meet cold memory and tell nothing, so the pipeline has them.
 //!
+//! The counts of two sides can differ, and a pipeline is slow while its sender makes a kernel copy. So a side that would use the kernel
+//! *follows* a peer that prefers the pipeline. Otherwise the kernel could win every trial on both sides.
+//!
 //! A method also decides whose cache has the data afterwards, which the program pays for. So a sample is charged with the time
 //! until the next one begins, up to a few times its own. One of several transfers is not: the other method may take those one
 //! by one, and only its last sample would pay.
@@ -51,7 +54,7 @@ impl History {
     fn trial(&self) -> Option<Method> {
         let turn = self.samples % SAMPLES_A_WINDOW / SAMPLES_A_TRIAL;
         let method = *[Method::Kernel, Method::Pipeline].get(turn as usize).filter(|_| self.is_trial_due)?;
-        let is_hopeless = method != self.chosen
+        let is_hopeless = (method, self.chosen) == (Method::Kernel, Method::Pipeline)
             && self.samples % SAMPLES_A_TRIAL >= SAMPLES_A_TRIAL / 2
             && self.best[method as usize] > self.earlier + self.earlier / 2;
         (!is_hopeless).then_some(method)
@@ -77,7 +80,7 @@ impl History {
         };
         self.samples = (self.samples - self.samples % weight).wrapping_add(weight);
         let [pipeline, kernel] = self.best;
-        if self.samples % SAMPLES_A_WINDOW == 2 * SAMPLES_A_TRIAL {
+        if self.is_trial_due && self.samples % SAMPLES_A_WINDOW == 2 * SAMPLES_A_TRIAL {
             self.chosen = if kernel < pipeline { Method::Kernel } else { Method::Pipeline };
         } else if self.samples.is_multiple_of(SAMPLES_A_WINDOW) {
             let chosen = self.best[self.chosen as usize];
@@ -93,6 +96,7 @@ struct Sample {
     history: usize,
     method: Method,
     is_exchange: bool,
+    follows_peer: bool,
     began: Duration,
     bytes: usize,
     transfers: usize,
@@ -128,6 +132,7 @@ impl Chooser {
             history,
             method,
             is_exchange,
+            follows_peer: false,
             began: now,
             bytes: 0,
             transfers: 0,
@@ -137,6 +142,23 @@ impl Chooser {
         sample.transfers += 1;
         sample.under_way += 1;
         sample.method
+    }
+
+    /// For right after `begin`, if the peer prefers the pipeline. Gives the method to take instead.
+    pub(crate) fn follow_peer(&mut self) -> Method {
+        let sample = self.sample.as_mut().expect("it has begun");
+        let is_free = self.pinned.is_none() && self.histories[sample.history].trial().is_none();
+        if is_free && sample.is_exchange && sample.transfers == 1 && sample.method == Method::Kernel {
+            (sample.method, sample.follows_peer) = (Method::Pipeline, true);
+        }
+        sample.method
+    }
+
+    /// Whether the peer should follow this side.
+    pub(crate) fn prefers_pipeline(&self) -> bool {
+        self.sample
+            .as_ref()
+            .is_some_and(|it| it.is_exchange && it.method == Method::Pipeline && !it.follows_peer)
     }
 
     /// For a send through the ring. If it is the other half of an exchange, the sample waits for its end too, since a receive
@@ -210,6 +232,42 @@ mod tests {
             now += Duration::from_millis(1);
         }
         assert!(kernel_copies < 20, "{kernel_copies}");
+    }
+
+    /// How many of each side's next 1,000 exchanges the kernel copies. A pipeline is no faster than its sender's own copy.
+    fn kernels_shares(sides: &mut [Chooser; 2], pipeline: u64, kernel: u64) -> [usize; 2] {
+        let (mut shares, mut preferences) = ([0; 2], [false; 2]);
+        for _ in 0..1000 {
+            let methods = [0, 1].map(|side| {
+                let method = sides[side].begin(1 << 20, true, NOW.get());
+                if preferences[1 - side] { sides[side].follow_peer() } else { method }
+            });
+            preferences = sides.each_ref().map(Chooser::prefers_pipeline);
+            let time = match methods {
+                [Method::Pipeline, Method::Pipeline] => pipeline,
+                [Method::Kernel, Method::Kernel] => kernel,
+                _ => kernel + pipeline / 2,
+            };
+            NOW.set(NOW.get() + Duration::from_micros(time));
+            for side in 0..2 {
+                sides[side].end(NOW.get());
+                shares[side] += usize::from(methods[side] == Method::Kernel);
+            }
+        }
+        shares
+    }
+
+    #[test]
+    fn two_sides_whose_trials_never_meet_come_back_from_the_kernel() {
+        let sides = &mut [None, None].map(Chooser::new);
+        assert!(kernels_shares(sides, 100, 40).iter().all(|&share| share > 950));
+        for _ in 0..100 {
+            sides[0].begin(1 << 20, true, NOW.get());
+            NOW.set(NOW.get() + Duration::from_micros(40));
+            sides[0].end(NOW.get());
+        }
+        (0..2).for_each(|_| _ = kernels_shares(sides, 20, 40));
+        assert!(kernels_shares(sides, 20, 40).iter().all(|&share| share < 10));
     }
 
     #[test]

@@ -15,12 +15,15 @@ use crate::event::Event;
 use crate::state::DirectCopy;
 use crate::transfer::{Fault, Phase, Record, SendMode};
 use crate::wire::{self, Id, Rts, SHORT};
+use std::ops::RangeInclusive;
 use tutti_transport::{Bytes, Link, Process, Region, RemoteBuffer};
 
 /// From this length on, one copy out of the shared heap is worth a handshake.
 const MAPPED_LIMIT: usize = 16 << 10;
-/// A peer that is between two calls comes back within so many looks.
-const LOOKS_FOR_PEER: u32 = 32;
+/// A peer that is between two calls comes back within so many looks: the fewest in C, and the most in an interpreter.
+const LOOKS_FOR_PEER: RangeInclusive<usize> = 32..=256;
+/// The looks take a small part of the time that the kernel would need.
+const BYTES_A_LOOK: usize = 4 << 10;
 /// After so many long messages the rings are worth all their pages, whose faults would otherwise decide the timing.
 const WARM_UP: u64 = 2;
 
@@ -62,7 +65,7 @@ impl Engine<'_> {
             region: self.region(&record.buffer),
         };
         self.endpoint.host.observe(Event::Rendezvous { peer, envelope, len });
-        if self.send_unasked(self.link(peer), id) {
+        if self.send_sync_bulk(self.link(peer), id) {
             return;
         }
         self.control(peer, wire::RTS, rts.to_words(envelope));
@@ -112,7 +115,7 @@ impl Engine<'_> {
         // A sender that has a message to receive itself has no time to help.
         let is_exchange = self.is_in_rendezvous();
         // The kernel does not need the sender.
-        if !rts.is_blocking && !self.is_at_hand(peer) {
+        if !rts.is_blocking && !self.is_at_hand(peer, len) {
             return Some((source, !is_exchange));
         }
         (len >= Chooser::SHORTEST).then_some(())?;
@@ -121,8 +124,11 @@ impl Engine<'_> {
             direct.populate_rings();
         }
         self.state.transfers[id].is_timed = true;
-        (self.state.chooser.begin(len, is_exchange, self.endpoint.host.now()) == Method::Kernel)
-            .then_some((source, !is_exchange))
+        let mut method = self.state.chooser.begin(len, is_exchange, self.endpoint.host.now());
+        if self.state.peer(peer).prefers_pipeline {
+            method = self.state.chooser.follow_peer();
+        }
+        (method == Method::Kernel).then_some((source, !is_exchange))
     }
 
     /// Whether the latest long send is still under way. It is a hint.
@@ -134,8 +140,9 @@ impl Engine<'_> {
     }
 
     /// Whether the peer is in MPI, or about to be.
-    fn is_at_hand(&self, peer: Process) -> bool {
-        (0..LOOKS_FOR_PEER).inspect(|_| std::hint::spin_loop()).any(|_| self.endpoint.host.is_in_mpi(peer))
+    fn is_at_hand(&self, peer: Process, len: usize) -> bool {
+        let looks = (len / BYTES_A_LOOK).clamp(*LOOKS_FOR_PEER.start(), *LOOKS_FOR_PEER.end());
+        (0..looks).inspect(|_| std::hint::spin_loop()).any(|_| self.endpoint.host.is_in_mpi(peer))
     }
 
     pub(crate) fn send_cts(&mut self, id: Id) {
@@ -146,11 +153,19 @@ impl Engine<'_> {
         let record = &mut self.state.transfers[id];
         (record.left, record.has_faulted) = (record.moving, false);
         let takes_bulk = record.buffer.dense().is_some();
+        let prefers_pipeline = record.is_timed && self.state.chooser.prefers_pipeline();
         let (peer, send, len) = (record.peer, record.send, record.moving as u64);
         self.control(
             peer,
             wire::CTS,
-            [send.into(), id.into(), len, takes_bulk.into(), takes_early_data.into()],
+            [
+                send.into(),
+                id.into(),
+                len,
+                takes_bulk.into(),
+                takes_early_data.into(),
+                prefers_pipeline.into(),
+            ],
         );
     }
 
@@ -160,10 +175,11 @@ impl Engine<'_> {
         }
     }
 
-    pub(crate) fn answer_cts(&mut self, link: &Link, words: [u64; 5]) {
-        let [send, receive, len, takes_bulk, takes_early_data] = words;
+    pub(crate) fn answer_cts(&mut self, link: &Link, words: [u64; 6]) {
+        let [send, receive, len, takes_bulk, takes_early_data, prefers_pipeline] = words;
         let (id, len) = (send as Id, len as usize);
-        self.state.peer(link.peer()).takes_early_data = takes_early_data != 0;
+        let peer = self.state.peer(link.peer());
+        (peer.takes_early_data, peer.prefers_pipeline) = (takes_early_data != 0, prefers_pipeline != 0);
         if link.has_bulk() {
             self.note_match(link.peer(), takes_early_data != 0 && takes_bulk != 0);
         }
@@ -180,6 +196,9 @@ impl Engine<'_> {
         let Record { peer, moving, left, has_faulted, .. } = self.state.transfers[id];
         if left < moving {
             self.state.peer(peer).takes_early_data = false;
+        }
+        if moving >= Chooser::SHORTEST {
+            self.state.peer(peer).prefers_pipeline = false;
         }
         // After a copy of its own has failed, the sender will get a `CTS`.
         if !has_faulted {

@@ -23,7 +23,8 @@ pub const RTS: u8 = 4;
 // The kinds from here on need no matching.
 /// ; the next fragment of the message that the last `EAGER_FIRST` began
 pub const EAGER_MORE: u8 = 5;
-/// Clear to send: send, receive, length, whether the data may come in bulk, whether `EARLY_DATA` is taken
+/// Clear to send: send, receive, length, whether the data may come in bulk, whether `EARLY_DATA` is taken, whether the receiver
+/// prefers the pipeline
 pub const CTS: u8 = 6;
 /// [`skewed`] receive; the next fragment, or all in bulk
 pub const DATA: u8 = 7;

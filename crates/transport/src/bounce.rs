@@ -8,6 +8,7 @@
 //! fragments of a message lie end to end, and the two messages of an exchange lie apart. That matters because the processor's
 //! prefetcher runs on past each fragment: between distant cores, gaps cost a third of the speed.
 
+use crate::ring::LINE;
 use crate::{Bytes, bytes_at};
 use std::cell::Cell;
 
@@ -44,6 +45,7 @@ impl BounceBuffers {
     /// # Safety
     /// The memory outlives this end, and is used only by it and by the end that has the other `side`, 0 or 1.
     pub unsafe fn new(memory: *mut [u8], side: usize, is_used_to_send: bool) -> Self {
+        assert!(memory.len() >= usize::from(BOUNCE_BLOCKS) * LINE as usize, "a block has whole lines");
         let block_bits = (memory.len() / usize::from(BOUNCE_BLOCKS)).ilog2();
         let longest = if is_used_to_send { MOST_BLOCKS_A_BUFFER << block_bits } else { 0 };
         let half = HALVES[side];
@@ -54,7 +56,7 @@ impl BounceBuffers {
         1 << self.block_bits
     }
 
-    /// The first block of the buffer that a payload of `len` bytes would go in. It has at least one.
+    /// The first block of the buffer that a payload of `len` bytes would go in. The payload is not empty.
     #[inline(always)]
     pub fn next(&self, len: usize) -> Option<u8> {
         let allowed = if len <= self.block_len() / 2 { FOR_SHORT_PAYLOADS } else { u64::MAX };

@@ -53,6 +53,7 @@ impl Receiver {
         let Some(peer) = self.side.peer else { return Status::PROC_NULL.into() };
         self.missing.borrow_mut().resize(self.side.partitions, self.side.partition_len.max(1));
         // The program may have partitions of its own to send first, and its peer would wait while this end copies.
+        EndpointId::PRIMARY.announce();
         yield_now().await;
         // A greeting that has failed leaves zeros, and its fault lasts, so that each later start finds it below.
         if let Some(matching) = self.matching.take() {
