@@ -120,10 +120,18 @@ impl Measure {
 impl Signature {
     /// The signature of a struct whose size fits, from that of each member, its length and its type's size. One with no data is
     /// of bytes.
-    #[inline(never)]
+    #[inline(always)]
     pub fn join<'a>(members: impl Iterator<Item = (&'a Signature, usize, usize)>) -> Self {
-        let mut fields = Vec::<Field>::with_capacity(members.size_hint().0);
-        let mut nested = Vec::<Rc<Sequence>>::new();
+        // It is filled in its place: copying a value that has just been written stalls the processor.
+        let mut sequence = counted(
+            #[inline(always)]
+            || Sequence {
+                fields: Vec::with_capacity(members.size_hint().0),
+                nested: Vec::new(),
+                measure: OnceCell::new(),
+            },
+        );
+        let Sequence { fields, nested, .. } = Rc::get_mut(&mut sequence).expect("it is new");
         for (member, length, size) in members.filter(|&(_, length, size)| length * size > 0) {
             let (named, period) = match member {
                 &Self::Uniform(named) => (Some(named), MEASURES[named as usize].bytes),
@@ -152,7 +160,7 @@ impl Signature {
                 if 2 * fields.len() + 16 < fields.capacity() {
                     fields.shrink_to_fit();
                 }
-                Self::Mixed(counted(|| Sequence { fields, nested, measure: OnceCell::new() }))
+                Self::Mixed(sequence)
             }
         }
     }
