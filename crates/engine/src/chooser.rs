@@ -36,6 +36,24 @@ pub enum Method {
     Kernel,
 }
 
+fn class_of(len: usize) -> usize {
+    ((len / Chooser::SHORTEST).max(1).ilog2() as usize).min(CLASSES - 1)
+}
+
+/// For each class of lengths, whether a peer has lately chosen the pipeline for an exchange.
+#[derive(Default)]
+pub(crate) struct Preferences([bool; CLASSES]);
+
+impl Preferences {
+    pub fn note(&mut self, len: usize, prefers_pipeline: bool) {
+        self.0[class_of(len)] = prefers_pipeline;
+    }
+
+    pub fn prefers_pipeline(&self, len: usize) -> bool {
+        self.0[class_of(len)]
+    }
+}
+
 /// What is known of one class of lengths, one way or in an exchange.
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -122,11 +140,15 @@ impl Chooser {
     /// The method for `len` bytes, whose arrival [`end`](Self::end) must be told of. In an exchange, as much goes out as comes in.
     pub fn begin(&mut self, len: usize, is_exchange: bool, now: Duration) -> Method {
         if let Some((sample, lasted)) = self.ended.take() {
-            let most = if sample.transfers > 1 { lasted } else { lasted * LONGEST_CHARGE };
+            let most = match sample {
+                // Its time says nothing of the chosen method, and must not bring on a trial.
+                Sample { follows_peer: true, .. } => Duration::ZERO,
+                Sample { transfers: 1, .. } => lasted * LONGEST_CHARGE,
+                _ => lasted,
+            };
             self.histories[sample.history].add(sample.bytes, (now - sample.began).min(most));
         }
-        let history =
-            2 * ((len / Self::SHORTEST).max(1).ilog2() as usize).min(CLASSES - 1) + usize::from(is_exchange);
+        let history = 2 * class_of(len) + usize::from(is_exchange);
         let method = self.pinned.unwrap_or(self.histories[history].method());
         let sample = self.sample.get_or_insert(Sample {
             history,

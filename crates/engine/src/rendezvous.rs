@@ -125,7 +125,7 @@ impl Engine<'_> {
         }
         self.state.transfers[id].is_timed = true;
         let mut method = self.state.chooser.begin(len, is_exchange, self.endpoint.host.now());
-        if self.state.peer(peer).prefers_pipeline {
+        if self.state.peer(peer).preferences.prefers_pipeline(len) {
             method = self.state.chooser.follow_peer();
         }
         (method == Method::Kernel).then_some((source, !is_exchange))
@@ -179,7 +179,8 @@ impl Engine<'_> {
         let [send, receive, len, takes_bulk, takes_early_data, prefers_pipeline] = words;
         let (id, len) = (send as Id, len as usize);
         let peer = self.state.peer(link.peer());
-        (peer.takes_early_data, peer.prefers_pipeline) = (takes_early_data != 0, prefers_pipeline != 0);
+        peer.takes_early_data = takes_early_data != 0;
+        peer.preferences.note(len, prefers_pipeline != 0);
         if link.has_bulk() {
             self.note_match(link.peer(), takes_early_data != 0 && takes_bulk != 0);
         }
@@ -198,7 +199,7 @@ impl Engine<'_> {
             self.state.peer(peer).takes_early_data = false;
         }
         if moving >= Chooser::SHORTEST {
-            self.state.peer(peer).prefers_pipeline = false;
+            self.state.peer(peer).preferences.note(moving, false);
         }
         // After a copy of its own has failed, the sender will get a `CTS`.
         if !has_faulted {

@@ -1,7 +1,7 @@
 //! What an endpoint remembers.
 
 use crate::buffer::Buffer;
-use crate::chooser::{Chooser, Method};
+use crate::chooser::{Chooser, Method, Preferences};
 use crate::envelope::{Context, Envelope};
 use crate::matching::{Posted, Unexpected};
 use crate::transfer::{ANY_PEER, Fault, Transfers};
@@ -78,8 +78,7 @@ pub(crate) struct Peer {
     pub awaits_early_data: Option<Id>,
     /// Whether the peer would have taken such fragments in the latest rendezvous that it has answered.
     pub takes_early_data: bool,
-    /// Whether it has then chosen the pipeline for an exchange.
-    pub prefers_pipeline: bool,
+    pub preferences: Preferences,
     /// The longest message that may go to it in bulk without a rendezvous (`bulk.rs`).
     pub earned: usize,
     /// The latest copies on a GPU that the peer has been asked for, and how many it has been asked for in all, which wraps round.
