@@ -16,11 +16,13 @@ const SAMPLES: u64 = 4000;
 
 per_thread!(static MEASURED: Cell<u64> = Cell::new(0));
 per_thread!(static SAMPLED: Cell<u64> = Cell::new(0));
+per_thread!(static RUN_BEGAN: Cell<u64> = Cell::new(0));
 
 /// For one that has been measured as any other call is.
 pub(super) fn note_measured() {
     if MEASURED.with(|polls| polls.replace(polls.get() + 1)) + 1 == FIRST && !IS_TRACED.load(Relaxed) {
         skipping::start_run(period(0));
+        RUN_BEGAN.with(|began| began.set(ticks()));
     }
 }
 
@@ -32,12 +34,21 @@ pub(super) fn end_run(time: u64) -> Cost {
     let [first, second, third] = [ticks(), ticks(), ticks()];
     let reading = second.saturating_sub(first).min(third.saturating_sub(second));
     let calls = period(samples).into();
-    let time = time.saturating_sub(reading) * calls;
+    // The sample may have been interrupted, which the others have not.
+    let lasted = third.saturating_sub(RUN_BEGAN.with(|began| began.replace(third)));
+    let time = time.saturating_sub(reading).saturating_mul(calls).min(lasted);
     Cost { calls, time, waiting: time, bytes: 0 }
 }
 
 fn period(samples: u64) -> u32 {
     PERIODS[((samples / SAMPLES) as usize).min(PERIODS.len() - 1)]
+}
+
+#[test]
+fn a_run_takes_no_more_time_than_has_passed() {
+    let before = ticks();
+    end_run(0);
+    assert!(end_run(u64::MAX).time <= ticks() - before);
 }
 
 #[test]
