@@ -347,6 +347,14 @@ fn the_profile_tells_a_lines_callers_apart() {
 }
 
 #[test]
+fn callers_are_told_apart_behind_frames_whose_sizes_vary() {
+    let (outcome, data, _) = profiled(&mut launch(&["--profile"], 3, "padding"));
+    for (caller, calls) in [("{deep}", 90), ("{shallow}", 30)] {
+        assert_eq!(receives(&data["callers"], "callers", &placed("cases.c", caller)), [calls], "{outcome}");
+    }
+}
+
+#[test]
 fn a_job_that_fails_has_its_profile_and_its_trace() {
     let (outcome, data, directory) =
         profiled(&mut launch(&["--profile", "--trace", "run.json"], 3, "deadlock"));

@@ -17,6 +17,20 @@ static inline __attribute__((always_inline)) void receive(int peer) {
     MPI_Recv(data, 1, MPI_INT, peer, 0, WORLD, MPI_STATUS_IGNORE); // receive
 }
 
+/* From either caller its locals begin at the same address, and the other's return address stays in its padding. */
+static void aligned(void) {
+    _Alignas(4096) volatile char room[4096];
+    room[0] = 0, data[1] = room[0];
+    receive(MPI_PROC_NULL);
+}
+
+static void padded(int bytes) {
+    volatile char room[bytes];
+    room[0] = 0, data[1] = room[0];
+    if (bytes > 512) aligned(); // deep
+    else aligned(); // shallow
+}
+
 static void exchange(int peer) {
     /* The frame's size varies. */
     volatile char room[1 + 64 * one++];
@@ -76,6 +90,8 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 30; i++) exchange(MPI_PROC_NULL); // often
         for (int i = 0; i < 7; i++) exchange(MPI_PROC_NULL); // seldom
     }
+    if (IS("padding"))
+        for (int i = 0; i < 40; i++) padded(i % 4 ? 768 : 16);
     if (IS("types")) {
         if (world_rank == 0) MPI_Send(&(float){0}, 1, MPI_FLOAT, 1, 0, WORLD); // float
         if (world_rank == 1) exchange(0); // types

@@ -228,16 +228,26 @@ struct Walk<'a> {
     /// The offset of the user's first frame, and the addresses from there on.
     first: Option<u32>,
     users: Vec<usize>,
+    /// For each of those, how many steps lead up to it.
+    steps_to_users: Vec<usize>,
 }
 
 impl<'a> Walk<'a> {
     fn new(modules: &'a [Module], anchor: usize) -> Self {
         let (frames, users) = (Vec::with_capacity(DEPTH), Vec::with_capacity(DEPTH));
-        Self { modules, anchor, floor: anchor, frames, first: None, users }
+        Self {
+            modules,
+            anchor,
+            floor: anchor,
+            frames,
+            first: None,
+            users,
+            steps_to_users: Vec::with_capacity(DEPTH),
+        }
     }
 
     /// Tells whether more are needed.
-    fn take(&mut self, address: usize, top: usize) -> bool {
+    fn take(&mut self, address: usize, top: usize, base_slot: Option<usize>) -> bool {
         if top <= self.anchor {
             return self.frames.is_empty();
         }
@@ -247,11 +257,18 @@ impl<'a> Walk<'a> {
             return false;
         };
         self.floor = self.anchor + offset as usize + WORD;
+        // A frame whose size varies may still hold an old return address. Its frame pointer tells where it ends now.
+        if let Some(offset) = base_slot.and_then(|slot| u32::try_from(slot.checked_sub(self.anchor)?).ok()) {
+            // SAFETY: the unwinder has just read it.
+            let address = unsafe { word_at(self.anchor + offset as usize) };
+            self.frames.push(Step::Frame { offset, address });
+        }
         self.frames.push(Step::Frame { offset, address });
         let module = Module::at(self.modules, address);
         if self.first.is_some() || !module.is_some_and(Module::is_ours) {
             self.first.get_or_insert(offset);
             self.users.push(address);
+            self.steps_to_users.push(self.frames.len());
         }
         self.users.len() < DEPTH && !module.is_some_and(python::is_interpreter)
     }
@@ -285,21 +302,26 @@ impl Finder {
     /// Gives the end of this thread's chain.
     #[cold]
     fn learn(&mut self, anchor: usize) -> Option<End> {
+        let changes = self.loaded.changes;
         self.loaded.refresh();
+        if self.loaded.changes != changes {
+            // Another file may lie at the same addresses now.
+            self.chains = Chains::default();
+        }
         let modules = &self.loaded.modules;
         let mut walk = Walk::new(modules, anchor);
-        if self.unwinder.walk(&self.loaded, |address, top| walk.take(address, top)).is_none() {
+        if self.unwinder.walk(&self.loaded, |address, top, slot| walk.take(address, top, slot)).is_none() {
             walk = Walk::new(modules, anchor);
-            trace::unwind(|frame| walk.take(frame.ip().addr(), frame.sp().addr()));
+            trace::unwind(|frame| walk.take(frame.ip().addr(), frame.sp().addr(), None));
         }
-        let Walk { frames, first, users, .. } = walk;
+        let Walk { frames, first, users, steps_to_users, .. } = walk;
         let (offset, telling) = (first?, trace::telling(&users, modules).max(1));
         let end = End {
             offset,
             site: Site::of(Trace::new(&users[..telling], modules)),
             is_in_script: Module::at(modules, users[telling - 1]).is_some_and(python::is_interpreter),
         };
-        self.chains.add(Fork::root(anchor), &frames[..frames.len() - (users.len() - telling)], end);
+        self.chains.add(Fork::root(anchor), &frames[..steps_to_users[telling - 1]], end);
         Some(end)
     }
 

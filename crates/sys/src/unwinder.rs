@@ -18,16 +18,24 @@ pub(crate) struct Unwinder {
 }
 
 impl Unwinder {
-    /// Gives `visit` each frame's address and stack pointer, for as long as it says so. It gives up, with `None`, at a frame that
+    /// Gives `visit` each frame's address and stack pointer, for as long as it says so. If that pointer has come from a saved frame
+    /// pointer, it also gives the place of that.
+    ///
+    /// It gives up, with `None`, at a frame that
     /// needs the system's unwinder: a signal's, one that realigns the stack, or one of code that has been made at run time.
     #[inline(never)]
-    pub fn walk(&mut self, loaded: &Loaded, mut visit: impl FnMut(usize, usize) -> bool) -> Option<()> {
+    pub fn walk(
+        &mut self,
+        loaded: &Loaded,
+        mut visit: impl FnMut(usize, usize, Option<usize>) -> bool,
+    ) -> Option<()> {
         if std::mem::replace(&mut self.changes, loaded.changes) != loaded.changes {
             self.rules.clear();
         }
         let mut at = Registers::default();
         arch::read_registers(&mut at);
-        while at.address != 0 && visit(at.address, at.stack) {
+        let (mut frame_slot, mut base_slot) = (None, None);
+        while at.address != 0 && visit(at.address, at.stack, base_slot) {
             // SAFETY: this thread is in that function.
             let read = || unsafe { read(&loaded.modules, at.address - 1) };
             let rule = (*self.rules.entry(at.address).or_insert_with(read))?;
@@ -40,7 +48,11 @@ impl Unwinder {
                 Saved::Undefined => break,
                 _ => return None,
             };
-            let frame = if let Saved::At(offset) = rule.frame_pointer { saved(offset) } else { at.frame };
+            base_slot = frame_slot.filter(|_| rule.base == arch::FRAME_POINTER);
+            let mut frame = at.frame;
+            if let Saved::At(offset) = rule.frame_pointer {
+                (frame, frame_slot) = (saved(offset), Some(top.wrapping_add_signed(offset.into())));
+            }
             at = Registers { address, stack: top, frame };
         }
         Some(())
@@ -87,7 +99,7 @@ mod tests {
             frames.extend((stack > floor).then_some((address, stack)));
             true
         };
-        let end = UNWINDER.with_borrow_mut(|it| it.walk(&loaded, |at, stack| note(&mut own, at, stack)));
+        let end = UNWINDER.with_borrow_mut(|it| it.walk(&loaded, |at, stack, _| note(&mut own, at, stack)));
         crate::trace::unwind(|frame| note(&mut systems, frame.ip().addr(), frame.sp().addr()));
         WALKS.with_borrow_mut(|walks| walks.push((end.map(|()| own), systems)));
     }
