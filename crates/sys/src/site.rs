@@ -9,7 +9,7 @@ use crate::caller::Stack;
 use crate::hash::stable_hash;
 use crate::modules::{Loaded, Module};
 use crate::trace::{self, DEPTH, Trace};
-use crate::unwinder::{Unwinder, word_at};
+use crate::unwinder::{Sources, Unwinder, word_at};
 use crate::{arch, python, symbols};
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
@@ -247,7 +247,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Tells whether more are needed.
-    fn take(&mut self, address: usize, top: usize, base_slot: Option<usize>) -> bool {
+    fn take(&mut self, address: usize, top: usize, sources: Sources) -> bool {
         if top <= self.anchor {
             return self.frames.is_empty();
         }
@@ -257,8 +257,8 @@ impl<'a> Walk<'a> {
             return false;
         };
         self.floor = self.anchor + offset as usize + WORD;
-        // A frame whose size varies may still hold an old return address. Its frame pointer tells where it ends now.
-        if let Some(offset) = base_slot.and_then(|slot| u32::try_from(slot.checked_sub(self.anchor)?).ok()) {
+        // A frame whose size varies may still hold an old return address. These words tell where it ends now.
+        for offset in sources.iter().filter_map(|&slot| u32::try_from(slot?.checked_sub(self.anchor)?).ok()) {
             // SAFETY: the unwinder has just read it.
             let address = unsafe { word_at(self.anchor + offset as usize) };
             self.frames.push(Step::Frame { offset, address });
@@ -310,9 +310,13 @@ impl Finder {
         }
         let modules = &self.loaded.modules;
         let mut walk = Walk::new(modules, anchor);
-        if self.unwinder.walk(&self.loaded, |address, top, slot| walk.take(address, top, slot)).is_none() {
+        if self
+            .unwinder
+            .walk(&self.loaded, |address, top, sources| walk.take(address, top, sources))
+            .is_none()
+        {
             walk = Walk::new(modules, anchor);
-            trace::unwind(|frame| walk.take(frame.ip().addr(), frame.sp().addr(), None));
+            trace::unwind(|frame| walk.take(frame.ip().addr(), frame.sp().addr(), Sources::default()));
         }
         let Walk { frames, first, users, steps_to_users, .. } = walk;
         let (offset, telling) = (first?, trace::telling(&users, modules).max(1));

@@ -20,6 +20,8 @@ pub(crate) enum Saved {
     Undefined,
     /// From the top of the frame.
     At(i16),
+    /// From the frame pointer.
+    InFrame(i16),
 }
 
 /// A frame's *top* is its caller's stack pointer, which DWARF calls the CFA. It lies `size` above the register `base`.
@@ -27,6 +29,8 @@ pub(crate) enum Saved {
 pub(crate) struct Rule {
     pub base: u16,
     pub size: u32,
+    /// In place of those two, where the top is stored, from the frame pointer. GCC does that in a function that realigns the stack.
+    pub stored_top: Option<i16>,
     pub return_address: Saved,
     pub frame_pointer: Saved,
 }
@@ -72,8 +76,13 @@ impl UnwindTables {
         (distance < len as usize).then_some(())?;
         entry.block()?;
         let (common, first) = Common::read(common)?;
-        let unset =
-            Rule { base: 0, size: 0, return_address: Saved::Unchanged, frame_pointer: Saved::Unchanged };
+        let unset = Rule {
+            base: 0,
+            size: 0,
+            stored_top: None,
+            return_address: Saved::Unchanged,
+            frame_pointer: Saved::Unchanged,
+        };
         let rule = common.run(entry, common.run(first, unset, 0)?, distance as u64)?;
         [STACK_POINTER, FRAME_POINTER].contains(&rule.base).then_some(rule)
     }
@@ -115,9 +124,20 @@ impl Common {
                 dw::DW_CFA_advance_loc1 => advance = u8::from_ne_bytes(program.take()?).into(),
                 dw::DW_CFA_advance_loc2 => advance = u16::from_ne_bytes(program.take()?).into(),
                 dw::DW_CFA_advance_loc4 => advance = program.word()?.into(),
-                dw::DW_CFA_def_cfa => (rule.base, rule.size) = (program.number()?, program.number()?),
-                dw::DW_CFA_def_cfa_register => rule.base = program.number()?,
-                dw::DW_CFA_def_cfa_offset => rule.size = program.number()?,
+                dw::DW_CFA_def_cfa => {
+                    (rule.base, rule.size, rule.stored_top) = (program.number()?, program.number()?, None)
+                }
+                dw::DW_CFA_def_cfa_expression => {
+                    let offset = program.block()?.frame_offset(&[dw::DW_OP_deref.0])?;
+                    (rule.base, rule.stored_top) = (FRAME_POINTER, Some(offset))
+                }
+                dw::DW_CFA_expression => self.set(
+                    &mut rule,
+                    program.unsigned()?,
+                    Saved::InFrame(program.block()?.frame_offset(&[])?),
+                )?,
+                dw::DW_CFA_def_cfa_register if rule.stored_top.is_none() => rule.base = program.number()?,
+                dw::DW_CFA_def_cfa_offset if rule.stored_top.is_none() => rule.size = program.number()?,
                 dw::DW_CFA_remember_state => remembered.push(rule),
                 dw::DW_CFA_restore_state => rule = remembered.pop()?,
                 dw::DW_CFA_offset => self.set(&mut rule, low, at(program.number()?)?)?,
@@ -167,6 +187,12 @@ impl<'a> Bytes<'a> {
     #[inline]
     fn block(&mut self) -> Option<Self> {
         self.number().and_then(|len| self.part(len))
+    }
+
+    /// For an expression that adds an offset to the frame pointer, and then has just `rest`.
+    fn frame_offset(mut self, rest: &[u8]) -> Option<i16> {
+        (self.take()? == [dw::DW_OP_breg0.0 + FRAME_POINTER as u8]).then_some(())?;
+        self.signed()?.try_into().ok().filter(|_| self.0 == rest)
     }
 
     #[inline]
@@ -239,6 +265,7 @@ mod tests {
         Some(Rule {
             base: register.0,
             size: offset as u32,
+            stored_top: None,
             return_address: saved(entry.cie().return_address_register())?,
             frame_pointer: saved(Register(FRAME_POINTER))?,
         })
@@ -246,12 +273,14 @@ mod tests {
 
     #[test]
     fn rules_are_those_of_a_general_reader_throughout_the_program_and_its_libraries() {
+        let has_no_expression =
+            |it: &Rule| it.stored_top.is_none() && !matches!(it.frame_pointer, Saved::InFrame(_));
         let mut compared = 0;
         for module in Module::all() {
             let Some(tables) = &module.unwind_tables else { continue };
             for code in module.addresses.clone().step_by(module.addresses.len() / 5000 + 1) {
                 // SAFETY: no test unloads a module.
-                if let rule @ Some(_) = unsafe { tables.rule(code) } {
+                if let rule @ Some(_) = unsafe { tables.rule(code) }.filter(has_no_expression) {
                     assert_eq!(
                         rule,
                         by_gimli(tables, code as u64),

@@ -9,6 +9,9 @@ use crate::unwind_tables::{Rule, Saved};
 use hashbrown::HashMap;
 use std::ptr::with_exposed_provenance;
 
+/// The words on the stack from which a frame's stack pointer has come, where the frame below it may vary in size.
+pub(crate) type Sources = [Option<usize>; 2];
+
 #[derive(Default)]
 pub(crate) struct Unwinder {
     /// By return address.
@@ -18,42 +21,44 @@ pub(crate) struct Unwinder {
 }
 
 impl Unwinder {
-    /// Gives `visit` each frame's address and stack pointer, for as long as it says so. If that pointer has come from a saved frame
-    /// pointer, it also gives the place of that.
-    ///
-    /// It gives up, with `None`, at a frame that
-    /// needs the system's unwinder: a signal's, one that realigns the stack, or one of code that has been made at run time.
+    /// Gives `visit` each frame's address and stack pointer, for as long as it says so. It gives up, with `None`, at a frame that
+    /// needs the system's unwinder: a signal's, or one of code that has been made at run time.
     #[inline(never)]
     pub fn walk(
         &mut self,
         loaded: &Loaded,
-        mut visit: impl FnMut(usize, usize, Option<usize>) -> bool,
+        mut visit: impl FnMut(usize, usize, Sources) -> bool,
     ) -> Option<()> {
         if std::mem::replace(&mut self.changes, loaded.changes) != loaded.changes {
             self.rules.clear();
         }
         let mut at = Registers::default();
         arch::read_registers(&mut at);
-        let (mut frame_slot, mut base_slot) = (None, None);
-        while at.address != 0 && visit(at.address, at.stack, base_slot) {
+        let (mut frame_slot, mut sources) = (None, Sources::default());
+        while at.address != 0 && visit(at.address, at.stack, sources) {
             // SAFETY: this thread is in that function.
             let read = || unsafe { read(&loaded.modules, at.address - 1) };
             let rule = (*self.rules.entry(at.address).or_insert_with(read))?;
-            let base = if rule.base == arch::FRAME_POINTER { at.frame } else { at.stack };
-            let top = base.wrapping_add(rule.size as usize);
-            // SAFETY: the compiler says that this frame, which is live, has saved a register there.
-            let saved = |offset: i16| unsafe { word_at(top.wrapping_add_signed(offset.into())) };
-            let address = match rule.return_address {
-                Saved::At(offset) if top > at.stack => saved(offset),
-                Saved::Undefined => break,
-                _ => return None,
+            // SAFETY: the compiler says that this frame, which is live, has saved a word there.
+            let saved = |slot: usize| unsafe { word_at(slot) };
+            let in_frame = |offset: i16| at.frame.wrapping_add_signed(offset.into());
+            let has_frame_pointer = rule.base == arch::FRAME_POINTER;
+            let base = if has_frame_pointer { at.frame } else { at.stack };
+            let top_slot = rule.stored_top.map(in_frame);
+            let top = top_slot.map_or(base.wrapping_add(rule.size as usize), saved);
+            let slot_of = |register| match register {
+                Saved::At(offset) => Some(top.wrapping_add_signed(offset.into())),
+                Saved::InFrame(offset) => Some(in_frame(offset)),
+                Saved::Unchanged | Saved::Undefined => None,
             };
-            base_slot = frame_slot.filter(|_| rule.base == arch::FRAME_POINTER);
-            let mut frame = at.frame;
-            if let Saved::At(offset) = rule.frame_pointer {
-                (frame, frame_slot) = (saved(offset), Some(top.wrapping_add_signed(offset.into())));
+            if rule.return_address == Saved::Undefined {
+                break;
             }
-            at = Registers { address, stack: top, frame };
+            let address = saved(slot_of(rule.return_address).filter(|_| top > at.stack)?);
+            sources = [frame_slot.filter(|_| has_frame_pointer), top_slot];
+            let slot = slot_of(rule.frame_pointer);
+            frame_slot = slot.or(frame_slot);
+            at = Registers { address, stack: top, frame: slot.map_or(at.frame, saved) };
         }
         Some(())
     }
