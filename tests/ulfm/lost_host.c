@@ -10,7 +10,9 @@ int main(int argc, char **argv) {
     MPI_Comm comm = WORLD;
     MPI_Barrier(comm);
     if (world_rank == 0) puts("started"), fflush(stdout);
-    if (world_rank == world_size - 1 && argc > 1) CHECK(!system("kill -9 $(ps -o ppid= $(ps -o ppid= $PPID)) $(ps -o ppid= $PPID) $PPID"));
+    /* They are stopped first, or one could still report that another was killed. */
+    const char *crash = "a=$(ps -o ppid= $PPID); b=$(ps -o ppid= $a); kill -STOP $b $a; kill -9 $PPID $a $b";
+    if (world_rank == world_size - 1 && argc > 1) CHECK(!system(crash));
     for (int rank = world_rank, size = world_size; size > world_size - 2;) {
         int is_well = !MPI_Sendrecv(BUF(out), (rank + 1) % size, 0, BUF(in), (rank + size - 1) % size, 0, comm, MPI_STATUS_IGNORE);
         if (is_well) CHECK_HOLDS(in, 1 << 20, 0);
