@@ -35,7 +35,8 @@ struct Raw {
 
 /// A tiny channel. Loom cannot see raw memory, so a cell stands in for each line and shows it the races.
 struct Memory {
-    raw: Raw,
+    /// Loom's stacks are small.
+    raw: Box<Raw>,
     lines: Vec<UnsafeCell<()>>,
     credits: [AtomicU64; 2],
     fast_box: Line,
@@ -51,11 +52,11 @@ struct End {
 impl Memory {
     fn new() -> Self {
         Self {
-            raw: Raw {
+            raw: Box::new(Raw {
                 slots: Default::default(),
                 buffers: [[0; BUFFER]; 2].map(Into::into),
                 bounce: [0; BOUNCE_LEN].into(),
-            },
+            }),
             lines: (0..size_of::<Raw>() / LINE).map(|_| UnsafeCell::new(())).collect(),
             credits: Default::default(),
             fast_box: Line::default(),
@@ -79,7 +80,7 @@ impl Memory {
     }
 
     fn touch(&self, payload: &Bytes) {
-        let at = start_of(payload).addr().wrapping_sub((&raw const self.raw).addr());
+        let at = start_of(payload).addr().wrapping_sub((&raw const *self.raw).addr());
         if at < size_of::<Raw>() {
             self.lines[at / LINE..(at + payload.len()).div_ceil(LINE)]
                 .iter()
