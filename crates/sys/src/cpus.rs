@@ -28,6 +28,17 @@ pub fn start_on(turn: usize) -> io::Result<()> {
     Ok(sched_setaffinity(None, &allowed)?)
 }
 
+/// How often this thread has left its core to another while it could have gone on, yields included.
+pub fn preemptions() -> u64 {
+    // SAFETY: zeros are valid for every field, and the kernel writes only the structure.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage
+    };
+    usage.ru_nivcsw as u64
+}
+
 /// Asks that this thread get the core soon after it wakes, in return for short turns. Linux heeds it from 6.12 on.
 pub fn ask_for_short_turns() -> io::Result<()> {
     const SHORTEST_NANOSECONDS: u64 = 100_000;

@@ -64,6 +64,16 @@ fn options(job: &Job, settings: &Settings, callbacks: Callbacks) -> Options {
     Options { pause, kernel_copy, fast_box, bounce_buffers, rings, fail: callbacks.fail }
 }
 
+/// The kernel takes milliseconds to part ranks that spin on one core. This binds nothing, so a failure costs only that time.
+fn move_to_own_core(job: &Job, rank: usize) {
+    let count = job.local_ranks().len();
+    if let Some(place) = job.local_index(rank).filter(|_| count > 1) {
+        // Ranks that must share a core share it with their neighbours.
+        let core = place * job.cores().min(count) / count;
+        tutti_sys::cpus::start_on(job.first_core() + core).ok();
+    }
+}
+
 impl Node {
     /// Joins the job's shared memory. A process does that once.
     pub fn new(
@@ -77,12 +87,8 @@ impl Node {
         if count > 1 && settings.kernel_copy {
             tutti_sys::remote::admit_descendants_of(job.launcher_pid());
         }
-        if count > 1 {
-            // Ranks start on their launcher's core, and the kernel takes milliseconds to part those that spin. This binds
-            // nothing, so a failure costs only that time. Ranks that must share a core share it with their neighbours.
-            let core = place * job.cores().min(count) / count;
-            tutti_sys::cpus::start_on(job.first_core() + core).ok();
-        }
+        // Ranks start on their launcher's core.
+        move_to_own_core(job, rank);
         let memory =
             SharedMemory::join(job.segment(), members_of(job, 0), place, options(job, settings, callbacks))
                 .map_err(|cause| {
@@ -135,6 +141,11 @@ impl Node {
     #[inline]
     pub fn is_crowded(&self) -> bool {
         self.is_crowded
+    }
+
+    /// Moves this thread to the core that the rank has started on.
+    pub fn move_to_own_core(&self) {
+        move_to_own_core(self.job, self.rank);
     }
 
     /// Whether frames between some of this job's ranks take the network. All of them agree on it.

@@ -14,7 +14,7 @@ use crate::arg::{ANY_SOURCE, ANY_TAG, PROC_NULL};
 use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
 use crate::endpoint::EndpointId;
-use crate::progress::{overlap, wait_for};
+use crate::progress::{overlap, shared_core, wait_for};
 use crate::request::{self, Work};
 use crate::{Error, Handle, Result, Status, lock, recovery, task};
 use tutti_engine::{Envelope, Process, SendMode, Transfer};
@@ -197,9 +197,11 @@ impl Receive {
         };
         let id = endpoint_of(envelope);
         if !task::are_running(id) {
-            // The endpoint is held meanwhile, so it must be nobody else's turn, nor that of a rank that needs this core.
+            // The endpoint is held meanwhile, so it must be nobody else's turn, nor that of a thread that needs this core.
             let endpoint = id.get();
-            let looks = if endpoint.config().is_crowded || endpoint.is_shared() { 0 } else { DIRECT_LOOKS };
+            let takes_turns =
+                endpoint.config().is_crowded || endpoint.is_shared() || shared_core::is_shared(id);
+            let looks = if takes_turns { 0 } else { DIRECT_LOOKS };
             *status = endpoint.inspect(
                 #[inline(always)]
                 |engine| engine.receive_directly(peer, envelope, &self.buffer, looks),

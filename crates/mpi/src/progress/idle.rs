@@ -1,8 +1,8 @@
 //! Waiting without wasting a core: spinning at first, then yielding, then sleeping.
 
 use super::watch::{ONSET, Watch, watcher};
-use super::{PATIENCE, advance};
-use crate::endpoint::{self, EndpointSet};
+use super::{PATIENCE, advance, shared_core};
+use crate::endpoint::{self, EndpointId, EndpointSet};
 use crate::observer::{self, Event, MEASURING, Measurement};
 use crate::{lock, task, thread, world};
 use std::cell::Cell;
@@ -11,7 +11,7 @@ use tutti_transport::doorbell::Armed;
 
 /// Fruitless rounds spent spinning, when there is a core to spare: some 20 microseconds.
 const SPIN_ROUNDS: u32 = 1024;
-/// Fewer while several threads use the endpoint, since another of them may need this core.
+/// Fewer while several threads use the endpoint or the core, since another of them may have to run first.
 const SHARED_SPIN_ROUNDS: u32 = 64;
 /// A blocking collective that is spinning looks at its own rings this many times for each poll of them all.
 const LOOKS_A_POLL: u32 = 16;
@@ -47,7 +47,7 @@ fn price_of_sleeping() -> Duration {
 }
 
 /// Yields the core, unless that has lately cost whole time slices. Tells whether it did.
-fn try_yield(backoff: &Cell<Option<(Instant, Duration)>>) -> bool {
+fn try_yield(endpoint: EndpointId, backoff: &Cell<Option<(Instant, Duration)>>) -> bool {
     let before = Instant::now();
     // Once may be chance.
     let recent = backoff.get().filter(|&(until, span)| before < until + span + HOGGED);
@@ -57,6 +57,9 @@ fn try_yield(backoff: &Cell<Option<(Instant, Duration)>>) -> bool {
     }
     lock::unlocked(std::thread::yield_now);
     let lost = before.elapsed();
+    if !endpoint::config().is_crowded {
+        shared_core::note_yield(endpoint, lost);
+    }
     if lost > HOGGED && lost > price_of_sleeping() {
         let span = recent.map_or(Duration::ZERO, |(_, span)| LONGEST_BACKOFF.min(2 * span + HOGGED));
         backoff.set(Some((before + lost + span, span)));
@@ -117,8 +120,9 @@ impl Idler {
     pub fn round(&mut self, in_collective: bool) {
         let (id, endpoint) = (self.focus.first(), self.focus.first().get());
         let is_crowded = endpoint.config().is_crowded;
+        let is_alone = || !endpoint.is_shared() && !shared_core::is_shared(id);
         let may_spin =
-            self.rounds < if endpoint.is_shared() { SHARED_SPIN_ROUNDS } else { SPIN_ROUNDS } && !is_crowded;
+            !is_crowded && (self.rounds < SHARED_SPIN_ROUNDS || self.rounds < SPIN_ROUNDS && is_alone());
         if in_collective && endpoint.inspect(|engine| engine.can_skip_polls()) {
             if may_spin && !(self.rounds + 1).is_multiple_of(LOOKS_A_POLL) {
                 self.rounds += 1;
@@ -201,7 +205,7 @@ impl Idler {
             self.give_way();
         } else if !in_collective && endpoint::config().is_crowded && may_yield_barely() {
             lock::unlocked(std::thread::yield_now);
-        } else if !BACKOFF.with(try_yield) {
+        } else if !BACKOFF.with(|backoff| try_yield(self.focus.first(), backoff)) {
             self.rest = Rest::arm(Instant::now(), endpoint::activity());
             self.rounds = self.rounds.next_multiple_of(ROUNDS_A_DECISION);
         }

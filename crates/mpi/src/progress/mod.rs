@@ -5,6 +5,7 @@
 mod flood;
 mod idle;
 pub(crate) mod overlap;
+pub(crate) mod shared_core;
 pub mod skipping;
 pub(crate) mod watch;
 

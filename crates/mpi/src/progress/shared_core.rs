@@ -1,0 +1,104 @@
+//! Noticing that a thread which waits has no core to itself, although ranks do not outnumber cores.
+//!
+//! The program may have more threads than cores, or the kernel may have woken one rank on another's core. Then the thread that is
+//! waited for may be the one that spinning keeps out, and the kernel takes tens of milliseconds to part the two.
+
+use crate::endpoint::{self, ENDPOINTS, EndpointId};
+use crate::thread;
+use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// No yield that lets another thread run is over sooner.
+const SHORTEST_SWITCH: Duration = Duration::from_micros(1);
+/// The kernel may pass over a thread that has had more than its share, so a few yields must find the core free.
+const FREE_YIELDS: u32 = 4;
+/// Fewer may be the kernel's own work.
+const SWITCHES_TO_MOVE: u32 = 8;
+
+/// Relaxed: it only decides how long a wait spins.
+static IS_SHARED: [AtomicBool; ENDPOINTS] = [const { AtomicBool::new(false) }; _];
+
+#[derive(Clone, Copy)]
+struct Yields {
+    /// Those that have let another thread run, since the core last counted as free.
+    switched: u32,
+    /// Those since the latest of them.
+    free: u32,
+}
+
+impl Yields {
+    const NONE: Self = Self { switched: 0, free: 0 };
+
+    fn and(self, has_switched: bool) -> Self {
+        match has_switched {
+            true => Self { switched: self.switched.saturating_add(1), free: 0 },
+            false if self.free + 1 < FREE_YIELDS => Self { free: self.free + 1, ..self },
+            false => Self::NONE,
+        }
+    }
+
+    fn show_shared_core(self) -> bool {
+        self.switched > 0
+    }
+
+    /// Ever more rarely, since it may not help.
+    fn call_for_move(self) -> bool {
+        self.free == 0 && self.switched >= SWITCHES_TO_MOVE && self.switched.is_power_of_two()
+    }
+}
+
+per_thread!(static YIELDS: Cell<Yields> = Cell::new(Yields::NONE));
+per_thread!(static PREEMPTIONS: Cell<u64> = Cell::new(0));
+
+/// Whether the thread that last waited for this endpoint took turns with another.
+#[inline(always)]
+pub(crate) fn is_shared(endpoint: EndpointId) -> bool {
+    IS_SHARED[endpoint.number()].load(Relaxed)
+}
+
+/// For a yield in a wait for this endpoint.
+pub(super) fn note_yield(endpoint: EndpointId, lasted: Duration) {
+    // The time alone would mislead where system calls are slow.
+    let has_switched = lasted >= SHORTEST_SWITCH
+        && PREEMPTIONS.with(|count| count.replace(tutti_sys::cpus::preemptions()) != count.get());
+    let yields = YIELDS.with(Cell::get).and(has_switched);
+    YIELDS.with(|cell| cell.set(yields));
+    if is_shared(endpoint) != yields.show_shared_core() {
+        IS_SHARED[endpoint.number()].store(yields.show_shared_core(), Relaxed);
+    }
+    // Several threads would only meet on that core.
+    if yields.call_for_move() && !thread::are_several() {
+        endpoint::node().move_to_own_core();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The state after each yield, of which an `x` has let another thread run.
+    fn states(yields: &str) -> impl Iterator<Item = Yields> {
+        yields.chars().scan(Yields::NONE, |state, it| {
+            *state = state.and(it == 'x');
+            Some(*state)
+        })
+    }
+
+    #[test]
+    fn a_core_counts_as_shared_until_several_yields_find_it_free() {
+        let shown: String =
+            states(".x...x.....").map(|it| if it.show_shared_core() { 's' } else { '.' }).collect();
+        assert_eq!(shown, ".ssssssss..");
+    }
+
+    #[test]
+    fn only_lasting_company_moves_a_thread_and_ever_more_rarely() {
+        let moves = |yields: &str| {
+            Vec::from_iter(states(yields).filter(|it| it.call_for_move()).map(|it| it.switched))
+        };
+        assert_eq!(moves(&"xx....".repeat(100)), [] as [u32; 0]);
+        assert_eq!(moves(&"x..".repeat(100)), [8, 16, 32, 64]);
+    }
+}
