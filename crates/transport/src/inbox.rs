@@ -6,10 +6,11 @@
 use crate::channel::{Head, Receipt};
 use crate::fifo::{Arrival, Fifo, Reader};
 use crate::ring::{Payload, WORDS};
+use crate::spares::{Memory, Spares};
 use crate::{bytes_at, start_of};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 use std::rc::Rc;
 use tutti_sys::sync::AtomicU64;
@@ -60,13 +61,12 @@ struct Copied {
 impl Copied {
     const PAYLOAD_AT: usize = (8 * WORDS).next_multiple_of(size_of::<u128>());
 
-    fn of(frame: &Arrival) -> Self {
+    fn of(frame: &Arrival, spares: &Spares) -> Self {
         let (bytes, elsewhere, len) = match frame.payload {
             Payload::Here(bytes) => (bytes, None, bytes.len()),
             Payload::Elsewhere { place, len } => (&[][..], Some(place), len),
         };
-        let units = (Self::PAYLOAD_AT + bytes.len()).div_ceil(size_of::<u128>());
-        let memory = NonNull::from(Box::leak(Box::new_uninit_slice(units)));
+        let memory = NonNull::from(Box::leak(spares.take(Self::PAYLOAD_AT + bytes.len())));
         let start = memory.as_ptr().cast::<u8>();
         // SAFETY: the new memory has room for both.
         unsafe {
@@ -74,6 +74,11 @@ impl Copied {
             start.add(Self::PAYLOAD_AT).copy_from_nonoverlapping(start_of(bytes), bytes.len());
         }
         Self { kind: frame.kind, elsewhere, len: len as u32, memory }
+    }
+
+    fn into_memory(self) -> Memory {
+        // SAFETY: it is the box that `of` has leaked, and nothing drops it again.
+        unsafe { Box::from_raw(ManuallyDrop::new(self).memory.as_ptr()) }
     }
 
     /// A payload that lies elsewhere counts too, which bounds how much of that memory one slow reader can hold.
@@ -101,6 +106,7 @@ struct Queue {
 pub struct Inbox {
     reader: Reader,
     queues: Box<[OnceCell<Box<Queue>>]>,
+    spares: Spares,
     newly_listed: RefCell<Vec<usize>>,
     dead: RefCell<Vec<usize>>,
     /// The frames that this endpoint has sent and received through FIFOs. It wraps round.
@@ -112,8 +118,8 @@ pub struct Inbox {
 impl Inbox {
     pub fn new(fifo: Fifo, writers: usize, alert: Alert, wake: Box<dyn Fn(usize)>) -> Self {
         let (reader, queues) = (Reader::new(fifo), (0..writers).map(|_| OnceCell::new()).collect());
-        let (newly_listed, dead, traffic) = Default::default();
-        Self { reader, queues, newly_listed, dead, traffic, alert, wake }
+        let (spares, newly_listed, dead, traffic) = Default::default();
+        Self { reader, queues, spares, newly_listed, dead, traffic, alert, wake }
     }
 
     fn queue(&self, writer: usize) -> &Queue {
@@ -176,7 +182,7 @@ impl Inbox {
             if self.is_dead(frame.writer) {
                 return;
             }
-            let (queue, copy) = (self.queue(frame.writer), Copied::of(&frame));
+            let (queue, copy) = (self.queue(frame.writer), Copied::of(&frame, &self.spares));
             self.count(copy.len as usize);
             self.list(frame.writer);
             queue.bytes.update(|bytes| bytes + copy.footprint());
@@ -211,8 +217,9 @@ impl Inbox {
     pub(crate) fn pop(&self, writer: usize) {
         let queue = self.queue(writer);
         let mut frames = queue.frames.borrow_mut();
-        let footprint = frames.pop_front().expect("the frame has been seen").footprint();
-        queue.bytes.update(|bytes| bytes - footprint);
+        let frame = frames.pop_front().expect("the frame has been seen");
+        queue.bytes.update(|bytes| bytes - frame.footprint());
+        self.spares.give_back(frame.into_memory());
         if frames.is_empty() {
             frames.shrink_to(SPARE_ROOM);
             self.alert.raise();

@@ -13,6 +13,7 @@ pub mod lease;
 mod pacing;
 pub mod ring;
 pub mod route;
+mod spares;
 
 #[cfg(not(loom))]
 mod link;
