@@ -13,6 +13,7 @@ mod alltoall;
 mod bcast;
 mod blocks;
 mod bundles;
+mod chain;
 mod departure;
 mod device;
 mod exchange;

@@ -69,6 +69,9 @@ impl ReduceScatter {
                     Box::pin(self.by_allreduce(team, shares.dense)).await?
                 }
                 None if dense.is_short() => self.in_one_hop(team, shares.dense).await?,
+                None if team.needs_chain(dense.input.len()) => {
+                    Box::pin(team.reduce_along_chain(shares)).await?
+                }
                 None => Box::pin(team.reduce_shares(shares)).await?,
             }
             dense.output.copy_from(output, output.len());
