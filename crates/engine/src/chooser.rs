@@ -4,6 +4,7 @@
 //! whose cache the program has left its buffers in. So each is timed for a few samples, and the faster serves until the next
 //! trial. A *sample* lasts while any timed transfer is under way. Trials come at fixed counts of samples, so the two sides of
 //! an exchange try the same method at the same time. The first samples meet cold memory and tell nothing, so the pipeline has them.
+//! A new length starts with the choice for a similar one, if there is any.
 //!
 //! The counts of two sides can differ, and a pipeline is slow while its sender makes a kernel copy. So a side that would use the kernel
 //! *follows* a peer that prefers the pipeline. Otherwise the kernel could win every trial on both sides.
@@ -16,6 +17,8 @@ use std::time::Duration;
 
 /// Each class has lengths twice those of the one before.
 const CLASSES: usize = 11;
+/// Lengths that are at most so many classes apart are similar.
+const SIMILAR_CLASSES: usize = 3;
 /// A method counts at its best sample, since the first is cold and any may be interrupted.
 const SAMPLES_A_TRIAL: u32 = 4;
 /// A sample of so many bytes counts as several.
@@ -23,6 +26,8 @@ const LONG_SAMPLE: usize = 4 << 20;
 /// From one trial to the next. The second comes sooner, since the first may have met the program's set-up.
 const SAMPLES_A_ROUND: u32 = 2048;
 const SECOND_TRIAL: u32 = 256;
+/// A pipeline needs both sides, so a peer that was held up makes it lose a trial. And the kernel's times would show no change.
+const SAMPLES_A_KERNELS_ROUND: u32 = 256;
 /// If every sample in the second half of so many is much worse than the chosen method was in its trial, and nearer to the other,
 /// the program has changed, and a trial follows.
 const SAMPLES_A_WINDOW: u32 = 4 * SAMPLES_A_TRIAL;
@@ -82,6 +87,16 @@ impl History {
         self.trial().unwrap_or(self.chosen)
     }
 
+    fn ends_round(&self) -> bool {
+        let samples = self.samples;
+        match self.chosen {
+            Method::Kernel => samples.is_multiple_of(SAMPLES_A_KERNELS_ROUND) || samples.is_power_of_two(),
+            Method::Pipeline => {
+                samples.is_multiple_of(SAMPLES_A_ROUND) || [SAMPLES_A_WINDOW, SECOND_TRIAL].contains(&samples)
+            }
+        }
+    }
+
     fn add(&mut self, bytes: usize, time: Duration) {
         let time = (time.as_nanos() * 1000 / bytes as u128) as u64;
         if let Some(method) = self.trial() {
@@ -103,9 +118,8 @@ impl History {
         } else if self.samples.is_multiple_of(SAMPLES_A_WINDOW) {
             let chosen = self.best[self.chosen as usize];
             self.earlier = self.recent;
-            self.is_trial_due = self.samples.is_multiple_of(SAMPLES_A_ROUND)
-                || [SAMPLES_A_WINDOW, SECOND_TRIAL].contains(&self.samples)
-                || self.recent > (chosen + chosen / 4).max(pipeline.midpoint(kernel));
+            self.is_trial_due =
+                self.ends_round() || self.recent > (chosen + chosen / 4).max(pipeline.midpoint(kernel));
         }
     }
 }
@@ -149,6 +163,9 @@ impl Chooser {
             self.histories[sample.history].add(sample.bytes, (now - sample.began).min(most));
         }
         let history = 2 * class_of(len) + usize::from(is_exchange);
+        if self.histories[history].samples == 0 {
+            self.inherit(history);
+        }
         let method = self.pinned.unwrap_or(self.histories[history].method());
         let sample = self.sample.get_or_insert(Sample {
             history,
@@ -164,6 +181,19 @@ impl Chooser {
         sample.transfers += 1;
         sample.under_way += 1;
         sample.method
+    }
+
+    /// Takes over the first trial of the nearest similar class that has had one.
+    #[cold]
+    fn inherit(&mut self, history: usize) {
+        let samples = 2 * SAMPLES_A_WINDOW;
+        let others =
+            (1..=SIMILAR_CLASSES).flat_map(|apart| [history.wrapping_sub(2 * apart), history + 2 * apart]);
+        if let Some(&similar) =
+            others.filter_map(|it| self.histories.get(it)).find(|it| it.samples >= samples)
+        {
+            self.histories[history] = History { samples, is_trial_due: false, ..similar };
+        }
     }
 
     /// For right after `begin`, if the peer prefers the pipeline. Gives the method to take instead.
@@ -282,7 +312,7 @@ mod tests {
     #[test]
     fn two_sides_whose_trials_never_meet_come_back_from_the_kernel() {
         let sides = &mut [None, None].map(Chooser::new);
-        assert!(kernels_shares(sides, 100, 40).iter().all(|&share| share > 950));
+        assert!(kernels_shares(sides, 100, 40).iter().all(|&share| share > 930));
         for _ in 0..100 {
             sides[0].begin(1 << 20, true, NOW.get());
             NOW.set(NOW.get() + Duration::from_micros(40));
@@ -290,6 +320,18 @@ mod tests {
         }
         (0..2).for_each(|_| _ = kernels_shares(sides, 20, 40));
         assert!(kernels_shares(sides, 20, 40).iter().all(|&share| share < 10));
+    }
+
+    #[test]
+    fn a_new_length_starts_with_the_choice_for_a_similar_one() {
+        let first_method = |len, is_exchange| {
+            let mut chooser = Chooser::new(None);
+            kernels_share(&mut chooser, 100, 35);
+            chooser.begin(len, is_exchange, NOW.get())
+        };
+        assert_eq!([1 << 17, 1 << 23].map(|len| first_method(len, false)), [Method::Kernel; 2]);
+        assert_eq!([1 << 16, 1 << 24].map(|len| first_method(len, false)), [Method::Pipeline; 2]);
+        assert_eq!(first_method(1 << 21, true), Method::Pipeline);
     }
 
     #[test]
