@@ -43,6 +43,13 @@ impl<'a> Engine<'a> {
         self.receive_found(message.envelope, message, buffer)
     }
 
+    /// The same with no transfer, if the message is all here. It may then be dropped.
+    #[inline]
+    pub fn receive_message_directly(&self, message: &Message, buffer: &Buffer) -> Option<Status> {
+        let is_plain = !self.endpoint.has_interest(Interest::Traffic) && buffer.device().is_none();
+        is_plain.then(|| message.body.write_to(message.envelope, buffer))?
+    }
+
     #[inline(never)]
     fn receive_found(
         &mut self,
@@ -156,13 +163,7 @@ impl<'a> Engine<'a> {
         let (status, footprint) = self.state.unexpected.consume(
             pattern,
             #[inline(always)]
-            |envelope, body| {
-                let bytes = body
-                    .bytes()
-                    .filter(|bytes| body.waiting_send().is_none() && buffer.admits(bytes.len()))?;
-                buffer.write(0, bytes);
-                Some((Status::of_message(envelope, bytes.len()), body.footprint()))
-            },
+            |envelope, body| Some((body.write_to(envelope, buffer)?, body.footprint())),
         )?;
         self.count_taken(footprint);
         Some(status)
@@ -228,9 +229,7 @@ impl<'a> Engine<'a> {
         let [_, _, third] = frame.words();
         let body = |content| Body::from_peer(peer, content);
         match (frame.kind(), receive) {
-            (wire::EAGER, _) => {
-                self.keep_whole(envelope, payload.len(), |out| buffer::copy_bytes(out, payload))
-            }
+            (wire::EAGER, _) => _ = self.keep(envelope, Body::copy_of(payload)),
             (wire::EAGER_SYNC, Some(id)) => {
                 self.control(peer, wire::FIN, [third]);
                 self.accept_whole(id, envelope, payload);

@@ -1,6 +1,6 @@
 //! Messages that have come before their receive, stored compactly.
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, boxed, copy_bytes};
 use crate::envelope::Envelope;
 use crate::status::Status;
 use crate::wire::{Id, Rts};
@@ -36,6 +36,25 @@ impl Body {
             0..=TINY => Self::Tiny(len as u8, Default::default()),
             _ => Self::Whole(vec![Cell::new(0); len].into()),
         }
+    }
+
+    #[inline(always)]
+    pub fn copy_of(bytes: &Bytes) -> Self {
+        if bytes.len() > TINY {
+            return Self::Whole(boxed(bytes));
+        }
+        let tiny = <[Cell<u8>; TINY]>::default();
+        copy_bytes(&tiny[..bytes.len()], bytes);
+        Self::Tiny(bytes.len() as u8, tiny)
+    }
+
+    /// Receives the message, if it is all here, fits, and needs no answer.
+    #[inline(always)]
+    pub fn write_to(&self, envelope: Envelope, buffer: &Buffer) -> Option<Status> {
+        let bytes =
+            self.bytes().filter(|bytes| self.waiting_send().is_none() && buffer.admits(bytes.len()))?;
+        buffer.write(0, bytes);
+        Some(Status::of_message(envelope, bytes.len()))
     }
 
     pub fn from_peer(peer: Process, content: Content) -> Self {

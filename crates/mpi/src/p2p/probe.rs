@@ -1,7 +1,7 @@
 //! Looking at a message before receiving it.
 
 use super::{Pattern, endpoint_of};
-use crate::buffer::Data;
+use crate::buffer::{Buffer, Data};
 use crate::comm::Comm;
 use crate::endpoint::EndpointId;
 use crate::handle::Kind;
@@ -9,7 +9,7 @@ use crate::progress::{test_on, wait_for, wait_on};
 use crate::request::{self, Work};
 use crate::table::Table;
 use crate::{Arg, Handle, Result, Status};
-use tutti_engine::{Engine, Transfer};
+use tutti_engine::Engine;
 use tutti_sys::lock::Lock;
 static MESSAGES: Lock<Table<Message>> = Lock::new(Table::new(Kind::Message));
 
@@ -87,28 +87,33 @@ pub fn improbe(
     Ok((message.is_some(), message))
 }
 
-/// Starts the receive, which is none for `MPI_MESSAGE_NO_PROC`, and gives the message's endpoint and communicator.
-fn receive(data: Data, message: Arg<&mut Handle>) -> Result<(Option<Transfer>, EndpointId, Handle)> {
-    let (endpoint, comm) = match *message.value {
-        Message::NO_PROC => (EndpointId::PRIMARY, Handle::NULL),
-        _ => MESSAGES.lock().get(message.peek()).map(|it| (it.endpoint, it.comm))?,
+/// Checks a matched receive, and takes its message out of the table. There is none for `MPI_MESSAGE_NO_PROC`.
+fn claim(data: Data, message: Arg<&mut Handle>) -> Result<(Buffer, Option<Message>)> {
+    let comm = match *message.value {
+        Message::NO_PROC => Handle::NULL,
+        _ => MESSAGES.lock().get(message.peek())?.comm,
     };
     let buffer = data.check().map_err(|error| error.on(comm))?;
-    let message = MESSAGES.lock().remove(std::mem::replace(message.value, Handle::NULL));
-    Ok((
-        message.map(|it| endpoint.get().with(|engine| engine.receive_message(it.message, buffer))),
-        endpoint,
-        comm,
-    ))
+    Ok((buffer, MESSAGES.lock().remove(std::mem::replace(message.value, Handle::NULL))))
 }
 
 pub fn mrecv(data: Data, message: Arg<&mut Handle>, status: &mut Option<Status>) -> Result {
-    let (transfer, endpoint, comm) = receive(data, message)?;
-    let outcome = transfer.map_or(Status::PROC_NULL.into(), |transfer| wait_for(endpoint, transfer));
-    outcome.deliver(status).map_err(|error| error.on(comm))
+    let (buffer, Some(Message { message, endpoint, comm })) = claim(data, message)? else {
+        *status = Some(Status::PROC_NULL);
+        return Ok(());
+    };
+    *status = endpoint.get().inspect(|engine| engine.receive_message_directly(&message, &buffer));
+    if status.is_some() {
+        return Ok(());
+    }
+    let transfer = endpoint.get().with(|engine| engine.receive_message(message, buffer));
+    wait_for(endpoint, transfer).deliver(status).map_err(|error| error.on(comm))
 }
 
 pub fn imrecv(data: Data, message: Arg<&mut Handle>) -> Result<Handle> {
-    let (transfer, endpoint, comm) = receive(data, message)?;
+    let (buffer, message) = claim(data, message)?;
+    let (endpoint, comm) =
+        message.as_ref().map_or((EndpointId::PRIMARY, Handle::NULL), |it| (it.endpoint, it.comm));
+    let transfer = message.map(|it| endpoint.get().with(|engine| engine.receive_message(it.message, buffer)));
     request::publish_transfer(endpoint, transfer, || Work::ProcNull, comm)
 }
