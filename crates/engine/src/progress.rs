@@ -124,6 +124,9 @@ impl Engine<'_> {
             if !self.dispatch(link, keep) {
                 return;
             }
+            if !self.state.backlogged.is_empty() {
+                self.resume_data(link);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Long messages: the sender sends an `RTS`, and the receiver chooses how the bytes move once it has a receive.
 //!
 //! * It answers with a `CTS`, and the data comes over the link. That works everywhere and for any datatype, and needs both
-//!   sides to be in MPI. Where it was the answer last time, the first fragments follow the `RTS` at once, and hide the wait.
+//!   sides to be in MPI. Where it was the answer last time, the first fragments, or all, follow the `RTS` at once, and hide the wait.
 //! * Or it copies the data directly (`copy.rs`): with loads and stores if the buffer is in the shared heap, and by the
 //!   kernel if not. Whether the kernel beats the link is found by timing (`chooser.rs`).
 //!
@@ -106,8 +106,14 @@ impl Engine<'_> {
         let (peer, len, destination) = (record.peer, record.moving, self.region(&record.buffer)?);
         let direct = self.link(peer).direct()?;
         let source = direct.open(rts.region?, len)?;
-        if self.config().is_crowded || len <= SHORT {
+        if len <= SHORT {
             return Some((source, false));
+        }
+        if self.config().is_crowded {
+            // Times say little here. Two copies within the shared caches win, unless a FIFO adds a third or the sender is away.
+            let is_there = rts.is_blocking || self.endpoint.host.is_in_mpi(peer);
+            let takes_pipeline = is_there && self.link(peer).has_rings() && source.mapped().is_none();
+            return (!takes_pipeline).then_some((source, false));
         }
         if source.mapped().is_some() {
             return Some((source, destination.is_in_heap()));
@@ -187,7 +193,9 @@ impl Engine<'_> {
         let record = &mut self.state.transfers[id];
         let left = if takes_early_data != 0 { record.left } else { len };
         (record.phase, record.moving, record.left, record.ending) = (Phase::Sending, len, left, None);
-        if takes_bulk == 0 || !self.send_in_bulk(link, id, wire::DATA, [receive]) {
+        if left == 0 && takes_early_data != 0 {
+            self.conclude(id, Phase::Sent);
+        } else if takes_bulk == 0 || !self.send_in_bulk(link, id, wire::DATA, [receive]) {
             self.state.transfers[id].is_timed = link.direct().is_some() && self.state.chooser.joins_send();
             self.send_data(link, id, receive);
         }

@@ -19,6 +19,8 @@ use tutti_transport::{Bytes, Link, Multicast, Process};
 const BYTES_A_FRAGMENT_COSTS: usize = 4 << 10;
 /// Cutting a message at all costs its receiver a transfer, which a shorter one does not repay.
 const LONGEST_UNCUT: usize = 32 << 10;
+/// Early data fills half a ring at most. An exchange is slower if both sides write more before they read.
+const EARLY_FRAMES: usize = 4;
 const LINE: usize = 64;
 /// While a backlog drains, a congested peer gets a `BACKLOG` frame after so many sends, to tell it that more are waiting.
 const SENDS_A_NOTICE: usize = 16;
@@ -199,12 +201,26 @@ impl<'a> Engine<'a> {
 
     /// Sends what has waited, as far as there is room.
     pub(crate) fn send_backlogs(&mut self) {
-        for at in (0..self.state.backlogged.len()).rev() {
-            let link = self.link(self.state.backlogged[at]);
-            self.watch_asked_copies(link);
-            if self.send_backlog(link) && self.state.peer(link.peer()).asked.is_empty() {
-                self.state.backlogged.swap_remove(at);
-            }
+        (0..self.state.backlogged.len()).rev().for_each(|at| self.serve_backlogged(at));
+    }
+
+    /// For after a frame has been read. Its bounce buffer is still in the cache, and suits the next fragment to that peer.
+    #[inline(never)]
+    pub(crate) fn resume_data(&mut self, link: &Link) {
+        let peer = link.peer();
+        if link.has_rings()
+            && self.state.peers.get(&peer).is_some_and(|it| !it.cleared.is_empty())
+            && let Some(at) = self.state.backlogged.iter().position(|&it| it == peer)
+        {
+            self.serve_backlogged(at);
+        }
+    }
+
+    fn serve_backlogged(&mut self, at: usize) {
+        let link = self.link(self.state.backlogged[at]);
+        self.watch_asked_copies(link);
+        if self.send_backlog(link) && self.state.peer(link.peer()).asked.is_empty() {
+            self.state.backlogged.swap_remove(at);
         }
     }
 
@@ -274,13 +290,13 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Sends the first fragments of a rendezvous whose `RTS` has just left, as far as there is room, and never the last.
+    /// Sends the first fragments of a rendezvous whose `RTS` has just left, as far as there is room.
     pub(crate) fn send_early_data(&mut self, send: Id) {
         let record = &self.state.transfers[send];
         let (link, len) = (self.link(record.peer), record.len);
         let is_wanted = !link.has_bulk() && !link.is_congested() && record.buffer.device().is_none();
-        if is_wanted && self.is_clear(link.peer()) {
-            let most = self.config().max_payload.min(len.saturating_sub(1));
+        if is_wanted && len > 0 && self.is_clear(link.peer()) {
+            let most = EARLY_FRAMES * self.config().max_payload;
             self.send_fragments(link, send, |at, skew, fragment, fill| {
                 at + fragment - skew <= most
                     && link.post(wire::EARLY_DATA, [wire::skewed(0, skew)], fragment, fill)
@@ -316,7 +332,10 @@ impl<'a> Engine<'a> {
             }
             record.left -= fragment;
             if record.left == 0 {
-                self.conclude(id, Phase::Sent);
+                // Early data may yet be refused.
+                if record.phase == Phase::Sending {
+                    self.conclude(id, Phase::Sent);
+                }
                 return true;
             }
             self.note_activity();

@@ -214,6 +214,12 @@ impl Link {
         self.remote().expect("the link has bulk transfers").post_bulk(kind, &words, data, token)
     }
 
+    /// Whether the next frame goes through a ring, and not through the peer's FIFO or the network.
+    #[inline]
+    pub fn has_rings(&self) -> bool {
+        self.rings.outgoing().is_some()
+    }
+
     /// The unit of the bounce buffers, while the link has any.
     #[inline]
     pub fn bounce_block_len(&self) -> Option<usize> {
