@@ -82,6 +82,11 @@ pub enum Shape {
 }
 
 impl Function {
+    /// Whether programs call it in loops, mostly in vain.
+    pub fn is_poll(&self) -> bool {
+        ["MPI_Test", "MPI_Testall", "MPI_Testany", "MPI_Testsome", "MPI_Iprobe"].contains(&self.name.as_str())
+    }
+
     /// The symbol under which the static library has this function for `abi`.
     pub fn symbol(&self, abi: &str) -> String {
         format!("tutti_{abi}_{}", self.name)

@@ -121,13 +121,8 @@ fn entries(function: &Function, abi: &str, body: Option<&Function>) -> String {
     let twin = Function { name: format!("hooked_{}", function.name), hot: false, ..function.clone() };
     let copy = Function { name: format!("{SKIPPED}{}", function.name), ..function.clone() };
     let copy =
-        join(is_poll(function).then_some(copy), |it| format!("#[inline(never)]\n{}", entry(&it, None)));
+        join(function.is_poll().then_some(copy), |it| format!("#[inline(never)]\n{}", entry(&it, None)));
     format!("{exported}{}{copy}#[cold]\n#[inline(never)]\n{}", entry(function, None), entry(&twin, body))
-}
-
-/// Among the hot functions, only tests and probes have a flag.
-fn is_poll(function: &Function) -> bool {
-    function.parameters.iter().any(|it| it.name == "flag")
 }
 
 /// The handles that a call gives to the program.
@@ -199,7 +194,7 @@ fn entry(function: &Function, body: Option<&Function>) -> String {
                 let arguments = join(parameters, |it| format!("{}_,", it.name));
                 let (test, next, run) = match name.strip_prefix(SKIPPED) {
                     Some(name) => ("skips_poll", format!("hooked_{name}"), "skipped"),
-                    None if is_poll(function) => ("is_plain", format!("{SKIPPED}{name}"), "plain"),
+                    None if function.is_poll() => ("is_plain", format!("{SKIPPED}{name}"), "plain"),
                     None => ("is_plain", format!("hooked_{name}"), "plain"),
                 };
                 format!(

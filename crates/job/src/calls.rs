@@ -17,6 +17,12 @@ pub fn works_anytime(number: u32) -> bool {
     include_bytes!(concat!(env!("OUT_DIR"), "/anytime")).get(number as usize) == Some(&1)
 }
 
+/// Whether the call is a test or a probe that does not wait.
+#[inline]
+pub fn is_poll(number: u32) -> bool {
+    include_bytes!(concat!(env!("OUT_DIR"), "/polls")).get(number as usize) == Some(&1)
+}
+
 /// In the order of their numbers.
 pub fn call_names() -> impl Iterator<Item = &'static str> {
     NAMES.lines()

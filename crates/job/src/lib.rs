@@ -16,7 +16,7 @@ pub mod watch;
 
 pub use board::directory::{FIRST_SPAWNED_ID, JobSpec, LONGEST_ADDRESS, Lineage, MOST_RANKS, node_id};
 pub use board::{Job, JobId, full_version};
-pub use calls::{call_name, call_names, works_anytime};
+pub use calls::{call_name, call_names, is_poll, works_anytime};
 pub use deaths::Death;
 pub use join::{JOB_VARIABLE, Locator};
 pub use line::{RankLine, State};

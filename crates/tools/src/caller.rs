@@ -1,13 +1,11 @@
 //! Where in the program a call has been made.
 
-use std::cell::{Cell, LazyCell};
+use std::cell::Cell;
 use std::fmt;
 use tutti_mpi::lock::Guarded;
 use tutti_mpi::report::name_of_call;
 use tutti_sys::site::{Caller, Site};
-static IS_POLL: Guarded<LazyCell<Vec<bool>>> = guarded!(LazyCell::new(|| {
-    tutti_job::call_names().map(|name| name.starts_with("MPI_Test") || name == "MPI_Iprobe").collect()
-}));
+
 static LATEST: Guarded<Cell<Visit>> =
     guarded!(Cell::new(Visit { call: Call { number: 0, site: Site::UNKNOWN }, stack: 0 }));
 
@@ -25,11 +23,6 @@ impl Call {
     pub fn name(self) -> &'static str {
         name_of_call(self.number)
     }
-}
-
-#[inline(always)]
-pub(crate) fn is_poll(number: u32) -> bool {
-    IS_POLL[number as usize]
 }
 
 /// Looks up the source line, which is slow.

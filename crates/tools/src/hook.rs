@@ -2,10 +2,11 @@
 //!
 //! An entry point asks [`is_plain`] in place of asking whether MPI is running, so the hook costs nothing while it is off.
 
-use crate::caller::{self, Call, is_poll, locate};
+use crate::caller::{self, Call, locate};
 use crate::{check, profile, replay};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use tutti_job::is_poll;
 use tutti_mpi::progress::skipping::{self, Skipped};
 use tutti_mpi::{Handle, Result, lock, world};
 use tutti_sys::sanitizer;

@@ -6,7 +6,7 @@ mod collect;
 mod polls;
 mod trace;
 
-use crate::caller::{self, Call};
+use crate::caller::Call;
 use hashbrown::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -238,7 +238,7 @@ pub(crate) fn leave(call: Call, outer: &Option<Span>) {
             change_span(|outer| outer.nested += lasted);
         }
         let (is_in_vain, time) = (span.vain_tests > 0, lasted.saturating_sub(span.nested));
-        if is_in_vain && caller::is_poll(call.number) {
+        if is_in_vain && tutti_job::is_poll(call.number) {
             polls::note_measured();
         }
         let waiting = if is_in_vain { time } else { span.waiting.min(time) };
