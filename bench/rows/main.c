@@ -1,27 +1,15 @@
 /* mpirun -n N rows single|multiple MILLISECONDS NAME=N...
  *
- * Prints "NAME=N nanoseconds hop hop" for each batch, and "NAME=N WRONG" if its data was. A hop is the time of a bare cache
- * line between two ranks' cores, before and after; it changes severalfold as a virtual machine's cores are moved. */
+ * Prints "NAME=N nanoseconds hop hop" for each batch, and "NAME=N WRONG" if its data was. The hops are taken before and after. */
 #include "rows.h"
-#include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <time.h>
-#include <unistd.h>
 
 enum { BATCHES = 5 };
 
 int rank, size, peer, wrong;
 double *src, *dst, elapsed;
 static double began;
-static atomic_long *line;
 
-double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + 1e-9 * t.tv_nsec;
-}
 void start(void) { MPI_Barrier(WORLD); began = now(); }
 void stop(void) { elapsed = now() - began; }
 
@@ -38,32 +26,6 @@ void expect(const double *got, int of, long from, long n) { EACH(j, n) wrong |= 
 
 void use(long n) {
     for (long j = 0; j < n; j += 8) ((volatile double *)src)[j] = src[j] + 0 * ((volatile double *)dst)[j];
-}
-
-static void share_line(void) {
-    int fd = open("line", O_RDWR | O_CREAT, 0600);
-    if (ftruncate(fd, 4096)) MPI_Abort(WORLD, 1);
-    line = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (rank == 0) *line = 0;
-    MPI_Barrier(WORLD);
-    if (rank == 0) unlink("line");
-}
-
-static double hop(void) {
-    static long turn;
-    double least = 1;
-    if (!line) return 0;
-    MPI_Barrier(WORLD);
-    EACH(attempt, 4) {
-        double t = now();
-        EACH(j, 200) {
-            if (++turn % 2 == rank) atomic_store_explicit(line, turn, memory_order_release);
-            else while (*line != turn);
-        }
-        t = (now() - t) / 200;
-        least = t < least ? t : least;
-    }
-    return 1e9 * least;
 }
 
 /* The slowest rank's time. */

@@ -19,6 +19,9 @@ extern int rank, size, peer, wrong;
 extern double *src, *dst, elapsed;
 
 double now(void);
+/* For a job of two ranks. Until it has been called, a hop is 0. Both are collective. */
+void share_line(void);
+double hop(void);
 void start(void);
 void stop(void);
 /* Gives src n of this rank's values, and dst n of -1. Both come from plain malloc. */
