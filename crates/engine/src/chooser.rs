@@ -3,7 +3,7 @@
 //! Either can be three times as fast as the other. It depends on the processor, on the distance between the cores, and on
 //! whose cache the program has left its buffers in. So each is timed for a few samples, and the faster serves until the next
 //! trial. A *sample* lasts while any timed transfer is under way. Trials come at fixed counts of samples, so the two sides of
-//! an exchange try the same method at the same time. The first samples meet cold memory and tell nothing, so the pipeline has them.
+//! an exchange mostly try the same method at the same time. The first samples meet cold memory and tell nothing, so the pipeline has them.
 //! A new length starts with the choice for a similar one, if there is any.
 //!
 //! The counts of two sides can differ, and a pipeline is slow while its sender makes a kernel copy. So a side that would use the kernel
@@ -26,8 +26,9 @@ const LONG_SAMPLE: usize = 4 << 20;
 /// From one trial to the next. The second comes sooner, since the first may have met the program's set-up.
 const SAMPLES_A_ROUND: u32 = 2048;
 const SECOND_TRIAL: u32 = 256;
-/// A pipeline needs both sides, so a peer that was held up makes it lose a trial. And the kernel's times would show no change.
-const SAMPLES_A_KERNELS_ROUND: u32 = 256;
+/// Unless the pipeline has won by far, rounds double only up to this. A peer that is held up, or tries the other method, can spoil a
+/// trial, and the times afterwards would not show that.
+const SAMPLES_A_SHORT_ROUND: u32 = 256;
 /// If every sample in the second half of so many is much worse than the chosen method was in its trial, and nearer to the other,
 /// the program has changed, and a trial follows.
 const SAMPLES_A_WINDOW: u32 = 4 * SAMPLES_A_TRIAL;
@@ -43,6 +44,10 @@ pub enum Method {
 
 fn class_of(len: usize) -> usize {
     ((len / Chooser::SHORTEST).max(1).ilog2() as usize).min(CLASSES - 1)
+}
+
+fn is_far_slower(time: u64, other: u64) -> bool {
+    time > other + other / 2
 }
 
 /// For each class of lengths, whether a peer has lately chosen the pipeline for an exchange.
@@ -79,7 +84,7 @@ impl History {
         let method = *[Method::Kernel, Method::Pipeline].get(turn as usize).filter(|_| self.is_trial_due)?;
         let is_hopeless = (method, self.chosen) == (Method::Kernel, Method::Pipeline)
             && self.samples % SAMPLES_A_TRIAL >= SAMPLES_A_TRIAL / 2
-            && self.best[method as usize] > self.earlier + self.earlier / 2;
+            && is_far_slower(self.best[method as usize], self.earlier);
         (!is_hopeless).then_some(method)
     }
 
@@ -88,12 +93,12 @@ impl History {
     }
 
     fn ends_round(&self) -> bool {
-        let samples = self.samples;
-        match self.chosen {
-            Method::Kernel => samples.is_multiple_of(SAMPLES_A_KERNELS_ROUND) || samples.is_power_of_two(),
-            Method::Pipeline => {
+        let ([pipeline, kernel], samples) = (self.best, self.samples);
+        match is_far_slower(kernel, pipeline) {
+            true => {
                 samples.is_multiple_of(SAMPLES_A_ROUND) || [SAMPLES_A_WINDOW, SECOND_TRIAL].contains(&samples)
             }
+            false => samples.is_multiple_of(SAMPLES_A_SHORT_ROUND) || samples.is_power_of_two(),
         }
     }
 
@@ -183,7 +188,7 @@ impl Chooser {
         sample.method
     }
 
-    /// Takes over the first trial of the nearest similar class that has had one.
+    /// Takes over the choice of the nearest similar class that has made one, in place of a first trial.
     #[cold]
     fn inherit(&mut self, history: usize) {
         let samples = 2 * SAMPLES_A_WINDOW;
