@@ -89,8 +89,9 @@ impl Engine<'_> {
                 }
                 None if rts.can_send_tagged() && self.prepost_receive(id, is_fresh) => {}
                 None => {
-                    let takes_early_data =
-                        is_fresh && len == rts.len && self.state.transfers[id].buffer.device().is_none();
+                    let fits = len == rts.len && self.state.transfers[id].buffer.device().is_none();
+                    // It could end the receive, and the caller leave MPI, while the `CTS` is still queued.
+                    let takes_early_data = is_fresh && fits && self.is_clear(peer);
                     if takes_early_data {
                         self.state.peer(peer).awaits_early_data = Some(id);
                     }
@@ -110,9 +111,10 @@ impl Engine<'_> {
             return Some((source, false));
         }
         if self.config().is_crowded {
-            // Times say little here. Two copies within the shared caches win, unless a FIFO adds a third or the sender is away.
-            let is_there = rts.is_blocking || self.endpoint.host.is_in_mpi(peer);
-            let takes_pipeline = is_there && self.link(peer).has_rings() && source.mapped().is_none();
+            // Times say little here. Two copies within the shared caches win, unless a FIFO adds a third. But a sender that is in
+            // MPI may only have lost its core there, and no overlap thread would stand in for it later.
+            let may_choose = source.mapped().is_none() && self.config().long_method != Some(Method::Kernel);
+            let takes_pipeline = may_choose && rts.is_blocking && self.link(peer).has_rings();
             return (!takes_pipeline).then_some((source, false));
         }
         if source.mapped().is_some() {
@@ -193,7 +195,7 @@ impl Engine<'_> {
         let record = &mut self.state.transfers[id];
         let left = if takes_early_data != 0 { record.left } else { len };
         (record.phase, record.moving, record.left, record.ending) = (Phase::Sending, len, left, None);
-        if left == 0 && takes_early_data != 0 {
+        if left == 0 && len > 0 {
             self.conclude(id, Phase::Sent);
         } else if takes_bulk == 0 || !self.send_in_bulk(link, id, wire::DATA, [receive]) {
             self.state.transfers[id].is_timed = link.direct().is_some() && self.state.chooser.joins_send();

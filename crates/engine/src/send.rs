@@ -296,7 +296,8 @@ impl<'a> Engine<'a> {
         let (link, len) = (self.link(record.peer), record.len);
         let is_wanted = !link.has_bulk() && !link.is_congested() && record.buffer.device().is_none();
         if is_wanted && len > 0 && self.is_clear(link.peer()) {
-            let most = EARLY_FRAMES * self.config().max_payload;
+            // A FIFO must keep room for its other writers.
+            let most = if link.has_rings() { EARLY_FRAMES } else { 1 } * self.config().max_payload;
             self.send_fragments(link, send, |at, skew, fragment, fill| {
                 at + fragment - skew <= most
                     && link.post(wire::EARLY_DATA, [wire::skewed(0, skew)], fragment, fill)

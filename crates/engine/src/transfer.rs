@@ -21,7 +21,7 @@ pub struct SendMode {
     pub is_synchronous: bool,
     /// The sender stays in MPI until it completes, so the receiver can count on its help.
     pub is_blocking: bool,
-    /// So many pairs of ranks have such a message that their rings would not stay in the caches.
+    /// So many pairs of ranks have such a message that their rings would not stay in the caches, so the receiver should choose.
     pub avoids_ring: bool,
 }
 

@@ -38,6 +38,7 @@ impl Body {
         }
     }
 
+    /// Unlike [`Self::with_room`], it clears no memory first.
     #[inline(always)]
     pub fn copy_of(bytes: &Bytes) -> Self {
         if bytes.len() > TINY {

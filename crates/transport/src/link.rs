@@ -214,7 +214,7 @@ impl Link {
         self.remote().expect("the link has bulk transfers").post_bulk(kind, &words, data, token)
     }
 
-    /// Whether the next frame goes through a ring, and not through the peer's FIFO or the network.
+    /// Whether the pair uses rings, as this end's next frame will, and not FIFOs or the network.
     #[inline]
     pub fn has_rings(&self) -> bool {
         self.rings.outgoing().is_some()

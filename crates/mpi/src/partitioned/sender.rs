@@ -17,7 +17,7 @@ use std::rc::Rc;
 use tutti_engine::{Engine, SHORT, SendMode, Transfer};
 
 /// Fewer ready bytes than this wait for company, until the last partition is ready or the process makes progress.
-const WORTH_A_FRAME: usize = 256 << 10;
+const WORTH_A_FRAME: usize = 64 << 10;
 
 pub(super) struct Sender {
     pub side: Side,

@@ -14,7 +14,8 @@ use std::time::Duration;
 const SHORTEST_SWITCH: Duration = Duration::from_micros(1);
 /// The kernel may pass over a thread that has had more than its share, so a few yields must find the core free.
 const FREE_YIELDS: u32 = 4;
-/// Fewer may be the kernel's own work.
+/// One may be the kernel's own work.
+const SWITCHES_TO_SHARE: u32 = 2;
 const SWITCHES_TO_MOVE: u32 = 8;
 
 /// Relaxed: it only decides how long a wait spins.
@@ -40,7 +41,7 @@ impl Yields {
     }
 
     fn show_shared_core(self) -> bool {
-        self.switched > 0
+        self.switched >= SWITCHES_TO_SHARE
     }
 
     /// Ever more rarely, since it may not help.
@@ -49,7 +50,7 @@ impl Yields {
     }
 }
 
-per_thread!(static YIELDS: Cell<Yields> = Cell::new(Yields::NONE));
+per_thread!(static RECENT: Cell<Yields> = Cell::new(Yields::NONE));
 per_thread!(static PREEMPTIONS: Cell<u64> = Cell::new(0));
 
 /// Whether the thread that last waited for this endpoint took turns with another.
@@ -61,10 +62,10 @@ pub(crate) fn is_shared(endpoint: EndpointId) -> bool {
 /// For a yield in a wait for this endpoint.
 pub(super) fn note_yield(endpoint: EndpointId, lasted: Duration) {
     // The time alone would mislead where system calls are slow.
-    let has_switched = lasted >= SHORTEST_SWITCH
-        && PREEMPTIONS.with(|count| count.replace(tutti_sys::cpus::preemptions()) != count.get());
-    let yields = YIELDS.with(Cell::get).and(has_switched);
-    YIELDS.with(|cell| cell.set(yields));
+    let count = (lasted >= SHORTEST_SWITCH).then(tutti_sys::cpus::preemptions);
+    let has_switched = count.is_some_and(|count| PREEMPTIONS.with(|last| last.replace(count)) != count);
+    let yields = RECENT.with(Cell::get).and(has_switched);
+    RECENT.with(|cell| cell.set(yields));
     if is_shared(endpoint) != yields.show_shared_core() {
         IS_SHARED[endpoint.number()].store(yields.show_shared_core(), Relaxed);
     }
@@ -89,8 +90,8 @@ mod tests {
     #[test]
     fn a_core_counts_as_shared_until_several_yields_find_it_free() {
         let shown: String =
-            states(".x...x.....").map(|it| if it.show_shared_core() { 's' } else { '.' }).collect();
-        assert_eq!(shown, ".ssssssss..");
+            states(".x....x.x...x.....").map(|it| if it.show_shared_core() { 's' } else { '.' }).collect();
+        assert_eq!(shown, "........ssssssss..");
     }
 
     #[test]
