@@ -157,7 +157,7 @@ unsafe fn keep<const RIGHT: bool>(out: *mut u8, left: *const u8, right: *const u
     let kept = if RIGHT { right } else { left };
     if kept != out && bytes > 0 {
         // SAFETY: the contract of `Kernel`.
-        unsafe { out.copy_from_nonoverlapping(kept, bytes) }
+        unsafe { tutti_sys::copy::copy(kept, out, bytes) }
     }
 }
 

@@ -1,7 +1,5 @@
 //! What differs between processors.
 
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{__m128i, __m512i, _mm_sfence, _mm_stream_si128, _mm512_stream_si512};
 use std::arch::{asm, naked_asm};
 use std::ops::Range;
 
@@ -267,47 +265,6 @@ pub fn prefetch_to_write<T>(address: *const T) {
         asm!("prefetchw [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
         #[cfg(target_arch = "aarch64")]
         asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
-    }
-}
-
-/// Copies straight to memory, if the processor can.
-///
-/// # Safety
-/// Both ranges are valid, and they are apart.
-pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) {
-    const LINE: usize = 64;
-    let head = if cfg!(target_arch = "x86_64") { to.align_offset(LINE).min(len) } else { len };
-    let tail = head + (len - head) / LINE * LINE;
-    // SAFETY: the three parts cover the ranges, and the middle one is aligned. The fence orders its stores as ordinary ones are.
-    unsafe {
-        to.copy_from_nonoverlapping(from, head);
-        #[cfg(target_arch = "x86_64")]
-        {
-            let (from, to, lines) = (from.add(head), to.add(head), (tail - head) / LINE);
-            if is_x86_feature_detected!("avx512f") {
-                stream_lines(from.cast(), to.cast(), lines);
-            } else {
-                let (from, to) = (from.cast::<__m128i>(), to.cast::<__m128i>());
-                (0..4 * lines).for_each(|at| _mm_stream_si128(to.add(at), from.add(at).read_unaligned()));
-            }
-            _mm_sfence();
-        }
-        to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
-    }
-}
-
-/// A store that fills a whole line leaves for memory at once.
-///
-/// # Safety
-/// The processor has AVX-512, both ranges are valid, and `to` is aligned.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f")]
-unsafe fn stream_lines(from: *const __m512i, to: *mut __m512i, lines: usize) {
-    const LINES_AHEAD: usize = 64;
-    for at in 0..lines {
-        prefetch_to_read(from.wrapping_add(at + LINES_AHEAD));
-        // SAFETY: the caller's contract.
-        unsafe { _mm512_stream_si512(to.add(at), from.add(at).read_unaligned()) };
     }
 }
 

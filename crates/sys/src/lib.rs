@@ -6,6 +6,7 @@ pub mod arc;
 pub mod arch;
 pub mod caching;
 pub mod caller;
+pub mod copy;
 pub mod cpus;
 pub mod crash;
 mod debug_info;

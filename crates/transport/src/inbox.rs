@@ -71,7 +71,7 @@ impl Copied {
         // SAFETY: the new memory has room for both.
         unsafe {
             start.copy_from_nonoverlapping(frame.words.as_ptr().cast(), 8 * WORDS);
-            start.add(Self::PAYLOAD_AT).copy_from_nonoverlapping(start_of(bytes), bytes.len());
+            tutti_sys::copy::copy(start_of(bytes), start.add(Self::PAYLOAD_AT), bytes.len());
         }
         Self { kind: frame.kind, elsewhere, len: len as u32, memory }
     }

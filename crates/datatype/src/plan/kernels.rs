@@ -6,6 +6,7 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::copy_nonoverlapping;
+use tutti_sys::copy::copy;
 
 use super::stretch::Stretch;
 use super::table::{Table, Word, with_words};
@@ -224,8 +225,8 @@ unsafe fn any_length<const PACK: bool>(memory: *mut u8, packed: *mut u8, len: us
             64..=128 => two_moves::<PACK, 64>(memory, packed, len),
             129..=256 => two_moves::<PACK, 128>(memory, packed, len),
             257..LONG_RUN => two_moves::<PACK, 256>(memory, packed, len),
-            _ if PACK => copy_nonoverlapping(memory, packed, len),
-            _ => copy_nonoverlapping(packed, memory, len),
+            _ if PACK => copy(memory, packed, len),
+            _ => copy(packed, memory, len),
         }
     }
 }

@@ -25,7 +25,7 @@ pub(super) unsafe fn pack_in_cache(plan: &Plan, base: *const u8, at: usize, to: 
         unsafe {
             let block = (&raw mut (*block.as_mut_ptr()).0).cast();
             plan.pack(base, at + done, block, part);
-            to.add(done).copy_from_nonoverlapping(block, part);
+            tutti_sys::copy::copy(block, to.add(done), part);
         }
     }
 }
@@ -41,7 +41,7 @@ pub(crate) fn boxed(bytes: &Bytes) -> Box<Bytes> {
     let mut copy = Box::<Bytes>::new_uninit_slice(bytes.len());
     // SAFETY: the new slice has that length, and is written whole.
     unsafe {
-        copy.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(start_of(bytes), bytes.len());
+        tutti_sys::copy::copy(start_of(bytes), copy.as_mut_ptr().cast(), bytes.len());
         copy.assume_init()
     }
 }
@@ -50,7 +50,7 @@ pub(crate) fn boxed(bytes: &Bytes) -> Box<Bytes> {
 pub fn copy_past_caches(to: &Bytes, from: &Bytes) {
     assert!(to.len() == from.len() && start_of(to).addr().abs_diff(start_of(from).addr()) >= to.len());
     // SAFETY: both are slices of that length, and they are apart.
-    unsafe { tutti_sys::arch::copy_past_caches(start_of(from), start_of(to), to.len()) }
+    unsafe { tutti_sys::copy::copy_past_caches(start_of(from), start_of(to), to.len()) }
 }
 
 /// `memmove`, without the call for the commonest messages.
@@ -81,7 +81,7 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             4..8 => ends::<u32>(from, to, len),
             17..=32 => ends::<u128>(from, to, len),
             0 => {}
-            _ => std::ptr::copy(from, to, len),
+            _ => tutti_sys::copy::copy(from, to, len),
         }
     }
 }
