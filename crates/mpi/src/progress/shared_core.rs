@@ -4,7 +4,7 @@
 //! waited for may be the one that spinning keeps out, and the kernel takes tens of milliseconds to part the two.
 
 use crate::endpoint::{self, ENDPOINTS, EndpointId};
-use crate::thread;
+use crate::{thread, world};
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,8 +69,9 @@ pub(super) fn note_yield(endpoint: EndpointId, lasted: Duration) {
     if is_shared(endpoint) != yields.show_shared_core() {
         IS_SHARED[endpoint.number()].store(yields.show_shared_core(), Relaxed);
     }
-    // Several threads would only meet on that core.
-    if yields.call_for_move() && !thread::are_several() {
+    // Several threads would meet on that core. That is best only if they must take turns anyway: the peer then runs beside them.
+    let has_one_core = || world::job().cores() < 2 * world::job().local_ranks().len();
+    if yields.call_for_move() && (!thread::are_several() || has_one_core()) {
         endpoint::node().move_to_own_core();
     }
 }
