@@ -145,7 +145,7 @@ fn strangers_are_dropped() {
         r#"struct sockaddr_in own = listening();
         CHECK_EQ(ntohl(own.sin_addr.s_addr), INADDR_LOOPBACK);
         /* A good greeting from the other rank, and then a proof that is none. */
-        unsigned char impostor[64] = "tutti\0\3", noise[64], answer[64];
+        unsigned char impostor[64] = "tutti\0\4", noise[64], answer[64];
         /* The ranks' ids on the network follow from the job's random number, which is in the head of its segment. */
         unsigned long long random = 0;
         for (int fd = 0; fd < 100; fd++) {

@@ -29,7 +29,7 @@ impl Team<'_> {
     #[cold]
     fn send_notice(&self, peer: Process) {
         let envelope = self.notice_from(self.endpoint.config().me as i32);
-        let mode = SendMode { is_synchronous: false, is_blocking: false, avoids_ring: false };
+        let mode = SendMode::NONBLOCKING;
         let send = |engine: &mut Engine| {
             engine.send(peer, envelope, &Buffer::EMPTY, mode).map(|it| engine.detach(it))
         };

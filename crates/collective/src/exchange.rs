@@ -139,7 +139,7 @@ impl<'a> Team<'a> {
                     let is_long = buffer.len() >= SHORTEST_DIRECT
                         && buffer.len().saturating_mul(self.size()) >= RINGS_IN_CACHE;
                     let avoids_ring = is_long && pairing == Pairing::Blocks;
-                    let mode = SendMode { is_synchronous: false, is_blocking: self.is_blocking, avoids_ring };
+                    let mode = SendMode { is_blocking: self.is_blocking, avoids_ring, ..SendMode::BLOCKING };
                     if counts(&buffer)
                         && let Some(send) =
                             engine.send(self.group.process(to), self.own_envelope(), &buffer, mode)

@@ -156,8 +156,8 @@ impl Chooser {
         Self { pinned, histories: Default::default(), sample: None, ended: None }
     }
 
-    /// The method for `len` bytes, whose arrival [`end`](Self::end) must be told of. In an exchange, as much goes out as comes in.
-    pub fn begin(&mut self, len: usize, is_exchange: bool, now: Duration) -> Method {
+    /// Charges the sample that has ended. A transfer that is not timed calls for that too, or it would count as part of that one.
+    pub(crate) fn charge(&mut self, now: Duration) {
         if let Some((sample, lasted)) = self.ended.take() {
             let most = match sample {
                 // Its time says nothing of the chosen method, and must not bring on a trial.
@@ -167,6 +167,11 @@ impl Chooser {
             };
             self.histories[sample.history].add(sample.bytes, (now - sample.began).min(most));
         }
+    }
+
+    /// The method for `len` bytes, whose arrival [`end`](Self::end) must be told of. In an exchange, as much goes out as comes in.
+    pub fn begin(&mut self, len: usize, is_exchange: bool, now: Duration) -> Method {
+        self.charge(now);
         let history = 2 * class_of(len) + usize::from(is_exchange);
         if self.histories[history].samples == 0 {
             self.inherit(history);
@@ -289,6 +294,24 @@ mod tests {
             now += Duration::from_millis(1);
         }
         assert!(kernel_copies < 20, "{kernel_copies}");
+    }
+
+    #[test]
+    fn transfers_that_are_not_timed_do_not_count_against_the_kernel() {
+        let (mut chooser, mut now, mut in_pipeline) = (Chooser::new(None), Duration::ZERO, 0);
+        for _ in 0..1000 {
+            let method = chooser.begin(1 << 20, false, now);
+            now += Duration::from_micros(if method == Method::Kernel { 100 } else { 200 });
+            chooser.end(now);
+            if method == Method::Kernel {
+                // Without early data the sender is soon outside MPI, and the kernel copies the next few unasked.
+                chooser.charge(now);
+                now += Duration::from_micros(500);
+            } else {
+                in_pipeline += 1;
+            }
+        }
+        assert!(in_pipeline < 100, "{in_pipeline}");
     }
 
     /// How many of each side's next 1,000 exchanges the kernel copies. A pipeline is no faster than its sender's own copy.

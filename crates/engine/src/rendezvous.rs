@@ -61,6 +61,7 @@ impl Engine<'_> {
             send: id,
             len,
             is_blocking: mode.is_blocking,
+            is_leaving: mode.is_leaving,
             is_gpu_direct,
             region: self.region(&record.buffer),
         };
@@ -123,7 +124,8 @@ impl Engine<'_> {
         // A sender that has a message to receive itself has no time to help.
         let is_exchange = self.is_in_rendezvous();
         // The kernel does not need the sender.
-        if !rts.is_blocking && !self.is_at_hand(peer, len) {
+        if rts.is_leaving || !rts.is_blocking && !self.is_at_hand(peer, len) {
+            self.state.chooser.charge(self.endpoint.host.now());
             return Some((source, !is_exchange));
         }
         (len >= Chooser::SHORTEST).then_some(())?;

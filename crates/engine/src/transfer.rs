@@ -21,12 +21,15 @@ pub struct SendMode {
     pub is_synchronous: bool,
     /// The sender stays in MPI until it completes, so the receiver can count on its help.
     pub is_blocking: bool,
+    /// The sender is likely to be outside MPI while the data moves, although it is inside as the `RTS` arrives.
+    pub is_leaving: bool,
     /// So many pairs of ranks have such a message that their rings would not stay in the caches, so the receiver should choose.
     pub avoids_ring: bool,
 }
 
 impl SendMode {
-    pub const BLOCKING: Self = Self { is_synchronous: false, is_blocking: true, avoids_ring: false };
+    pub const BLOCKING: Self =
+        Self { is_synchronous: false, is_blocking: true, is_leaving: false, avoids_ring: false };
     pub const NONBLOCKING: Self = Self { is_blocking: false, ..Self::BLOCKING };
 }
 

@@ -80,6 +80,8 @@ pub(crate) struct Rts {
     pub len: usize,
     /// The sender stays in MPI until the send is complete.
     pub is_blocking: bool,
+    /// The sender is about to leave MPI.
+    pub is_leaving: bool,
     /// The bytes are on a GPU, from where the sender's fabric can take them to a pre-posted receive.
     pub is_gpu_direct: bool,
     /// Where the bytes are, if they have no gaps.
@@ -90,14 +92,10 @@ impl Rts {
     pub fn to_words(self, envelope: Envelope) -> [u64; 6] {
         let ([context, rest], [address, heap]) =
             (envelope.to_words(), self.region.map_or([0; 2], Region::to_words));
-        [
-            context,
-            rest,
-            self.len as u64,
-            u64::from(self.send) | u64::from(self.is_blocking) << 32 | u64::from(self.is_gpu_direct) << 33,
-            address,
-            heap,
-        ]
+        let flags = u64::from(self.is_blocking)
+            | u64::from(self.is_gpu_direct) << 1
+            | u64::from(self.is_leaving) << 2;
+        [context, rest, self.len as u64, u64::from(self.send) | flags << 32, address, heap]
     }
 
     pub fn from_words([_, _, len, send, address, heap]: [u64; 6]) -> Self {
@@ -106,7 +104,8 @@ impl Rts {
             send: send as Id,
             len: len as usize,
             is_blocking: send >> 32 & 1 != 0,
-            is_gpu_direct: send >> 33 != 0,
+            is_gpu_direct: send >> 33 & 1 != 0,
+            is_leaving: send >> 34 & 1 != 0,
             region,
         }
     }

@@ -32,7 +32,11 @@ pub struct Message {
 impl Message {
     pub fn draw(random: &mut Random, config: &Config) -> Self {
         let data = &NOISE[random.below(64 << 10)..][..draw_len(random, config)];
-        let mode = SendMode { is_synchronous: random.one_in(4), ..SendMode::NONBLOCKING };
+        let mode = SendMode {
+            is_synchronous: random.one_in(4),
+            is_leaving: random.one_in(4),
+            ..SendMode::NONBLOCKING
+        };
         Self { data, memory: Memory::new(data, random.one_in(3)), mode }
     }
 

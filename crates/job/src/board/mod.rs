@@ -24,7 +24,7 @@ type Stamp = [u8; 64];
 const SEGMENT_NAME: &str = "tutti-job";
 
 /// Counts the changes to the board's layout, and to what else the ranks share.
-const LAYOUT: u32 = 12;
+const LAYOUT: u32 = 13;
 
 /// All launchers and libraries of one job must have the same.
 pub fn full_version() -> String {

@@ -80,7 +80,8 @@ impl Send {
         if mode == Mode::Buffered {
             return lock::hold(|| buffered::send(self, comm)).map(|()| None);
         }
-        let standard = SendMode { is_blocking, ..SendMode::BLOCKING };
+        let is_leaving = !is_blocking && overlap::expects_absence();
+        let standard = SendMode { is_blocking, is_leaving, ..SendMode::BLOCKING };
         if mode == Mode::Withheld && crate::observer::get().withholds_sends() {
             let copy = Self { buffer: self.buffer.to_scratch()?, ..*self };
             return Ok(copy.transfer(SendMode { is_synchronous: true, ..standard }));

@@ -59,6 +59,12 @@ pub(crate) fn configure(setting: Overlap, is_crowded: bool) {
     }
 }
 
+/// Whether the program has lately stayed away from its long operations.
+#[inline(always)]
+pub(crate) fn expects_absence() -> bool {
+    SCORE.load(Relaxed) >= SCORE_TO_WAKE
+}
+
 /// For a send or receive of `len` bytes that the program has left under way.
 #[inline(always)]
 pub(crate) fn note_transfer(endpoint: EndpointId, len: usize) {
@@ -80,11 +86,8 @@ pub(crate) fn note_collective(id: EndpointId, len: usize) {
 #[inline(never)]
 fn note_start() {
     let now = now();
-    if now < RESTS_UNTIL.load(Relaxed) {
-        return;
-    }
     STARTED.store(now, Relaxed);
-    let is_wanted = SCORE.load(Relaxed) >= SCORE_TO_WAKE || IS_FORCED.load(Relaxed);
+    let is_wanted = now >= RESTS_UNTIL.load(Relaxed) && (expects_absence() || IS_FORCED.load(Relaxed));
     // The checker and recordings must see every step in a call of the program's.
     if is_wanted && !observer::CHECKING.is_on() && observer::get().steering().is_none() {
         *FLOAT_MODES.lock().expect("nobody panics here") = Some(Environment::current());

@@ -14,7 +14,7 @@ use std::io::{self, Read};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 
-const MAGIC: &[u8; 7] = b"tutti\0\x03";
+const MAGIC: &[u8; 7] = b"tutti\0\x04";
 const NONCE_LEN: usize = 16;
 const GREETING_LEN: usize = MAGIC.len() + 1 + 2 * 4 + NONCE_LEN;
 
