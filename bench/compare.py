@@ -81,16 +81,23 @@ class Contest:
     milliseconds: float
     results: Results
 
+    def hop(self) -> float:
+        """For the jobs that take none themselves."""
+        own = self.mpis[-1]
+        command = ["mpirun", "-n", 2, *(build(own, "c") or []), "single", 0, "barrier=1"]
+        return float(own.run(command, "node", WORK, SECONDS_A_JOB).split()[2])
+
     def take_turn(self, mpi: Mpi, name: str, rows: list[Row]) -> None:
         group = GROUPS[name]
         program = build(mpi, group.interface) if group.mode in mpi.modes else None
         left = {argument(row[1], self.scale): row for row in rows}
         while program and left:
             command = ["mpirun", "-n", group.ranks, *program, group.threads, self.milliseconds]
-            began = time.perf_counter()
+            before, began = self.hop(), time.perf_counter()
             output = mpi.run(command + (list(left) if group.rows else []), group.mode, WORK, SECONDS_A_JOB)
+            elapsed, around = time.perf_counter() - began, [before, self.hop()]
             if "finished" in output and not group.rows:
-                self.results.add(rows[0], mpi.name, 1e9 * (time.perf_counter() - began), [])
+                self.results.add(rows[0], mpi.name, 1e9 * elapsed, around)
             found = [
                 match for match in re.findall(r"^(\S+=\d+) (.+)$", output, re.MULTILINE) if match[0] in left
             ]
@@ -99,7 +106,7 @@ class Contest:
                     self.results.wrong.add((left[label], mpi.name))
                 else:
                     nanoseconds, *hops = map(float, words.split())
-                    self.results.add(left[label], mpi.name, nanoseconds, hops)
+                    self.results.add(left[label], mpi.name, nanoseconds, hops if any(hops) else around)
             # A job that ends early has crashed or hung in the next row, and goes on after that one.
             undone = [it for it in left.items() if it[0] not in dict(found)]
             left = {} if "finished" in output else dict(undone[1:])

@@ -25,7 +25,7 @@ class Results:
 
     def placement(self, row: Row) -> str:
         """The one that is wanted, or else the one that most MPIs have batches in."""
-        if self.wanted and any(own["far"] or own["moved"] for own in self.batches[row].values()):
+        if self.wanted:
             return self.wanted
         return max(("near", "far"), key=lambda it: sum(bool(own[it]) for own in self.batches[row].values()))
 
