@@ -286,7 +286,9 @@ impl<'a> Engine<'a> {
             return self.try_send_from_device(link, send, receive);
         }
         self.send_fragments(link, send, |_, skew, fragment, fill| {
-            link.post(wire::DATA, [wire::skewed(receive, skew)], fragment, fill)
+            // Between distant cores the ring costs twice as much. No frame of these kinds is ever held back, so the wait is short.
+            !link.awaits_bounce_buffer(fragment, &[wire::DATA, wire::EARLY_DATA, wire::CTS])
+                && link.post(wire::DATA, [wire::skewed(receive, skew)], fragment, fill)
         })
     }
 

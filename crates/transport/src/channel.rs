@@ -125,6 +125,10 @@ impl Channel {
         self.bounce_buffers.block_len()
     }
 
+    pub fn has_bounce_buffer(&self, len: usize) -> bool {
+        self.bounce_buffers.next(len).is_some()
+    }
+
     /// A number that changes as frames pass, either way.
     pub fn frames(&self) -> u32 {
         let short = u32::from(self.fast_box.sent()) + u32::from(self.fast_box.taken());

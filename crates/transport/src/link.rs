@@ -226,6 +226,14 @@ impl Link {
         self.rings.outgoing().map(Channel::bounce_block_len)
     }
 
+    /// Whether a payload of `len` bytes would have to take the ring, although a frame of one of these kinds waits to be read, or
+    /// is being read. Such frames bring bounce buffers.
+    #[inline]
+    pub fn awaits_bounce_buffer(&self, len: usize, kinds: &[u8]) -> bool {
+        self.rings.outgoing().is_some_and(|channel| !channel.has_bounce_buffer(len))
+            && self.rings.incoming().and_then(Channel::peek).is_some_and(|head| kinds.contains(&head.kind))
+    }
+
     /// Whether the peer asks that long messages be held back.
     #[inline]
     pub fn is_congested(&self) -> bool {
