@@ -5,7 +5,7 @@ use crate::envelope::Envelope;
 use crate::transfer::{Fault, Phase, Transfer};
 use crate::wire::{self, Id};
 use tutti_gpu::watch::has_found_driver;
-use tutti_transport::{Frame, Link};
+use tutti_transport::{Frame, Link, Process};
 
 /// A busy peer cannot keep a poll from the others for longer than this many frames.
 const FRAMES_A_POLL: usize = 128;
@@ -121,11 +121,8 @@ impl Engine<'_> {
                 true => Keep::PointToPoint,
                 false => Keep::WithinBudget,
             };
-            if !self.dispatch(link, keep) {
+            if !self.dispatch_and_resume(link, keep) {
                 return;
-            }
-            if !self.state.backlogged.is_empty() {
-                self.resume_data(link);
             }
         }
     }
@@ -133,7 +130,28 @@ impl Engine<'_> {
     /// For a caller that waits for a frame behind this one.
     #[inline(always)]
     pub(crate) fn dispatch_next(&mut self, link: &Link) -> bool {
-        self.dispatch(link, Keep::All)
+        self.dispatch_and_resume(link, Keep::All)
+    }
+
+    /// For before a long active message. Serves the peer's next ones of that kind, if their bounce buffers would spare it the ring.
+    pub fn fetch_bounce_buffer(&mut self, peer: Process, kind: u8, len: usize) {
+        /// More than the one that is sent, so that frames in the ring do not stay in the way.
+        const MOST_FRAMES: usize = 2;
+        let link = self.link(peer);
+        for _ in 0..MOST_FRAMES {
+            if !(link.awaits_bounce_buffer(len, &[kind]) && self.dispatch_and_resume(link, Keep::Nothing)) {
+                return;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn dispatch_and_resume(&mut self, link: &Link, keep: Keep) -> bool {
+        let has_left = self.dispatch(link, keep);
+        if has_left && !self.state.backlogged.is_empty() {
+            self.resume_data(link);
+        }
+        has_left
     }
 
     /// Handles the link's next frame, and tells whether one has left it.

@@ -69,6 +69,11 @@ impl BounceBuffers {
         (firsts != 0).then_some(if preferred != 0 { preferred } else { firsts }.trailing_zeros() as u8)
     }
 
+    /// Whether such a payload would go in a buffer if this end held more blocks.
+    pub fn lacks(&self, len: usize) -> bool {
+        len <= self.longest && self.next(len).is_none()
+    }
+
     #[inline(always)]
     pub fn payload(&self, first: u8, len: usize) -> &Bytes {
         let first = first % BOUNCE_BLOCKS;

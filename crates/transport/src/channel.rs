@@ -125,8 +125,8 @@ impl Channel {
         self.bounce_buffers.block_len()
     }
 
-    pub fn has_bounce_buffer(&self, len: usize) -> bool {
-        self.bounce_buffers.next(len).is_some()
+    pub fn lacks_bounce_buffer(&self, len: usize) -> bool {
+        self.bounce_buffers.lacks(len)
     }
 
     /// A number that changes as frames pass, either way.

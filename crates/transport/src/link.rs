@@ -227,10 +227,10 @@ impl Link {
     }
 
     /// Whether a payload of `len` bytes would have to take the ring, although a frame of one of these kinds waits to be read, or
-    /// is being read. Such frames bring bounce buffers.
+    /// is being read. Bounce buffers are likely to come with it or behind it.
     #[inline]
     pub fn awaits_bounce_buffer(&self, len: usize, kinds: &[u8]) -> bool {
-        self.rings.outgoing().is_some_and(|channel| !channel.has_bounce_buffer(len))
+        self.rings.outgoing().is_some_and(|channel| channel.lacks_bounce_buffer(len))
             && self.rings.incoming().and_then(Channel::peek).is_some_and(|head| kinds.contains(&head.kind))
     }
 

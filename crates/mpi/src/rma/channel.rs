@@ -16,7 +16,7 @@ use crate::sparse::Sparse;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use tutti_datatype::Plan;
-use tutti_engine::Engine;
+use tutti_engine::{Engine, SHORT};
 use tutti_sys::arc::BiasedArc;
 use tutti_transport::Bytes;
 
@@ -184,6 +184,9 @@ impl Channel {
         confirm: bool,
     ) -> u64 {
         let part = request.update.operand(request.at..request.at + request.len);
+        if part.len() > SHORT {
+            primary(|engine| engine.fetch_bounce_buffer(self.peer, wire::ACCESS, part.len()));
+        }
         let number = self.wait(
             #[inline(always)]
             || {
