@@ -156,7 +156,7 @@ impl Chooser {
         Self { pinned, histories: Default::default(), sample: None, ended: None }
     }
 
-    /// Charges the sample that has ended. A transfer that is not timed calls for that too, or it would count as part of that one.
+    /// Charges the sample that has ended. A copy by the kernel that is not timed calls for that too, or it would count as part of that one.
     pub(crate) fn charge(&mut self, now: Duration) {
         if let Some((sample, lasted)) = self.ended.take() {
             let most = match sample {

@@ -16,6 +16,8 @@ fn is_aliased(from: *const u8, to: *mut u8, len: usize) -> bool {
         && len > LONGEST_WITH_VECTORS
         && ALIASING.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE))
         && to.addr().abs_diff(from.addr()) >= len
+        // MemorySanitizer follows only the C library's copies.
+        && !crate::sanitizer::tracks_definedness()
 }
 
 /// `memmove`, at the same speed wherever the ranges lie.

@@ -60,7 +60,7 @@ settings! {
     bounce_buffers: bool = "TUTTI_BOUNCE_BUFFERS" or "on";
     /// How long a rank spins after a short send before it looks for an answer, in turns of about 10 ns. `auto` times a few and takes the best.
     poll_pause: Pause = "TUTTI_POLL_PAUSE" or "auto";
-    /// How long messages, reductions, puts and gets move within a host. `auto` times both methods and takes the faster.
+    /// How long messages, reductions, puts and gets move within a host. `auto` times both methods and takes the faster. The kernel always copies for a sender that stays outside MPI.
     long_method: LongMethod = "TUTTI_LONG_METHOD" or "auto";
     /// Lets a thread advance long nonblocking operations while the program computes. `auto` does so where a core is idle.
     overlap: Overlap = "TUTTI_OVERLAP" or "auto";

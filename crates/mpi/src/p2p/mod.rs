@@ -80,7 +80,7 @@ impl Send {
         if mode == Mode::Buffered {
             return lock::hold(|| buffered::send(self, comm)).map(|()| None);
         }
-        let is_leaving = !is_blocking && overlap::expects_absence();
+        let is_leaving = !is_blocking && overlap::will_leave(self.endpoint(), self.buffer.len());
         let standard = SendMode { is_blocking, is_leaving, ..SendMode::BLOCKING };
         if mode == Mode::Withheld && crate::observer::get().withholds_sends() {
             let copy = Self { buffer: self.buffer.to_scratch()?, ..*self };
@@ -181,8 +181,9 @@ impl Receive {
     /// For a call that returns without waiting.
     #[inline(always)]
     fn start(self) -> Option<Transfer> {
-        overlap::note_transfer(Pattern::endpoint(self.pattern), self.buffer.len());
-        self.transfer()
+        let (endpoint, len) = (Pattern::endpoint(self.pattern), self.buffer.len());
+        // Afterwards, since a copy within this call is no absence.
+        self.transfer().inspect(|_| overlap::note_transfer(endpoint, len))
     }
 
     #[inline(always)]

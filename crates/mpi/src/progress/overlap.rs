@@ -61,14 +61,25 @@ pub(crate) fn configure(setting: Overlap, is_crowded: bool) {
 
 /// Whether the program has lately stayed away from its long operations.
 #[inline(always)]
-pub(crate) fn expects_absence() -> bool {
+fn expects_absence() -> bool {
     SCORE.load(Relaxed) >= SCORE_TO_WAKE
+}
+
+#[inline(always)]
+fn is_long(endpoint: EndpointId, len: usize) -> bool {
+    len > tutti_engine::SHORT && len > endpoint.get().config().eager_limit()
+}
+
+/// Whether the program is likely to stay away from a nonblocking send of `len` bytes.
+#[inline(always)]
+pub(crate) fn will_leave(endpoint: EndpointId, len: usize) -> bool {
+    is_long(endpoint, len) && expects_absence()
 }
 
 /// For a send or receive of `len` bytes that the program has left under way.
 #[inline(always)]
 pub(crate) fn note_transfer(endpoint: EndpointId, len: usize) {
-    if len > tutti_engine::SHORT && len > endpoint.get().config().eager_limit() {
+    if is_long(endpoint, len) {
         note_start();
     }
 }

@@ -4,11 +4,12 @@
 //! waited for may be the one that spinning keeps out, and the kernel takes tens of milliseconds to part the two.
 
 use crate::endpoint::{self, ENDPOINTS, EndpointId};
-use crate::{thread, world};
+use crate::{lock, thread, world};
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use tutti_sys::cpus;
 
 /// No yield that lets another thread run is over sooner.
 const SHORTEST_SWITCH: Duration = Duration::from_micros(1);
@@ -62,7 +63,7 @@ pub(crate) fn is_shared(endpoint: EndpointId) -> bool {
 /// For a yield in a wait for this endpoint.
 pub(super) fn note_yield(endpoint: EndpointId, lasted: Duration) {
     // The time alone would mislead where system calls are slow.
-    let count = (lasted >= SHORTEST_SWITCH).then(tutti_sys::cpus::preemptions);
+    let count = (lasted >= SHORTEST_SWITCH).then(cpus::preemptions);
     let has_switched = count.is_some_and(|count| PREEMPTIONS.with(|last| last.replace(count)) != count);
     let yields = RECENT.with(Cell::get).and(has_switched);
     RECENT.with(|cell| cell.set(yields));
@@ -70,10 +71,16 @@ pub(super) fn note_yield(endpoint: EndpointId, lasted: Duration) {
         IS_SHARED[endpoint.number()].store(yields.show_shared_core(), Relaxed);
     }
     // Several threads would meet on that core. That is best only if they must take turns anyway: the peer then runs beside them.
-    let has_one_core = || world::job().cores() < 2 * world::job().local_ranks().len();
     if yields.call_for_move() && (!thread::are_several() || has_one_core()) {
-        endpoint::node().move_to_own_core();
+        lock::unlocked(|| endpoint::node().move_to_own_core());
     }
+}
+
+/// Whether the ranks fill their cores. Under a quota they may have more than they can keep busy, and then it is false.
+#[cold]
+fn has_one_core() -> bool {
+    let (job, allowed) = (world::job(), cpus::allowed().map_or(usize::MAX, |it| it.len()));
+    job.cores().max(allowed) <= job.local_ranks().len()
 }
 
 #[cfg(test)]
