@@ -3,7 +3,9 @@
 /* Long nonblocking operations are right whichever thread advances them. With TUTTI_OVERLAP=on they end with no further call. */
 #include "check.h"
 #include <fenv.h>
+#include <linux/membarrier.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,8 +65,16 @@ static void child_frees_memory(void) {
     }
 }
 
+/* Registering for the fence later, as the thread starts, would stall the rank for 10 ms or more. */
+static void check_fence_is_ready(void) {
+    CASE("the fence for all threads");
+    long offered = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
+    if (offered > 0 && offered & MEMBARRIER_CMD_PRIVATE_EXPEDITED) CHECK_EQ(syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0), 0);
+}
+
 int main(void) {
     start();
+    check_fence_is_ready();
     main_thread = pthread_self();
     is_forced = getenv("TUTTI_OVERLAP") && !strcmp(getenv("TUTTI_OVERLAP"), "on");
     in = malloc(sizeof(long) * COUNT * world_size), out = malloc(sizeof(long) * COUNT * world_size);

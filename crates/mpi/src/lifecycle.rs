@@ -191,8 +191,9 @@ fn add_user() -> Result<&'static Job> {
     if !world::has_engine() {
         report::configure(&world::settings()?);
         crash::watch();
-        if world::settings()?.fault_tolerance {
-            // The thread that learns of deaths revokes the bias of locks. The first fence is quick only before threads start.
+        // Any later thread revokes the bias of locks, and the first fence is quick only before threads and messages start.
+        // The thread that learns of deaths must not wait for it.
+        if tutti_sys::threads::is_alone() || world::settings()?.fault_tolerance {
             tutti_sys::cpus::fence_all_threads().ok();
         }
         host::start(job, world::process() as usize, &world::settings()?)?;

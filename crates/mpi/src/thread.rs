@@ -133,9 +133,9 @@ pub(crate) fn shares_progress() -> bool {
 /// Starts a thread of the library's that advances operations.
 pub(crate) fn spawn_for_progress(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     SHARES_PROGRESS.store(true, Relaxed);
-    // The thread revokes the bias of locks. The first fence is quick only before threads start.
-    tutti_sys::cpus::fence_all_threads().ok();
     tutti_sys::signals::spawn_deaf(name, || {
+        // The first fence can be slow. Within the revocation of a lock's bias, it would hold up the program too.
+        tutti_sys::cpus::fence_all_threads().ok();
         tutti_engine::buffer::device::become_progress_thread();
         work()
     })

@@ -59,8 +59,8 @@ pub fn ask_for_short_turns() -> io::Result<()> {
     }
 }
 
-/// Makes every thread of this process pass a full memory fence. If the process has several by then, the first call lasts until
-/// every core of the host has been through the scheduler: 10 ms, or a second under load.
+/// Makes every thread of this process pass a full memory fence. If the process has several by then, or another is copying from its
+/// memory, the first call lasts until every core of the host has been through the scheduler: 10 ms, or a second under load.
 pub fn fence_all_threads() -> io::Result<()> {
     membarrier(MembarrierCommand::RegisterPrivateExpedited)?;
     Ok(membarrier(MembarrierCommand::PrivateExpedited)?)

@@ -17,6 +17,11 @@ pub fn exists(thread: i32) -> bool {
     unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 }
 }
 
+/// Whether this thread is known to be the process's only one.
+pub fn is_alone() -> bool {
+    fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
 fn ours() -> MutexGuard<'static, Vec<i32>> {
     OURS.lock().unwrap_or_else(PoisonError::into_inner)
 }
