@@ -186,14 +186,17 @@ fn note_thread_level(level: ThreadLevel) {
 }
 
 fn add_user() -> Result<&'static Job> {
+    // Any later thread revokes the bias of locks, and the first fence is quick only before threads start, such as PMIx's.
+    if !world::has_engine() && tutti_sys::threads::is_alone() {
+        tutti_sys::cpus::fence_all_threads().ok();
+    }
     let job = world::join()?;
     job.line(world::process() as usize).set_state(State::Running);
     if !world::has_engine() {
         report::configure(&world::settings()?);
         crash::watch();
-        // Any later thread revokes the bias of locks, and the first fence is quick only before threads and messages start.
-        // The thread that learns of deaths must not wait for it.
-        if tutti_sys::threads::is_alone() || world::settings()?.fault_tolerance {
+        if world::settings()?.fault_tolerance {
+            // The thread that learns of deaths must not wait for the first fence.
             tutti_sys::cpus::fence_all_threads().ok();
         }
         host::start(job, world::process() as usize, &world::settings()?)?;
